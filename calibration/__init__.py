@@ -1,0 +1,1 @@
+"""Measuring a device: the timing routine, microbenchmarks, kernel sampling and the store."""

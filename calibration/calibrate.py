@@ -1,0 +1,205 @@
+"""Calibrates one device: compile, measure the figures, sample, fit and store."""
+
+import contextlib
+import statistics
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from filelock import FileLock, Timeout
+from rich.progress import Progress
+
+from calibration import microbenchmarks, store
+from calibration.busy import why_busy
+from calibration.compiling import builds_of, compile_missing
+from calibration.microbenchmarks import Microbenchmarks
+from calibration.sampling import Family, sample_family
+from calibration.sgemm import measure_sgemm
+from calibration.workbench import Workbench
+from costmodels import DeviceInfo, PlannerError, PlannerWarning
+from costmodels.calibrated import CalibratedCostModel
+from costmodels.fit import MIN_SAMPLES, fit_kernel
+from costmodels.profile import Profile
+from kernels_cl.home import device_folder, home, is_writable
+from kernels_cl.registry import operations, types_for
+from kernels_cl.runtime.session import Session
+
+_PULSE_EVERY_S = 1.0
+_SAVE_EVERY_S = 3.0
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The outcome for one device."""
+
+    model: CalibratedCostModel
+    compiled: int
+    """Kernels compiled by this run."""
+    fitted: int
+    """Sets of coefficients fitted by this run. With `compiled`, 0 when nothing was stale."""
+    held_out_error: float
+    """The median relative error on samples that the fit didn't see, of the median kernel."""
+    busy: str | None
+    failures: Mapping[str, str]
+    """Why a kernel has no coefficients, by its key."""
+    duration_s: float
+
+
+def calibrate_device(
+    session: Session,
+    ops: list[str] | None,
+    dtypes: list[str] | None,
+    force: bool,
+    bars: Progress,
+    effort: float = 1.0,
+) -> Calibration:
+    """`effort` scales the number of samples."""
+    started = time.perf_counter()
+    device = session.info
+    types = types_for(device, dtypes)
+    families = [
+        Family(op, dtype, builds_of(op, dtype, device)) for op in operations(ops) for dtype in types
+    ]
+    trials = {key: build for family in families for key, build in family.builds.items()}
+    with _alone(device, bars):
+        profile, samples = store.load_profile(device), store.load_samples(device)
+        stale_figures = (
+            force or not profile or profile.figures.measured_with != microbenchmarks.version(device)
+        )
+        if force:
+            samples = {key: drawn for key, drawn in samples.items() if key not in trials}
+            store.save_samples(device, samples)
+
+        builds = [*trials.values(), *microbenchmarks.builds(device)]
+        compiled, broken = compile_missing(session, builds, bars)
+        failures = {
+            key: broken[build.launch.kernel.key]
+            for key, build in trials.items()
+            if build.launch.kernel.key in broken
+        }
+
+        micro = Microbenchmarks(session)
+        if profile is None or stale_figures:
+            task = bars.add_task(f"{device.id} microbenchmarks", total=4)
+            profile = Profile(device, micro.figures(lambda: bars.advance(task)))
+            store.save_profile(profile)
+
+        wanted = set(trials) - set(profile.kernels) - set(failures)
+        fitted = 0
+        if wanted or profile.sgemm is None:
+            bench = Workbench(session)
+            stale = [family for family in families if wanted & set(family.builds)]
+            pulses = _sample(
+                bench, micro, stale, wanted, set(failures), samples, profile, effort, bars
+            )
+            # Coefficients are relative to the figures, so new figures refit what else was sampled.
+            others = set(samples) - set(profile.kernels) - set(trials) if stale_figures else set()
+            before = len(profile.kernels)
+            profile = _fit(profile, {key: samples.get(key, {}) for key in wanted | others}, bars)
+            fitted = len(profile.kernels) - before
+            sgemm = measure_sgemm(bench, CalibratedCostModel(profile), set(failures))
+            profile = replace(profile, sgemm=sgemm, busy=why_busy(pulses, device) or profile.busy)
+            store.save_profile(profile)
+            session.save_binaries()
+
+    for key in wanted - set(profile.kernels):
+        failures[key] = f"Fewer than {MIN_SAMPLES} of the random problems suited it."
+    errors = [profile.kernels[key].median_error for key in trials if key in profile.kernels]
+    outcome = Calibration(
+        model=CalibratedCostModel(profile),
+        compiled=compiled,
+        fitted=fitted,
+        held_out_error=statistics.median(errors) if errors else float("nan"),
+        busy=profile.busy,
+        failures=failures,
+        duration_s=time.perf_counter() - started,
+    )
+    _warn(outcome, device)
+    return outcome
+
+
+@contextlib.contextmanager
+def _alone(device: DeviceInfo, bars: Progress) -> Iterator[None]:
+    """Two calibrations would spoil each other's timings. The second finds the work done."""
+    if not is_writable(device_folder(device)):
+        raise PlannerError(
+            f"The store {home()} isn't writable, so a calibration would be lost. "
+            "Set CLPLAN_HOME to a writable folder."
+        )
+    lock = FileLock(device_folder(device) / "calibrate.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        task = bars.add_task(f"{device.id} waiting for another calibration", total=1)
+        lock.acquire()
+        bars.advance(task)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _sample(
+    bench: Workbench,
+    micro: Microbenchmarks,
+    families: Sequence[Family],
+    wanted: set[str],
+    unusable: set[str],
+    samples: store.Samples,
+    profile: Profile,
+    effort: float,
+    bars: Progress,
+) -> list[tuple[float, float]]:
+    """Fills `samples`, storing them as it goes, and returns the pulses taken on the way."""
+    device = profile.device
+    roofline = CalibratedCostModel(replace(profile, kernels={}))
+    pulses = [micro.pulse()]
+    pulsed = saved = time.perf_counter()
+    try:
+        for family in families:
+            keys, quota = wanted & set(family.builds), family.quota(effort)
+            done = sum(min(quota, len(samples.get(key, {}))) for key in keys)
+            name = f"{device.id} sampling {family.operation.name} {family.dtype}"
+            task = bars.add_task(name, total=quota * len(keys), completed=done)
+            for added in sample_family(bench, family, keys, unusable, quota, samples, roofline):
+                done += added
+                bars.advance(task, added)
+                if time.perf_counter() > pulsed + _PULSE_EVERY_S:
+                    pulses.append(micro.pulse())
+                    pulsed = time.perf_counter()
+                if time.perf_counter() > saved + _SAVE_EVERY_S:
+                    store.save_samples(device, samples)
+                    saved = time.perf_counter()
+            bars.update(task, total=done)
+    finally:
+        store.save_samples(device, samples)
+    return [*pulses, micro.pulse()]
+
+
+def _fit(profile: Profile, samples: store.Samples, bars: Progress) -> Profile:
+    kernels, peak_gflops = dict(profile.kernels), dict(profile.figures.peak_gflops)
+    device = profile.device
+    for key in bars.track(sorted(samples), description=f"{device.id} fitting"):
+        drawn = list(samples[key].values())
+        if len(drawn) >= MIN_SAMPLES:
+            kernels[key] = fit_kernel(drawn, device.compute_units, profile.figures)
+            # A ceiling that a real kernel has passed was measured too low.
+            for work, wall_s in drawn:
+                rate = work.flops / wall_s / 1e9
+                peak_gflops[work.arithmetic] = max(peak_gflops.get(work.arithmetic, 0.0), rate)
+    figures = replace(profile.figures, peak_gflops=peak_gflops)
+    return replace(profile, kernels=kernels, figures=figures)
+
+
+def _warn(outcome: Calibration, device: DeviceInfo) -> None:
+    if outcome.busy:
+        warnings.warn(
+            f"{device.id} seemed busy while it was calibrated: {outcome.busy}. Predictions may be "
+            "off. Run `clplan calibrate --force` when the machine is idle.",
+            PlannerWarning,
+            stacklevel=4,
+        )
+    for key, failure in outcome.failures.items():
+        message = f"{key} isn't calibrated on {device.id}. {failure}"
+        warnings.warn(message, PlannerWarning, stacklevel=4)

@@ -1,0 +1,176 @@
+"""One microbenchmark for each figure of a device."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pyopencl as cl
+
+from calibration.timing import Run, burst, measure
+from calibration.workbench import runner
+from costmodels import DeviceInfo
+from costmodels.profile import Curve, Figures
+from kernels_cl.kernel import Launch
+from kernels_cl.microkernels import Microkernels
+from kernels_cl.operand import Operand
+from kernels_cl.runtime.compile_ahead import Build
+from kernels_cl.runtime.executable import Executable
+from kernels_cl.runtime.session import Session
+
+_STEADY_S = 0.004
+"""How long a launch must last for its overheads not to matter."""
+_STREAM = 50
+
+
+def builds(device: DeviceInfo) -> list[Build]:
+    kernels = Microkernels(device)
+    launches = [kernels.arithmetic(dtype, 1, 1) for dtype in _arithmetics(device)]
+    launches.append(kernels.stream(kernels.small_bytes // 2, 1)[0])
+    sizes = dict.fromkeys(("a", "b", "out"), max(kernels.small_bytes, 4096))
+    return [Build(launch, sizes) for launch in launches]
+
+
+def version(device: DeviceInfo) -> str:
+    return " ".join(build.launch.kernel.key for build in builds(device))
+
+
+class Microbenchmarks:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._units = session.info.compute_units
+        self._kernels = Microkernels(session.info)
+        values = np.full(self._kernels.small_bytes // 4, 0.5, np.float32)
+        self._buffers = {name: session.upload(values) for name in ("a", "b", "out")}
+        self._rounds: dict[str, int] = {}
+
+    def figures(self, advance: Callable[[], None]) -> Figures:
+        """`advance` is called four times on the way."""
+        peak_gflops = {
+            dtype: self._peak_gflops(dtype) for dtype in _arithmetics(self._session.info)
+        }
+        threads = self._threads()
+        advance()
+        roundtrip_s, dispatch_s, gap_s, call_s = self._overheads_s()
+        advance()
+        bandwidth = self._bandwidth(roundtrip_s)
+        advance()
+        upload, download = self._transfers()
+        advance()
+        return Figures(
+            dispatch_ns=dispatch_s * 1e9,
+            roundtrip_ns=roundtrip_s * 1e9,
+            launch_gap_ns=gap_s * 1e9,
+            call_ns=call_s * 1e9,
+            threads=threads,
+            peak_gflops=peak_gflops,
+            bandwidth=bandwidth,
+            upload=upload,
+            download=download,
+            measured_with=version(self._session.info),
+        )
+
+    def pulse(self) -> tuple[float, float]:
+        """The time of a fixed load on every unit, and the CPUs that this process got meanwhile."""
+        run = self._runner([self._arithmetic("float32", self._units)])
+        run()
+        cpu, wall = time.process_time(), time.perf_counter()
+        for _ in range(4):
+            run()
+        wall = time.perf_counter() - wall
+        return wall, (time.process_time() - cpu) / wall
+
+    def _runner(self, launches: Sequence[Launch], **buffers: cl.Buffer) -> Run:
+        bound = [self._session.bind(launch, self._buffers | buffers) for launch in launches]
+        return runner(self._session, bound)
+
+    def _steady_rounds(self, dtype: str) -> int:
+        if dtype not in self._rounds:
+            rounds = 16
+            while rounds < 2**28:
+                run = self._runner([self._kernels.arithmetic(dtype, self._units, rounds)])
+                run()
+                if burst(run, 0) > _STEADY_S / 2:
+                    break
+                rounds *= 2
+            self._rounds[dtype] = rounds
+        return self._rounds[dtype]
+
+    def _arithmetic(self, dtype: str, groups: int) -> Launch:
+        return self._kernels.arithmetic(dtype, groups, self._steady_rounds(dtype))
+
+    def _peak_gflops(self, dtype: str) -> float:
+        groups = 2 * self._units
+        (seconds,) = measure([self._runner([self._arithmetic(dtype, groups)])], rounds=12)
+        flops = self._kernels.arithmetic_flops(dtype, groups, self._steady_rounds(dtype))
+        return flops / seconds / 1e9
+
+    def _threads(self) -> int:
+        """The speed of all units over that of one. Hyperthreads and CPU quotas lower it."""
+        runs = [self._runner([self._arithmetic("float32", n)]) for n in (1, self._units)]
+        one_s, all_s = measure(runs, rounds=10)
+        share = one_s / all_s
+        return self._units if share > 0.85 else max(1, round(self._units * share))
+
+    def _overheads_s(self) -> tuple[float, float, float, float]:
+        """Roundtrip, dispatch, the gap between launches, and what a call adds to a launch."""
+        empty = self._kernels.empty()
+        short = self._kernels.arithmetic(
+            "float32", self._units, self._steady_rounds("float32") // 64
+        )
+        operand = Operand.dense("float32", (self._kernels.small_bytes // 4,))
+        inputs = {"a": operand, "b": operand}
+        call = Executable(self._session, [], {}, inputs, {"out": operand})
+        arrays = [call.allocate(port) for port in call.inputs + call.outputs]
+        kernel = self._session.bind(empty, self._buffers).kernel
+        for index, port in enumerate(call.inputs + call.outputs):
+            port.uses.append((kernel, index))
+
+        def calls() -> None:
+            for _ in range(_STREAM):
+                call.fits(arrays)
+                call.run(arrays)
+
+        runs = [self._runner([launch] * n) for launch in (empty, short) for n in (1, 1 + _STREAM)]
+        # Overheads move with the state of sleeping threads, so the typical round counts.
+        rounds = [measure([*runs, calls], rounds=1) for _ in range(15)]
+        one_s, many_s, one_short_s, many_short_s, calls_s = np.median(rounds, axis=0).tolist()
+        dispatch_s = max(0.0, many_s - one_s) / _STREAM
+        gap_s = (many_short_s - one_short_s) / _STREAM - (one_short_s - one_s)
+        return one_s, dispatch_s, min(max(gap_s, 0.0), dispatch_s), calls_s / _STREAM
+
+    def _bandwidth(self, roundtrip_s: float) -> Curve:
+        """From 2 MiB, below which a launch's latency hides it, to well past any cache."""
+        info = self._session.info
+        largest = min(2**29, info.max_buffer_bytes, info.memory_bytes // 8)
+        data = self._session.buffer(largest)
+        cl.enqueue_fill_buffer(self._session.queue, data, np.float32(0.5), 0, largest // 4 * 4)
+        sizes, runs, passes = [], [], []
+        for exponent in np.arange(21, 29.5, 0.5):
+            if 2**exponent <= largest:
+                passes.append(max(1, int(2 ** (26 - exponent))))
+                launch, size = self._kernels.stream(int(2**exponent), passes[-1])
+                sizes.append(size)
+                runs.append(self._runner([launch], a=data))
+        seconds = np.array(measure(runs, rounds=3, burst_s=0.001))
+        rates = np.array(sizes) * passes / np.maximum(seconds - roundtrip_s, seconds / 4) / 1e9
+        # A smaller working set is never slower to stream. Where it seems so, latency did it.
+        rates = np.maximum.accumulate(rates[::-1])[::-1]
+        return Curve(tuple(map(float, sizes)), tuple(rates.tolist()))
+
+    def _transfers(self) -> tuple[Curve, Curve]:
+        queue = self._session.queue
+        sizes = [2**exponent for exponent in range(10, 27, 4)]
+        host = np.ones(sizes[-1], np.uint8)
+        data = self._session.upload(host)
+        uploads = [partial(cl.enqueue_copy, queue, data, host[:size]) for size in sizes]
+        downloads = [partial(cl.enqueue_copy, queue, host[:size], data) for size in sizes]
+        upload, download = (
+            Curve(tuple(sizes), tuple((np.array(sizes) / measure(runs) / 1e9).tolist()))
+            for runs in (uploads, downloads)
+        )
+        return upload, download
+
+
+def _arithmetics(device: DeviceInfo) -> list[str]:
+    return ["float32", "float64"] if device.float64 else ["float32"]

@@ -1,0 +1,115 @@
+"""Times the launches of an operation's kernels on random problems."""
+
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibration.store import Samples
+from calibration.timing import measure
+from calibration.workbench import Workbench, runner
+from costmodels import BackendCostModel, DeviceInfo
+from costmodels.work import Sample
+from kernels_cl.algorithm import Candidate, Operation, Problem
+from kernels_cl.operand import arithmetic_of
+from kernels_cl.registry import applicable
+from kernels_cl.runtime.compile_ahead import Build
+
+_MAX_DRAWS = 1500
+_LONGEST_S = 0.008
+_HOPELESS = 3
+"""A candidate that the roofline puts this many times behind the best isn't worth its time."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """The kernels of one operation and type on one device."""
+
+    operation: Operation
+    dtype: str
+    builds: Mapping[str, Build]
+    """By the name of a set of coefficients. One kernel may have several."""
+
+    def quota(self, effort: float) -> int:
+        """Samples for each set of coefficients. float32 is the tuned type."""
+        return round(effort * (120 if self.dtype == "float32" else 40))
+
+
+def sample_family(
+    bench: Workbench,
+    family: Family,
+    wanted: set[str],
+    unusable: set[str],
+    quota: int,
+    samples: Samples,
+    roofline: BackendCostModel,
+) -> Iterator[int]:
+    """Add to `samples` until each wanted model has its quota, yielding how many each draw added.
+
+    All kernels take turns on one stream of problems, so that a change in the machine's speed
+    reaches them alike. The stream is seeded, and a resumed run goes on where it stopped.
+    """
+    device = bench.session.info
+    for draw in range(_MAX_DRAWS):
+        short = {key for key in wanted if len(samples.get(key, {})) < quota}
+        if not short:
+            return
+        short = {key for key in short if draw > max(samples.get(key, ()), default=-1)}
+        if not short:
+            continue
+        rng = np.random.default_rng([zlib.crc32(family.operation.name.encode()), draw])
+        problem = _draw(rng, family, device, roofline)
+        chosen = _choose(rng, applicable(problem, device), short, unusable, roofline)
+        if not chosen:
+            continue
+        bench.reserve(problem, list(chosen.values()))
+        works, runs = [], []
+        for key, candidate in chosen.items():
+            index = [work.kernel for work in candidate.work()].index(key)
+            *before, launch = (bench.bind(each) for each in candidate.launches()[: index + 1])
+            if before:
+                runner(bench.session, before)()
+            works.append(candidate.work()[index])
+            runs.append(runner(bench.session, [launch]))
+        for work, wall_s in zip(works, measure(runs, rounds=2, burst_s=0.0002), strict=True):
+            if math.isfinite(wall_s):
+                samples.setdefault(work.kernel, {})[draw] = Sample(work, wall_s)
+        yield len(works)
+
+
+def _draw(
+    rng: np.random.Generator, family: Family, device: DeviceInfo, roofline: BackendCostModel
+) -> Problem:
+    """Sizes follow the device: from a small part of a roundtrip to two hundred of them."""
+    roundtrip_s = 1e-9 * roofline.roundtrip_overhead_ns()
+    longest_s = min(200 * roundtrip_s, _LONGEST_S)
+    seconds = longest_s * math.exp(-math.log(4000) * rng.random() ** 1.3)
+    flops = seconds * 1e9 * roofline.ceiling_gflops(arithmetic_of(family.dtype))
+    room = min(device.max_buffer_bytes // 2, device.memory_bytes // 32)
+    size_bytes = min(seconds * 1e9 * roofline.memory_bw(), room)
+    return family.operation.sample(rng, family.dtype, flops, size_bytes)
+
+
+def _choose(
+    rng: np.random.Generator,
+    candidates: list[Candidate],
+    short: set[str],
+    unusable: set[str],
+    roofline: BackendCostModel,
+) -> dict[str, Candidate]:
+    """For each model that lacks samples, one plausible candidate that uses it."""
+    priced = []
+    for candidate in candidates:
+        works = candidate.work()
+        if not any(work.kernel in unusable for work in works):
+            priced.append((roofline.predict(works).predicted_s, works, candidate))
+    best_s = min((seconds for seconds, _, _ in priced), default=0.0)
+    users: dict[str, list[Candidate]] = {}
+    for seconds, works, candidate in priced:
+        if seconds <= _HOPELESS * best_s:
+            for work in works:
+                if work.kernel in short:
+                    users.setdefault(work.kernel, []).append(candidate)
+    return {key: options[rng.integers(len(options))] for key, options in users.items()}

@@ -1,0 +1,53 @@
+"""The one timing routine. Calibration, tuning, reports and benchmarks all measure with it."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+Run = Callable[[], object]
+"""Does the thing to be timed, and waits for it."""
+Clock = Callable[[], float]
+
+_MAX_RUNS = 15
+_WARM_S = 0.02
+"""A run this long is its own warm-up: a cold cache or a sleeping thread is lost in it."""
+
+
+def burst(run: Run, burst_s: float, clock: Clock = time.perf_counter) -> float:
+    """The median wall time of back-to-back runs that last about `burst_s`, after a warm-up.
+
+    A clock that doesn't advance has measured nothing, which counts as infinitely slow.
+    """
+    times: list[float] = []
+    started = clock()
+    run()
+    end = clock()
+    if end - started >= max(_WARM_S, burst_s):
+        return end - started
+    deadline = end + burst_s
+    while not times or (end < deadline and len(times) < _MAX_RUNS):
+        started = clock()
+        run()
+        end = clock()
+        times.append(end - started)
+    middle = statistics.median_low(times)
+    return middle if middle > 0 else math.inf
+
+
+def measure(
+    runs: Sequence[Run],
+    rounds: int = 3,
+    burst_s: float = 0.002,
+    clock: Clock = time.perf_counter,
+) -> list[float]:
+    """Seconds for each run: the best of its bursts, which are interleaved with the others'.
+
+    The median within a burst drops freak runs, both fast and slow. The minimum over bursts drops
+    the stretches in which something else had the machine.
+    """
+    best = [math.inf] * len(runs)
+    for _ in range(rounds):
+        for index, run in enumerate(runs):
+            best[index] = min(best[index], burst(run, burst_s, clock))
+    return best

@@ -1,0 +1,99 @@
+"""Runs every candidate on awkward problems and holds it to a float64 reference."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+from rich.progress import Progress
+
+from calibration.accuracy import relative_error
+from calibration.compiling import builds_of, compile_missing
+from kernels_cl.algorithm import Candidate, Operation, Problem
+from kernels_cl.errors import KernelError
+from kernels_cl.operand import Operand
+from kernels_cl.registry import applicable
+from kernels_cl.runtime.session import Session
+
+TOLERANCE = {"float16": 5e-4, "float32": 5e-7, "float64": 1e-15}
+"""Relative, in norm. The inputs are small multiples of 1/4, so every sum is exact in any order,
+and only an activation or a float16 store rounds."""
+
+
+@dataclass(frozen=True)
+class Check:
+    problem: Problem
+    candidate: Candidate
+    error: float
+    failure: str | None
+
+
+def verify_device(
+    session: Session, operations: Sequence[Operation], dtypes: Sequence[str], bars: Progress
+) -> Iterator[Check]:
+    """Every candidate on every case of these operations and types."""
+    device = session.info
+    families = [(operation, dtype) for operation in operations for dtype in dtypes]
+    builds = [build for family in families for build in builds_of(*family, device).values()]
+    compile_missing(session, builds, bars)
+    problems = [problem for operation, dtype in families for problem in operation.cases(dtype)]
+    for problem in bars.track(problems, description=f"{device.id} verifying"):
+        yield from check(session, problem, applicable(problem, device))
+
+
+def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[Check]:
+    """Outputs, scratch memory and the gaps between inputs all start as NaN."""
+    rng = np.random.default_rng(0)
+    inputs = {name: operand for name, operand in problem.operands.items() if name != "out"}
+    host = {name: _filled(operand, rng) for name, operand in inputs.items()}
+    expected = problem.reference(
+        {name: operand.view(host[name]).astype(np.float64) for name, operand in inputs.items()}
+    )
+    for candidate in candidates:
+        try:
+            after = run_candidate(session, problem, candidate, host)
+        except KernelError as error:
+            yield Check(problem, candidate, np.nan, str(error))
+            continue
+        got = problem.operands["out"].view(after["out"])
+        error_found = relative_error(got, expected)
+        failure = None
+        if not error_found <= TOLERANCE[problem.dtype]:
+            failure = f"the error is {error_found:.3g}, over {TOLERANCE[problem.dtype]:g}"
+        elif np.count_nonzero(~np.isnan(after["out"])) != got.size:
+            failure = "it wrote outside its result"
+        elif any(not np.array_equal(host[name], after[name], equal_nan=True) for name in host):
+            failure = "it changed an input"
+        yield Check(problem, candidate, error_found, failure)
+
+
+def run_candidate(
+    session: Session, problem: Problem, candidate: Candidate, inputs: dict[str, NDArray[Any]]
+) -> dict[str, NDArray[Any]]:
+    """Every operand's buffer after a run on `inputs`, which are flat copies of their buffers."""
+    host = {name: values.copy() for name, values in inputs.items()}
+    host["out"] = _blank(problem.operands["out"])
+    buffers = {name: session.upload(values) for name, values in host.items()}
+    for name, size_bytes in candidate.scratch().items():
+        buffers[name] = session.upload(np.full(size_bytes, 0xFF, np.uint8))
+    for launch in candidate.launches():
+        session.bind(launch, buffers).enqueue(session.queue)
+    try:
+        for name, values in host.items():
+            if values.size:
+                cl.enqueue_copy(session.queue, values, buffers[name])
+    except cl.Error as error:
+        raise KernelError(f"The kernel {candidate.name} failed while running: {error}.") from error
+    return host
+
+
+def _blank(operand: Operand) -> NDArray[Any]:
+    return np.full(operand.buffer_bytes // operand.item_bytes, np.nan, operand.dtype)
+
+
+def _filled(operand: Operand, rng: np.random.Generator) -> NDArray[Any]:
+    buffer = _blank(operand)
+    operand.view(buffer)[...] = rng.integers(-4, 5, operand.shape) / 4
+    return buffer

@@ -1,0 +1,127 @@
+"""Scratch data on a device, on which candidates are run without touching a user's arrays."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from calibration.timing import Run
+from calibration.accuracy import relative_error
+from kernels_cl.algorithm import Candidate, Problem
+from kernels_cl.errors import KernelError
+from kernels_cl.kernel import Launch
+from kernels_cl.operand import Operand
+from kernels_cl.runtime.session import BoundLaunch, Session, out_of_memory
+
+_PERIOD = 262_139
+"""Inputs repeat this many random values: a prime, so that no stride falls into step with it."""
+_TOLERANCE = {"float16": 5e-3, "float32": 1e-3, "float64": 1e-10}
+"""Loose enough for sums of any length. It catches a broken kernel, not a slightly inexact one."""
+
+
+def runner(session: Session, launches: Sequence[BoundLaunch]) -> Run:
+    """Enqueue the launches and wait for them."""
+    queue = session.queue
+
+    def run() -> None:
+        for launch in launches:
+            launch.enqueue(queue)
+        try:
+            queue.finish()
+        except cl.Error as error:
+            names = ", ".join(launch.launch.kernel.name for launch in launches)
+            raise KernelError(f"The kernel {names} failed while running: {error}.") from error
+
+    return run
+
+
+class Workbench:
+    """Its buffers grow as needed and are shared by everything that is bound to it.
+
+    Inputs are periodic, so the host knows any element of them without reading it back.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._buffers: dict[str, tuple[cl.Buffer, str | None]] = {}
+
+    def reserve(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
+        """Make room for these candidates. Launches that were bound before may lose their data."""
+        for name, operand in problem.operands.items():
+            self._reserve(name, operand.buffer_bytes, None if name == "out" else operand.dtype)
+        for candidate in candidates:
+            for name, size_bytes in candidate.scratch().items():
+                self._reserve(name, size_bytes, None)
+
+    def bind(self, launch: Launch) -> BoundLaunch:
+        return self.session.bind(launch, {name: self._buffers[name][0] for name in launch.buffers})
+
+    def checked_runner(self, problem: Problem, candidate: Candidate) -> Run:
+        """Run a candidate once and check a few of its results. What runs once is left out after."""
+        launches = [self.bind(launch) for launch in candidate.launches()]
+        part = problem.excerpt()
+        out, queue = self._buffers["out"][0], self.session.queue
+        places = _places(part.operands["out"])
+        got = np.full(places.shape, np.nan, part.dtype)
+        elements = list(zip(got.reshape(-1, 1), places.ravel() * got.itemsize, strict=True))
+        for element, offset in elements:
+            cl.enqueue_copy(queue, out, element, dst_offset=int(offset))
+        runner(self.session, launches)()
+        for element, offset in elements:
+            cl.enqueue_copy(queue, element, out, src_offset=int(offset))
+        expected = part.reference(_inputs(part))
+        # So few results may all be near zero by chance, so one of typical size is added to both.
+        error = relative_error(np.append(got, 1.0), np.append(expected, 1.0))
+        if not error < _TOLERANCE[part.dtype]:
+            raise KernelError(f"The kernel {candidate.name} gave a result wrong by {error:.2g}.")
+        return runner(self.session, [each for each in launches if not each.launch.once])
+
+    def _reserve(self, name: str, size_bytes: int, dtype: str | None) -> None:
+        if name in self._buffers:
+            buffer, filled_with = self._buffers[name]
+            if buffer.size >= size_bytes and filled_with == dtype:
+                return
+            del buffer, self._buffers[name]
+        buffer = self.session.buffer(size_bytes)
+        try:
+            self._fill(buffer, _values(name, dtype) if dtype else np.zeros(_PERIOD, np.float32))
+        except cl.Error as error:
+            raise out_of_memory(self.session.info, size_bytes, error) from error
+        self._buffers[name] = buffer, dtype
+
+    def _fill(self, buffer: cl.Buffer, period: NDArray[Any]) -> None:
+        """Upload one period and double it on the device."""
+        queue, size = self.session.queue, buffer.size
+        done = min(size, period.nbytes)
+        cl.enqueue_copy(queue, buffer, period.view(np.uint8)[:done])
+        while done < size:
+            count = min(done, size - done)
+            cl.enqueue_copy(queue, buffer, buffer, byte_count=count, dst_offset=done)
+            done += count
+        queue.finish()
+
+
+@cache
+def _values(name: str, dtype: str) -> NDArray[Any]:
+    """Small enough that a long sum of their products stays within float16."""
+    rng = np.random.default_rng(list(name.encode()))
+    return rng.uniform(-0.5, 0.5, _PERIOD).astype(dtype)
+
+
+def _places(operand: Operand) -> NDArray[np.int64]:
+    """The index of each element in its buffer."""
+    places = np.full(operand.shape, operand.offset, np.int64)
+    for index, stride in zip(np.indices(operand.shape, sparse=True), operand.strides, strict=True):
+        places += index * stride
+    return places
+
+
+def _inputs(problem: Problem) -> Mapping[str, NDArray[np.float64]]:
+    return {
+        name: _values(name, operand.dtype)[_places(operand) % _PERIOD].astype(np.float64)
+        for name, operand in problem.operands.items()
+        if name != "out"
+    }

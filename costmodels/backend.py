@@ -1,0 +1,99 @@
+"""The first level of the cost model: five figures, and what follows from them alone."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from costmodels.work import SOURCES, LaunchCost, Prediction, Work
+
+UNCALIBRATED_SPREAD = math.log(4)
+_LARGE = 4096
+
+
+class BackendCostModel(ABC):
+    """What one device costs. A subclass gives `device` and the five figures, and may do better."""
+
+    @abstractmethod
+    def device(self) -> str:
+        """The id of the device."""
+
+    @abstractmethod
+    def sgemm_gflops(self, m: int, k: int, n: int) -> float:
+        """The float32 rate of an (m × k) by (k × n) product, without the host's overheads."""
+
+    @abstractmethod
+    def dispatch_overhead_ns(self) -> float:
+        """What each launch in a stream of empty launches costs."""
+
+    @abstractmethod
+    def roundtrip_overhead_ns(self) -> float:
+        """An empty launch and the wait for it."""
+
+    @abstractmethod
+    def memory_bw(self) -> float:
+        """Bytes read and written per nanosecond, for a working set that no cache holds."""
+
+    @abstractmethod
+    def num_threads(self) -> int:
+        """How many compute units' worth of arithmetic really runs at once."""
+
+    def bandwidth(self, working_set_bytes: float) -> float:
+        """Bytes per nanosecond for a working set of this size."""
+        return self.memory_bw()
+
+    def ceiling_gflops(self, arithmetic: str) -> float:
+        """The rate that no kernel passes in this kind of arithmetic."""
+        return self.sgemm_gflops(_LARGE, _LARGE, _LARGE) / (2 if arithmetic == "float64" else 1)
+
+    def transfer_s(self, size_bytes: int, to_device: bool) -> float:
+        """A blocking copy between a NumPy array and the device."""
+        return 1e-9 * (self.roundtrip_overhead_ns() + 2 * size_bytes / self.memory_bw())
+
+    def call_overhead_ns(self) -> float:
+        """What checking and binding a call's arrays adds to its launches."""
+        return 0.0
+
+    def launch_gap_ns(self) -> float:
+        """How long the device idles between two launches that are both waiting."""
+        return 0.0
+
+    def launch_cost(self, work: Work) -> LaunchCost:
+        """A roofline, for the busiest unit."""
+        units = self.num_threads()
+        fill = work.groups / (units * math.ceil(work.groups / units))
+        compute_ns = work.flops / self.ceiling_gflops(work.arithmetic) / fill
+        memory_ns = work.unique_bytes / self.bandwidth(work.unique_bytes)
+        # Loads that hit a cache are taken to be four times as fast as those that don't.
+        memory_ns = max(memory_ns, work.moved_bytes / (4 * self.memory_bw()) / fill)
+        bound = "compute" if compute_ns > memory_ns else "memory"
+        device_s = 1e-9 * math.hypot(compute_ns, memory_ns)
+        occupied = min(1.0, work.groups / units)
+        return LaunchCost(device_s, UNCALIBRATED_SPREAD, "uncalibrated", bound, occupied)
+
+    def predict(self, launches: Sequence[Work]) -> Prediction:
+        """One call that enqueues these launches in order and waits for them.
+
+        A launch starts when the one before it has ended and the host has dispatched it.
+        """
+        if not launches:
+            call_s = 1e-9 * self.call_overhead_ns()
+            return Prediction(call_s, call_s / 4, call_s * 4, self.source(), "dispatch", 0.0)
+        dispatch_s, gap_s = 1e-9 * self.dispatch_overhead_ns(), 1e-9 * self.launch_gap_ns()
+        costs = [self.launch_cost(work) for work in launches]
+        end_s, busy_s, spread, weight, source = -gap_s, 0.0, 0.0, 0.0, 0
+        for index, cost in enumerate(costs):
+            end_s = max(end_s + gap_s, index * dispatch_s) + cost.device_s
+            busy_s += cost.device_s
+            spread += cost.spread * (cost.device_s + dispatch_s)
+            weight += cost.device_s + dispatch_s
+            source = max(source, SOURCES.index(cost.source))
+        total_s = end_s + 1e-9 * (self.roundtrip_overhead_ns() + self.call_overhead_ns())
+        factor = math.exp(spread / weight) if weight else 1.0
+        longest = max(costs)
+        bound = longest.bound if 2 * busy_s > total_s else "dispatch"
+        low_s, high_s = total_s / factor, total_s * factor
+        return Prediction(total_s, low_s, high_s, SOURCES[source], bound, longest.fill)
+
+    def source(self) -> str:
+        """What the five figures rest on."""
+        return "uncalibrated"

@@ -1,0 +1,63 @@
+"""The cost model of a device that has a profile."""
+
+from costmodels.backend import BackendCostModel
+from costmodels.profile import Profile
+from costmodels.work import LaunchCost, Work
+
+
+class CalibratedCostModel(BackendCostModel):
+    """Fitted kernels are priced by their coefficients, and the others by the five figures."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self._figures = profile.figures
+
+    def device(self) -> str:
+        return self.profile.device.id
+
+    def sgemm_gflops(self, m: int, k: int, n: int) -> float:
+        """The rate of a square product of as many FLOPs, or less where memory sets the pace."""
+        flops, size_bytes = 2 * m * k * n, 4 * max(1, m * k + k * n + m * n)
+        sgemm = self.profile.sgemm
+        square = sgemm.at(flops) if sgemm else self.ceiling_gflops("float32")
+        return min(square, flops / size_bytes * self.bandwidth(size_bytes))
+
+    def dispatch_overhead_ns(self) -> float:
+        return self._figures.dispatch_ns
+
+    def roundtrip_overhead_ns(self) -> float:
+        return self._figures.roundtrip_ns
+
+    def memory_bw(self) -> float:
+        return self._figures.bandwidth.y[-1]
+
+    def num_threads(self) -> int:
+        return self._figures.threads
+
+    def bandwidth(self, working_set_bytes: float) -> float:
+        return self._figures.bandwidth.at(working_set_bytes)
+
+    def ceiling_gflops(self, arithmetic: str) -> float:
+        return self._figures.peak_gflops[arithmetic]
+
+    def transfer_s(self, size_bytes: int, to_device: bool) -> float:
+        curve = self._figures.upload if to_device else self._figures.download
+        return 1e-9 * max(size_bytes, curve.x[0]) / curve.at(size_bytes)
+
+    def call_overhead_ns(self) -> float:
+        return self._figures.call_ns
+
+    def launch_gap_ns(self) -> float:
+        return self._figures.launch_gap_ns
+
+    def launch_cost(self, work: Work) -> LaunchCost:
+        kernel = self.profile.kernels.get(work.kernel)
+        if kernel is None:
+            return super().launch_cost(work)
+        figures = self._figures
+        stream_s = 1e-9 * work.unique_bytes / figures.bandwidth.at(work.unique_bytes)
+        floor_s = 1e-9 * work.flops / figures.peak_gflops[work.arithmetic]
+        return kernel.cost(work, self.profile.device.compute_units, stream_s, floor_s)
+
+    def source(self) -> str:
+        return "calibrated"

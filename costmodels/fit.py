@@ -1,0 +1,122 @@
+"""Fits a `KernelModel` to timed launches."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import nnls
+
+from costmodels.kernel_model import KernelModel
+from costmodels.profile import Figures
+from costmodels.work import Sample, Work
+
+MIN_SAMPLES = 12
+_RESIDENTS = (1, 2, 3, 4, 6, 8, 16)
+_OVERLAPS = (1.0, 1.5, 2.5, 5.0)
+_FOLDS = 5
+_ITERATIONS = 6
+_OUTLIER = 0.08
+"""Past this relative error a sample's pull stops growing, so a disturbed timing does little."""
+_RIDGE = 0.01
+
+Vector = NDArray[np.float64]
+
+
+class _Problem(NamedTuple):
+    terms: Vector
+    parts: NDArray[np.int64]
+    """For each column: 0 fixed, 1 latency, 2 throughput, 3 memory."""
+    overlap: float
+    wall_s: Vector
+    roundtrip_s: float
+
+    def rows(self, keep: NDArray[np.bool_]) -> "_Problem":
+        return self._replace(terms=self.terms[keep], wall_s=self.wall_s[keep])
+
+    def slopes(self, coefficients: Vector) -> Vector:
+        """The model is homogeneous, so its value is these slopes times its coefficients."""
+        parts = (self.terms * coefficients) @ (self.parts[:, None] == np.arange(4))
+        blended = np.sum(parts[:, 1:] ** self.overlap, axis=1, keepdims=True) ** (1 / self.overlap)
+        shares = np.maximum(parts / np.maximum(blended, 1e-30), 1e-3) ** (self.overlap - 1)
+        shares[:, 0] = 1
+        return np.asarray(self.terms * shares[:, self.parts])
+
+    def errors(self, coefficients: Vector) -> Vector:
+        """The logarithm of predicted over measured."""
+        predicted = self.slopes(coefficients) @ coefficients + self.roundtrip_s
+        return np.asarray(np.log(predicted / self.wall_s))
+
+
+def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> KernelModel:
+    """Least relative error. `resident` and `overlap` are searched; no driver is asked for them."""
+    wall_s = np.array([sample.wall_s for sample in samples])
+    roundtrip_s = figures.roundtrip_ns * 1e-9
+    fits = []
+    for resident in _RESIDENTS:
+        terms, parts = _terms([sample.work for sample in samples], units, resident, figures)
+        for overlap in _OVERLAPS:
+            problem = _Problem(terms, parts, overlap, wall_s, roundtrip_s)
+            coefficients = _solve(problem)
+            loss = float(np.mean(np.hypot(problem.errors(coefficients), _OUTLIER / 2)))
+            fits.append((loss, resident, problem, coefficients))
+    _, resident, problem, coefficients = min(fits, key=lambda fit: fit[0])
+
+    held_out = np.empty(len(samples))
+    for fold in range(_FOLDS):
+        unseen = np.arange(len(samples)) % _FOLDS == fold
+        held_out[unseen] = problem.rows(unseen).errors(_solve(problem.rows(~unseen)))
+    device_s = problem.slopes(coefficients) @ coefficients
+    halves = np.array_split(np.abs(held_out[np.argsort(device_s)]), 2)
+    fixed, latency, throughput, memory = (
+        tuple(coefficients[problem.parts == part].tolist()) for part in range(4)
+    )
+    return KernelModel(
+        resident=resident,
+        overlap=problem.overlap,
+        fixed_s=fixed[0],
+        latency=latency,
+        throughput=throughput,
+        memory=memory,
+        longest_s=float(device_s.max()),
+        middle_s=float(np.median(device_s)),
+        spreads=tuple(float(np.quantile(half, 0.9, method="higher")) for half in halves),
+        median_error=float(np.median(np.abs(np.expm1(held_out)))),
+        samples=len(samples),
+    )
+
+
+def _terms(
+    works: Sequence[Work], units: int, resident: int, figures: Figures
+) -> tuple[Vector, NDArray[np.int64]]:
+    """The columns of `KernelModel.cost`."""
+    counts = np.array([(1, *work.per_group) for work in works], np.float64)
+    per_unit = np.ceil(np.array([[work.groups / units] for work in works]))
+    memory = [
+        (1e-9 * work.unique_bytes / figures.bandwidth.at(work.unique_bytes), work.moved_bytes)
+        for work in works
+    ]
+    blocks = [counts[:, :1], np.ceil(per_unit / resident) * counts[:, :2], per_unit * counts]
+    blocks.append(np.array(memory))
+    parts = itertools.chain(*([part] * block.shape[1] for part, block in enumerate(blocks)))
+    return np.hstack(blocks), np.array(list(parts))
+
+
+def _solve(problem: _Problem) -> Vector:
+    """Gauss-Newton with non-negative least squares at each step, from the additive model."""
+    target = (problem.wall_s - problem.roundtrip_s) / problem.wall_s
+    scale = np.abs(problem.terms / problem.wall_s[:, None]).max(axis=0)
+    scale[scale == 0] = 1
+    ridge = _RIDGE * np.eye(len(scale))
+    slopes, weights = problem.terms, np.ones(len(target))
+    coefficients = np.zeros(len(scale))
+    for iteration in range(_ITERATIONS):
+        rows = slopes / problem.wall_s[:, None] / scale * weights[:, None]
+        wanted = np.concatenate([target * weights, np.zeros(len(scale))])
+        step = nnls(np.vstack([rows, ridge]), wanted, maxiter=1000)[0] / scale
+        # Damping keeps a part from dying out in one step, after which it has no slope to return by.
+        coefficients = step if iteration == 0 else 0.75 * step + 0.25 * coefficients
+        slopes = problem.slopes(coefficients)
+        weights = np.sqrt(_OUTLIER / np.maximum(np.abs(problem.errors(coefficients)), _OUTLIER))
+    return coefficients

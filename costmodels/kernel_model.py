@@ -1,0 +1,61 @@
+"""The second level of the cost model: a few non-negative coefficients for one compiled kernel.
+
+With `per_unit` work-groups on the busiest unit, of which `resident` run at once, in `waves`:
+
+    latency    = waves × (l0 + l1 × main loop)
+    throughput = per_unit × (t0 + t · counts of one group)
+    memory     = m0 × working set / its bandwidth + m1 × bytes moved
+    time       = fixed + (latency^p + throughput^p + memory^p)^(1/p)
+
+`p` is 1 where the three add up, and larger the better the device overlaps them.
+"""
+
+from dataclasses import dataclass
+from operator import mul
+from typing import Any, Self
+
+from costmodels.work import LaunchCost, Work
+
+_REACH = 4
+"""How many times its largest sample a launch may be before it counts as extrapolated."""
+_EXTRAPOLATED_WIDENING = 1.5
+
+
+@dataclass(frozen=True)
+class KernelModel:
+    resident: int
+    overlap: float
+    fixed_s: float
+    latency: tuple[float, ...]
+    throughput: tuple[float, ...]
+    memory: tuple[float, ...]
+    longest_s: float
+    """The device time of the longest sample."""
+    middle_s: float
+    spreads: tuple[float, ...]
+    """Of held-out samples predicted below `middle_s`, and of those above."""
+    median_error: float
+    """Of held-out samples."""
+    samples: int
+
+    def cost(self, work: Work, units: int, stream_s: float, floor_s: float) -> LaunchCost:
+        """`stream_s` is the time to stream the working set, and `floor_s` that of the FLOPs."""
+        per_unit = -(-work.groups // units)
+        waves = -(-per_unit // self.resident)
+        counts = work.per_group
+        latency_s = waves * (self.latency[0] + self.latency[1] * counts[0])
+        throughput_s = per_unit * sum(map(mul, self.throughput, (1, *counts)))
+        memory_s = self.memory[0] * stream_s + self.memory[1] * work.moved_bytes
+        p = self.overlap
+        device_s = self.fixed_s + (latency_s**p + throughput_s**p + memory_s**p) ** (1 / p)
+        spread, source = self.spreads[device_s > self.middle_s], "calibrated"
+        if device_s > _REACH * self.longest_s:
+            spread, source = spread * _EXTRAPOLATED_WIDENING, "extrapolated"
+        bound = "compute" if floor_s > stream_s else "memory"
+        fill = min(1.0, work.groups / units)
+        return LaunchCost(max(device_s, floor_s), spread, source, bound, fill)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        lists = ("latency", "throughput", "memory", "spreads")
+        return cls(**data | {name: tuple(map(float, data[name])) for name in lists})

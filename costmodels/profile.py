@@ -1,0 +1,80 @@
+"""What calibration found out about one device, as data."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, Self
+
+from costmodels.device import DeviceInfo
+from costmodels.kernel_model import KernelModel
+
+
+class Curve(NamedTuple):
+    """Positive points with rising `x`: straight between them on log axes, and flat outside."""
+
+    x: tuple[float, ...]
+    y: tuple[float, ...]
+
+    def at(self, x: float) -> float:
+        index = bisect_left(self.x, x)
+        if index == 0 or index == len(self.x):
+            return self.y[min(index, len(self.x) - 1)]
+        x0, y0 = self.x[index - 1], self.y[index - 1]
+        share = math.log(x / x0) / math.log(self.x[index] / x0)
+        return y0 * math.pow(self.y[index] / y0, share)
+
+    @classmethod
+    def from_json(cls, data: Any) -> Self:
+        x, y = (tuple(map(float, values)) for values in data)
+        if not x or len(x) != len(y) or not all(value > 0 for value in x + y):
+            raise ValueError("a curve needs pairs of positive numbers")
+        return cls(x, y)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The results of the microbenchmarks."""
+
+    dispatch_ns: float
+    roundtrip_ns: float
+    launch_gap_ns: float
+    call_ns: float
+    threads: int
+    peak_gflops: Mapping[str, float]
+    bandwidth: Curve
+    """Bytes per nanosecond, by working set."""
+    upload: Curve
+    """Bytes per nanosecond by size, overheads included."""
+    download: Curve
+    measured_with: str
+    """The key of the microbenchmarks' kernels. The figures are stale when it changes."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        curves = {name: Curve.from_json(data[name]) for name in ("bandwidth", "upload", "download")}
+        return cls(**data | curves)
+
+
+@dataclass(frozen=True)
+class Profile:
+    device: DeviceInfo
+    figures: Figures
+    sgemm: Curve | None = None
+    """GFLOP/s of square float32 products, by their FLOPs. None until calibration has ended."""
+    kernels: Mapping[str, KernelModel] = field(default_factory=dict)
+    busy: str | None = None
+    """Why the machine seemed to be doing other work, if it did."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(
+            DeviceInfo(**data["device"]),
+            Figures.from_json(data["figures"]),
+            Curve.from_json(data["sgemm"]) if data["sgemm"] else None,
+            {key: KernelModel.from_json(model) for key, model in data["kernels"].items()},
+            data["busy"],
+        )

@@ -1,0 +1,55 @@
+"""What goes into a cost model, and what comes out."""
+
+from typing import NamedTuple
+
+
+class Work(NamedTuple):
+    """One launch. A named tuple, because planning makes a hundred of them per step."""
+
+    kernel: str
+    """Names the coefficients that price this launch."""
+    groups: int
+    per_group: tuple[float, ...]
+    """What one work-group does. The first count is the length of its main loop; the others
+    mean what the kernel likes, as long as more of each can only take longer."""
+    flops: float
+    """Floating-point operations really executed, padding included."""
+    arithmetic: str
+    """Whose ceiling those operations count against, such as `float32`."""
+    unique_bytes: float
+    """The working set: each byte read or written, counted once."""
+    moved_bytes: float
+    """Each byte counted as often as a work-group loads or stores it."""
+
+
+class Sample(NamedTuple):
+    work: Work
+    wall_s: float
+    """Of this launch alone, and the wait for it."""
+
+
+SOURCES = ("calibrated", "extrapolated", "uncalibrated")
+"""What a prediction rests on, from the firmest to the weakest."""
+
+
+class LaunchCost(NamedTuple):
+    """The device's time for one launch, without the host's."""
+
+    device_s: float
+    spread: float
+    """Nine times in ten, the measured time is within a factor of `exp(spread)`."""
+    source: str
+    bound: str
+    fill: float
+    """The share of the device's units that it occupies."""
+
+
+class Prediction(NamedTuple):
+    """The wall time of some launches and of the wait for them, with a 90% interval."""
+
+    predicted_s: float
+    low_s: float
+    high_s: float
+    source: str
+    bound: str
+    fill: float

@@ -1,0 +1,9 @@
+"""OpenCL kernels, the algorithms that launch them, and a thin runtime under both."""
+
+from kernels_cl import elementwise as elementwise
+from kernels_cl import matmul as matmul
+from kernels_cl.algorithm import Algorithm, Candidate
+from kernels_cl.kernel import Kernel, Launch
+from kernels_cl.registry import register
+
+__all__ = ["Algorithm", "Candidate", "Kernel", "Launch", "register"]

@@ -1,0 +1,102 @@
+"""What an operation and an algorithm tell the rest of clplan."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from costmodels import DeviceInfo, Work
+from kernels_cl.kernel import Launch
+from kernels_cl.operand import Operand
+
+
+class Problem(ABC):
+    """One operation on operands of known types, shapes and layouts. Frozen and hashable."""
+
+    op: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def operands(self) -> Mapping[str, Operand]:
+        """By the names that launches use. The result is `out`, and the others are only read."""
+
+    @property
+    @abstractmethod
+    def flops(self) -> float:
+        """The useful floating-point operations."""
+
+    @abstractmethod
+    def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
+        """The result in float64, by NumPy."""
+
+    @abstractmethod
+    def excerpt(self) -> Self:
+        """A problem on the same buffers whose result is a few scattered elements of this one's."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """A short description for tables."""
+
+    @property
+    def dtype(self) -> str:
+        return self.operands["out"].dtype
+
+    @property
+    def unique_bytes(self) -> int:
+        return sum(operand.unique_bytes for operand in self.operands.values())
+
+
+class Candidate(ABC):
+    """One way to run one problem on one device. Subclasses are frozen dataclasses."""
+
+    __slots__ = ()
+
+    strategy: ClassVar[str]
+    layouts: ClassVar[tuple[str, ...]] = ("strided",)
+    """The layout tags that it reads and writes."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Unique among a problem's candidates. `pin` takes it."""
+
+    def rejected(self) -> str | None:
+        """Why it doesn't apply. The other methods are called only when this gives None."""
+        return None
+
+    def scratch(self) -> Mapping[str, int]:
+        """The bytes of each buffer that its launches use beside the operands."""
+        return {}
+
+    @abstractmethod
+    def work(self) -> tuple[Work, ...]:
+        """What each launch does, in order, leaving out those that run once."""
+
+    @abstractmethod
+    def launches(self) -> tuple[Launch, ...]:
+        """How to run it."""
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A family of candidates for one operation."""
+
+    op: str
+    strategy: str
+    device_kinds: tuple[str, ...]
+    candidates: Callable[[Any, DeviceInfo], Iterable[Candidate]]
+    """What it offers for a problem, with a good default first."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    """The problems on which an operation's algorithms are calibrated and verified."""
+
+    name: str
+    sample: Callable[[np.random.Generator, str, float, float], Problem]
+    """Draws a problem of a type, at about a number of FLOPs or of bytes, whichever binds."""
+    cases: Callable[[str], Iterable[Problem]]
+    """Small awkward problems of a type that between them take every path of every kernel."""

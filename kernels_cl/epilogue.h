@@ -1,0 +1,35 @@
+// The closed epilogue, act(alpha * acc + bias + residual), chosen at run time.
+// It works on `vec` where vector.h comes first, and on `real` otherwise.
+
+#ifndef WIDTH
+typedef real vec;
+#endif
+
+// In the order of ACTIVATIONS in epilogue.py.
+enum { IDENTITY, CLIP, LEAKY_RELU, GELU, SILU, HARDSWISH };
+
+typedef struct {
+    real alpha, low, high, slope;
+    int activation, has_bias, has_residual, unused;
+} Epilogue;
+
+// Comparisons, not fmin and fmax, so that NaN passes through as it does in NumPy.
+INLINE vec clip(vec x, real low, real high) {
+    x = x < (vec)(low) ? (vec)(low) : x;
+    return x > (vec)(high) ? (vec)(high) : x;
+}
+
+#ifdef FLOAT64
+#define SQRT_HALF M_SQRT1_2
+#else
+#define SQRT_HALF M_SQRT1_2_F
+#endif
+
+INLINE vec activate(vec x, const Epilogue e) {
+    if (e.activation == IDENTITY) return x;
+    if (e.activation == CLIP) return clip(x, e.low, e.high);
+    if (e.activation == LEAKY_RELU) return x < (vec)(0) ? x * e.slope : x;
+    if (e.activation == GELU) return x * (real)0.5f * ((real)1 + erf(x * SQRT_HALF));
+    if (e.activation == SILU) return x / ((real)1 + exp(-x));
+    return x * clip(x + (real)3, 0, 6) / (real)6;
+}

@@ -1,0 +1,64 @@
+"""The folder that holds profiles, decisions and binaries, and the one way to write to it."""
+
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+import platformdirs
+
+from costmodels import DeviceInfo, PlannerWarning
+
+_warned: set[Path] = set()
+
+
+def home() -> Path:
+    """`CLPLAN_HOME`, or the user's cache folder."""
+    chosen = os.environ.get("CLPLAN_HOME")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("clplan")
+
+
+def device_folder(device: DeviceInfo) -> Path:
+    return home() / "devices" / device.fingerprint
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace `path`, so that a reader or a crash sees all of the old file or all of the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+    try:
+        with scratch.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def keep_if_possible(path: Path, data: bytes) -> None:
+    """Store something that can be made again. A read-only or full store costs one warning."""
+    try:
+        write_atomically(path, data)
+    except OSError as error:
+        warn_unwritable(error)
+
+
+def warn_unwritable(error: Exception) -> None:
+    if home() not in _warned:
+        _warned.add(home())
+        warnings.warn(
+            f"Can't write to the store {home()} ({error}), so later runs will repeat this run's "
+            "compiling and measuring. Set CLPLAN_HOME to a writable folder.",
+            PlannerWarning,
+            stacklevel=2,
+        )
+
+
+def is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder):
+            return True
+    except OSError:
+        return False

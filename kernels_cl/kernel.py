@@ -1,0 +1,72 @@
+"""A kernel to compile and a launch of it, as plain data."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+MAX_CPU_GROUPS = 2**14
+"""PoCL compiles a kernel again for a grid of over 65,535 items, so groups loop over tasks."""
+
+_HEADERS = Path(__file__).parent
+_INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One build: the entry point that is named after `path`, under one set of `-D` options."""
+
+    name: str
+    path: Path
+    dtype: str
+    defines: tuple[tuple[str, int], ...] = ()
+    revision: int = 0
+    """Raise it when the kernel's work counts change their meaning, to have it fitted again."""
+
+    @property
+    def entry(self) -> str:
+        return self.path.stem
+
+    @property
+    def source(self) -> str:
+        return _with_headers(self.path)
+
+    @property
+    def options(self) -> list[str]:
+        defines = (f"-D{name}={value}" for name, value in self.defines)
+        return ["-w", f"-D{self.dtype.upper()}", *defines]
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with the source, its headers and the options. The store is keyed by it."""
+        digest = hashlib.sha256(repr((self.source, self.options, self.revision)).encode())
+        return f"{self.name}.{self.dtype}.{digest.hexdigest()[:12]}"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A one-dimensional grid of `groups` work-groups."""
+
+    kernel: Kernel
+    groups: int
+    group_size: int
+    arguments: tuple[str | bytes | None, ...]
+    """A string names a buffer, None is a null pointer, and bytes are passed by value."""
+    once: bool = False
+    """It reads only constants: run it when the plan is bound, and keep the scratch it writes."""
+
+    @property
+    def buffers(self) -> list[str]:
+        return [argument for argument in self.arguments if isinstance(argument, str)]
+
+
+@cache
+def _with_headers(path: Path) -> str:
+    """Headers are pasted in here, so that the key covers them and no compiler needs a path."""
+
+    def paste(match: re.Match[str]) -> str:
+        beside = path.parent / match[1]
+        return _with_headers(beside if beside.exists() else _HEADERS / match[1])
+
+    return _INCLUDE.sub(paste, path.read_text(encoding="utf-8"))

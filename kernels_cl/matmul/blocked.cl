@@ -1,0 +1,130 @@
+// The general CPU matrix product: see cpu_tile.h for the tile and cpu_task.h for the blocks.
+//
+// A task keeps its sums in private memory, tile by tile, and applies the epilogue at the end.
+// Rows of `a` are read where they lie if they are contiguous reals, and are copied a block at a time
+// if not. Panels of `b` come from one of three sources:
+//   PACKED    `panels`, which pack.cl filled: [matrix][panel][k][TILE_N]
+//   STREAMED  `b`, copied to private memory a block at a time
+//   IN_PLACE  `b` itself, whose rows are contiguous reals; only a ragged last panel is copied
+
+#include "types.h"
+#include "vector.h"
+#include "epilogue.h"
+#include "product.h"
+#include "cpu_task.h"
+#include "cpu_tile.h"
+#include "cpu_pack.h"
+
+// In the order of SOURCES in blocked.py.
+enum { PACKED, STREAMED, IN_PLACE };
+
+typedef struct {
+    // The distance between the packed matrices of neighbouring outer and inner batches.
+    long panels_outer, panels_inner;
+    int source, rows_outermost;
+} Feed;
+
+DEFINE_TILE(tile_global_global, global, global)
+DEFINE_TILE(tile_global_private, global, private)
+DEFINE_TILE(tile_private_global, private, global)
+DEFINE_TILE(tile_private_private, private, private)
+DEFINE_PACK(pack_private, private)
+
+#ifdef FLOAT16
+#define A_IN_PLACE false
+#else
+#define A_IN_PLACE (p.a.across == 1)
+#endif
+
+INLINE void run_task(PRODUCT_ARGUMENTS, global const real *panels, const Blocking blocking,
+                     const Feed feed, const Task task) {
+    vec a_block[A_BYTES / sizeof(vec)], b_block[B_BYTES / sizeof(vec)];
+    vec sums[SUM_BYTES / sizeof(vec)];
+    const int tiles_m = CEIL_DIV(task.rows, TILE_M), tiles_n = CEIL_DIV(task.columns, TILE_N);
+    const int outer_tiles = feed.rows_outermost ? tiles_m : tiles_n;
+    const int inner_tiles = feed.rows_outermost ? tiles_n : tiles_m;
+    const int first_copied = feed.source == PACKED     ? tiles_n
+                             : feed.source == STREAMED ? 0
+                                                       : task.columns / TILE_N;
+    a += START(a, task.batch);
+    if (feed.source == PACKED)
+        panels += task.batch / p.inner_batches * feed.panels_outer +
+                  task.batch % p.inner_batches * feed.panels_inner + (long)task.column0 * p.k;
+    else
+        b += START(b, task.batch);
+
+    int done = 0;
+    NO_UNROLL do {
+        const int k0 = task.k0 + done, depth = MIN(blocking.block_k, task.depth - done);
+        global const stored *a_from = AT(a, task.row0, k0);
+
+        // Copies lie an odd number of vectors apart, which spreads them over the cache's sets.
+        const int a_row_step = CEIL_DIV(depth, WIDTH) | 1;
+        const int a_panel_step = depth * (PANEL_M / WIDTH) | 1;
+        const int b_panel_step = depth * VECTORS | 1;
+        const bool a_by_rows = p.a.across == 1;
+        if (!a_by_rows) {
+            pack_private(a_from, p.a.across, p.a.down, depth, task.rows, p.m - task.row0, a_block,
+                         PANEL_TILES * TILE_M, PANEL_M / WIDTH, a_panel_step);
+        } else if (!A_IN_PLACE) {
+            NO_UNROLL for (int i = 0; i < task.rows; i++)
+                NO_UNROLL for (int k = 0; k < depth; k += WIDTH)
+                    a_block[i * a_row_step + k / WIDTH] =
+                        gather(a_from + i * p.a.down + k, 1, depth - k);
+        }
+        const int copied = task.columns - first_copied * TILE_N;
+        if (copied > 0)
+            pack_private(AT(b, k0, task.column0 + first_copied * TILE_N), p.b.down, p.b.across,
+                         depth, copied, copied, b_block, TILE_N, VECTORS, b_panel_step);
+
+        // The panels that stay in global memory.
+        const bool packed = feed.source == PACKED;
+        global const real *b_from = packed ? panels + (long)k0 * TILE_N
+                                           : (global const real *)AT(b, k0, task.column0);
+        const long b_next = packed ? (long)p.k * TILE_N : TILE_N;
+        const long b_down = packed ? TILE_N : p.b.down;
+        const long b_ahead = packed || feed.rows_outermost ? 16 * b_down : 2 * TILE_N;
+
+        NO_UNROLL for (int outer = 0; outer < outer_tiles; outer++) {
+            NO_UNROLL for (int inner = 0; inner < inner_tiles; inner++) {
+                const int i = feed.rows_outermost ? outer : inner;
+                const int j = feed.rows_outermost ? inner : outer;
+                const int rows = task.rows - i * TILE_M;
+                vec *tile = sums + (i * tiles_n + j) * TILE_M * VECTORS;
+#define A_GLOBAL (global const real *)a_from + i * TILE_M * p.a.down, p.a.down, 1, rows
+#define A_ROWS (const real *)(a_block + i * TILE_M * a_row_step)
+#define A_PANEL (const real *)(a_block + i / PANEL_TILES * a_panel_step) + i % PANEL_TILES * TILE_M
+#define A_PRIVATE \
+    a_by_rows ? A_ROWS : A_PANEL, a_by_rows ? a_row_step * WIDTH : 1, a_by_rows ? 1 : PANEL_M, rows
+#define B_GLOBAL b_from + j * b_next, b_down, b_ahead
+#define B_PRIVATE (const real *)(b_block + (j - first_copied) * b_panel_step), TILE_N, 16 * TILE_N
+                if (A_IN_PLACE && j < first_copied)
+                    tile_global_global(A_GLOBAL, B_GLOBAL, depth, tile, done == 0);
+                else if (A_IN_PLACE)
+                    tile_global_private(A_GLOBAL, B_PRIVATE, depth, tile, done == 0);
+                else if (j < first_copied)
+                    tile_private_global(A_PRIVATE, B_GLOBAL, depth, tile, done == 0);
+                else
+                    tile_private_private(A_PRIVATE, B_PRIVATE, depth, tile, done == 0);
+            }
+        }
+        done += blocking.block_k;
+    } while (done < task.depth);
+
+    SEEK_RESULTS(task.batch, task.split);
+    NO_UNROLL for (int i = 0; i < task.rows; i++) {
+        const vec *row = sums + (i / TILE_M * tiles_n * TILE_M + i % TILE_M) * VECTORS;
+        NO_UNROLL for (uint v = 0; v * WIDTH < task.columns; v++) {
+            const int count = task.columns - v * WIDTH;
+            DELIVER(row[v / VECTORS * TILE_M * VECTORS + v % VECTORS], task.row0 + i,
+                    task.column0 + v * WIDTH, count);
+        }
+    }
+}
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void blocked(
+    PRODUCT_ARGUMENTS, global const real *panels, const Blocking blocking, const Feed feed) {
+    FOR_EACH_TASK(index)
+        run_task(a, b, bias, residual, out, partial, p, e, panels, blocking, feed,
+                 task_of(index, p, blocking));
+}

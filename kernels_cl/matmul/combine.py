@@ -1,0 +1,72 @@
+"""Split-K: which splits are worth offering, and the launch that adds the partial sums up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from costmodels import DeviceInfo, Work
+from kernels_cl.algorithm import Candidate
+from kernels_cl.kernel import Kernel, Launch
+from kernels_cl.matmul.product import Product
+from kernels_cl.operand import arithmetic_of, ceil_div
+
+_GROUPS_PER_UNIT = (1, 2, 3, 4, 6, 8, 12, 16)
+_MAX_RESULTS = 2**21
+"""Past this, writing and reading the partial sums costs more than an even load gains. It also
+keeps the grid of a CPU under 65,535 work-items, beyond which PoCL compiles a kernel again."""
+_MAX_CPU_RESULTS = 2**15
+
+
+def split_counts(product: Product, groups: int, step: int, device: DeviceInfo) -> list[int]:
+    """No split, and those that bring `groups` work-groups up to whole numbers for each unit."""
+    steps = ceil_div(product.k, step)
+    counts = {1}
+    if product.results <= (_MAX_CPU_RESULTS if device.kind == "cpu" else _MAX_RESULTS):
+        for per_unit in _GROUPS_PER_UNIT:
+            wanted = min(per_unit * device.compute_units // groups, steps // 2)
+            if wanted > 1:
+                counts.add(ceil_div(steps, ceil_div(steps, wanted)))
+    return sorted(counts)
+
+
+@dataclass(frozen=True, slots=True)
+class SplitCandidate(Candidate):
+    """A candidate that may split k into `splits` parts, and then ends with `combine.cl`."""
+
+    product: Product
+    device: DeviceInfo
+    splits: int
+
+    def scratch(self) -> Mapping[str, int]:
+        return {"partial": self.product.partial_bytes(self.splits)} if self.splits > 1 else {}
+
+    def combine_work(self) -> tuple[Work, ...]:
+        if self.splits == 1:
+            return ()
+        p = self.product
+        kernel, _, team, teams = self._combine()
+        moved = p.partial_bytes(self.splits + 1 + len(p.addends))
+        counts = (ceil_div(self.splits, teams), p.epilogue.transcendental, p.out.across > 1)
+        flops = self.splits * p.results
+        groups = ceil_div(p.results, team)
+        return (Work(kernel.key, groups, counts, flops, arithmetic_of(p.dtype), moved, moved),)
+
+    def combine_launches(self) -> tuple[Launch, ...]:
+        if self.splits == 1:
+            return ()
+        kernel, items, team, _ = self._combine()
+        arguments = (None, None, *self.product.arguments(self.splits, 0)[2:])
+        return (Launch(kernel, ceil_div(self.product.results, team), items, arguments),)
+
+    def _combine(self) -> tuple[Kernel, int, int, int]:
+        """Many splits of few results are shared between teams, to shorten each item's loop."""
+        items = min(256, self.device.max_group_size)
+        teams = 8 if self.splits > 16 and self.device.kind != "cpu" else 1
+        return _kernel(self.product.dtype, items, teams), items, items // teams, teams
+
+
+@cache
+def _kernel(dtype: str, items: int, teams: int) -> Kernel:
+    defines = (("ITEMS", items), ("TEAMS", teams))
+    return Kernel(f"combine_{teams}", Path(__file__).with_suffix(".cl"), dtype, defines)

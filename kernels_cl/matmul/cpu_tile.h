@@ -1,0 +1,40 @@
+// The register tile of a CPU matrix product.
+//
+// A tile is TILE_M rows × VECTORS vectors of sums. Each term broadcasts one element of `a` per row
+// against one row of a panel of `b`, which is TILE_N columns wide.
+
+#define TILE_N (VECTORS * WIDTH)
+
+// Rows of `a` are packed in panels whose height is a whole number of vectors, so that plain loads
+// fill them. A panel serves as many tiles as fit into it.
+#define PANEL_M (CEIL_DIV(TILE_M, WIDTH) * WIDTH)
+#define PANEL_TILES (PANEL_M / TILE_M)
+
+// Adds `depth` terms to the tile at `sums`, or starts it. Only `rows` rows of `a` exist; the others
+// repeat the first. OpenCL C 1.2 has no generic pointers, so it is defined per pair of spaces.
+#define DEFINE_TILE(name, a_space, b_space)                                                      \
+    INLINE void name(a_space const real *a, long a_down, long a_across, int rows,                \
+                     b_space const real *b, long b_down, long b_ahead, int depth, vec *sums,     \
+                     bool first) {                                                               \
+        long row_at[TILE_M];                                                                     \
+        vec tile[TILE_M][VECTORS];                                                               \
+        UNROLL for (int i = 0; i < TILE_M; i++) {                                                \
+            row_at[i] = i < rows ? i * a_down : 0;                                               \
+            UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] = 0;                             \
+        }                                                                                        \
+        _Pragma("unroll 2") for (int k = 0; k < depth; k++, a += a_across, b += b_down) {        \
+            vec y[VECTORS];                                                                      \
+            UNROLL for (int j = 0; j < VECTORS; j++) y[j] = LOAD_REALS(b_space, b + j * WIDTH);  \
+            UNROLL for (int j = 0; j < TILE_N; j += 64 / sizeof(real)) PREFETCH(b + b_ahead + j); \
+            UNROLL for (int i = 0; i < TILE_M; i++) {                                            \
+                const vec x = (vec)(a[row_at[i]]);                                               \
+                UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] += x * y[j];                 \
+            }                                                                                    \
+        }                                                                                        \
+        if (!first) {                                                                            \
+            UNROLL for (int i = 0; i < TILE_M; i++)                                              \
+                UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] += sums[i * VECTORS + j];    \
+        }                                                                                        \
+        UNROLL for (int i = 0; i < TILE_M; i++)                                                  \
+            UNROLL for (int j = 0; j < VECTORS; j++) sums[i * VECTORS + j] = tile[i][j];         \
+    }

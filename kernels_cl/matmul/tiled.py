@@ -1,0 +1,136 @@
+"""The general GPU matmul: register and local-memory tiles, with split-K."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from costmodels import DeviceInfo, Work
+from kernels_cl.algorithm import Algorithm
+from kernels_cl.kernel import Kernel, Launch
+from kernels_cl.matmul.combine import SplitCandidate, split_counts
+from kernels_cl.matmul.problem import Matmul
+from kernels_cl.operand import ceil_div
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """The options of `gpu_tile.h`.
+
+    `item_m`, `item_n` and `k / slices` are multiples of four, and `m / item_m` is even.
+    """
+
+    m: int
+    n: int
+    k: int
+    item_m: int
+    item_n: int
+    slices: int = 1
+    per_layout: bool = False
+    """Built once for each pair of operand layouts, and not once for all."""
+    tag: str = ""
+
+    @cached_property
+    def name(self) -> str:
+        slices = f"x{self.slices}" if self.slices > 1 else ""
+        return f"tiled_{self.m}x{self.n}x{self.k}_{self.item_m}x{self.item_n}{slices}{self.tag}"
+
+    @cached_property
+    def items(self) -> int:
+        return self.m // self.item_m * (self.n // self.item_n) * self.slices
+
+    @cached_property
+    def local_reals(self) -> int:
+        skew = 4 if self.k >= 32 else 128 // self.k
+        stage = self.k * (self.m + self.n) + self.k // 2 * skew
+        return max(2 * stage, self.slices * 4 * self.m // self.item_m * (self.n + 4))
+
+
+TILES = {
+    "float32": (Tile(64, 64, 16, 4, 4),),
+    "float16": (Tile(64, 64, 16, 4, 4),),
+    "float64": (Tile(64, 64, 8, 4, 4),),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Tiled(SplitCandidate):
+    strategy = "tiled"
+
+    tile: Tile
+
+    @property
+    def name(self) -> str:
+        return self.product.candidate_name(self.tile.name, self.splits)
+
+    def rejected(self) -> str | None:
+        tile = self.tile
+        return group_too_large(tile.items, tile.local_reals * self.product.real_bytes, self.device)
+
+    def work(self) -> tuple[Work, ...]:
+        p, tile = self.product, self.tile
+        groups = self._groups()
+        steps = p.split_k(self.splits, tile.k) // tile.k
+        whole = self.splits == 1
+        plain = p.out_aligned and not p.addends and p.epilogue.activation == "identity"
+        counts = (
+            steps,
+            steps * (p.a.across == 1),
+            steps * (p.b.down == 1),
+            steps * (not p.a_aligned),
+            steps * (not p.b_aligned),
+            not plain if whole else p.n % 4 != 0,
+            whole * len(p.addends),
+            whole and p.epilogue.transcendental,
+        )
+        terms = groups * steps * tile.k
+        flops, loaded = 2 * terms * tile.m * tile.n, terms * (tile.m + tile.n)
+        main = p.work(self._kernel().key, groups, counts, flops, loaded, self.splits)
+        return (main, *self.combine_work())
+
+    def launches(self) -> tuple[Launch, ...]:
+        p = self.product
+        arguments = p.arguments(self.splits, p.split_k(self.splits, self.tile.k))
+        main = Launch(self._kernel(), self._groups(), self.tile.items, arguments)
+        return (main, *self.combine_launches())
+
+    def _groups(self) -> int:
+        p, tile = self.product, self.tile
+        return p.batches * ceil_div(p.m, tile.m) * ceil_div(p.n, tile.n) * self.splits
+
+    def _kernel(self) -> Kernel:
+        p = self.product
+        along_k = (p.a.across == 1, p.b.down == 1) if self.tile.per_layout else None
+        return _kernel(self.tile, p.dtype, along_k)
+
+
+def group_too_large(items: int, local_bytes: int, device: DeviceInfo) -> str | None:
+    if items > device.max_group_size:
+        return f"needs {items} work-items in a group; the device allows {device.max_group_size}"
+    if local_bytes > device.local_bytes:
+        return f"needs {local_bytes:,} bytes of local memory; the device has {device.local_bytes:,}"
+    return None
+
+
+@cache
+def _kernel(tile: Tile, dtype: str, along_k: tuple[bool, bool] | None) -> Kernel:
+    name = tile.name
+    defines = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K": tile.k}
+    defines |= {"ITEM_M": tile.item_m, "ITEM_N": tile.item_n, "SLICES": tile.slices}
+    if along_k is not None:
+        name += "_" + "TN"[along_k[0]] + "NT"[along_k[1]]
+        defines |= {"A_ALONG_K": int(along_k[0]), "B_ALONG_K": int(along_k[1])}
+    return Kernel(name, Path(__file__).with_suffix(".cl"), dtype, tuple(defines.items()))
+
+
+def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tiled]:
+    for tile in TILES[problem.dtype]:
+        p = problem.straight
+        if tile.m != tile.n and p.m < p.n and p.m < 2 * tile.m:
+            p = problem.swapped
+        groups = p.batches * ceil_div(p.m, tile.m) * ceil_div(p.n, tile.n)
+        for splits in split_counts(p, groups, tile.k, device):
+            yield Tiled(p, device, splits, tile)
+
+
+ALGORITHM = Algorithm("matmul", Tiled.strategy, ("gpu", "accelerator"), _candidates)

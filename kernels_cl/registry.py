@@ -1,0 +1,77 @@
+"""The operations and algorithms that clplan knows."""
+
+from collections.abc import Iterator
+
+from costmodels import DeviceInfo, PlannerError
+from costmodels.errors import unknown
+from kernels_cl.algorithm import Algorithm, Candidate, Operation, Problem
+from kernels_cl.operand import FLOAT_TYPES
+
+_operations: dict[str, Operation] = {}
+_algorithms: dict[str, list[Algorithm]] = {}
+
+
+def register_operation(operation: Operation) -> None:
+    _operations[operation.name] = operation
+    _algorithms[operation.name] = []
+
+
+def register(algorithm: Algorithm) -> None:
+    """Have an algorithm calibrated, verified and offered to the planner."""
+    if algorithm.op not in _operations:
+        raise unknown("operation", algorithm.op, _operations)
+    if any(known.strategy == algorithm.strategy for known in _algorithms[algorithm.op]):
+        raise PlannerError(
+            f"{algorithm.op} already has a strategy named {algorithm.strategy!r}. "
+            "Give the new algorithm another name."
+        )
+    _algorithms[algorithm.op].append(algorithm)
+
+
+def operations(names: list[str] | None = None) -> list[Operation]:
+    """The operations of these names, or all of them."""
+    for name in names or ():
+        if name not in _operations:
+            raise unknown("operation", name, _operations)
+    return [_operations[name] for name in dict.fromkeys(names or _operations)]
+
+
+def types_for(device: DeviceInfo, names: list[str] | None = None) -> list[str]:
+    """The types of these names, or all that the device computes in."""
+    for name in names or ():
+        if name not in FLOAT_TYPES:
+            raise unknown("type", name, FLOAT_TYPES)
+        require_type(name, device)
+    usable = [name for name in FLOAT_TYPES if name != "float64" or device.float64]
+    return list(dict.fromkeys(names or usable))
+
+
+def require_type(dtype: str, device: DeviceInfo) -> None:
+    if dtype == "float64" and not device.float64:
+        raise PlannerError(
+            f"{device} can't compute in float64, and clplan never narrows a type. Convert the "
+            "arrays with astype(np.float32), or choose another device."
+        )
+
+
+def offers(problem: Problem, device: DeviceInfo) -> Iterator[tuple[Candidate, str | None]]:
+    """Every candidate for a problem in order, each with the reason why it doesn't apply."""
+    tags = {operand.layout for operand in problem.operands.values()}
+    for algorithm in _algorithms[problem.op]:
+        if device.kind in algorithm.device_kinds or device.kind == "simulator":
+            for candidate in algorithm.candidates(problem, device):
+                if tags.issubset(candidate.layouts):
+                    yield candidate, candidate.rejected() or _too_much_scratch(candidate, device)
+                else:
+                    yield candidate, f"takes only the layouts {', '.join(candidate.layouts)}"
+
+
+def applicable(problem: Problem, device: DeviceInfo) -> list[Candidate]:
+    return [candidate for candidate, rejected in offers(problem, device) if rejected is None]
+
+
+def _too_much_scratch(candidate: Candidate, device: DeviceInfo) -> str | None:
+    for size in candidate.scratch().values():
+        if size > device.max_buffer_bytes:
+            return f"needs a buffer of {size:,} bytes, over the {device.max_buffer_bytes:,} allowed"
+    return None

@@ -1,0 +1,5 @@
+"""A thin OpenCL runtime. Importing it loads no driver; the first call that needs one does."""
+
+from kernels_cl.runtime.environment import prepare
+
+prepare()

@@ -1,0 +1,100 @@
+"""Compiles kernels into the store, in child processes: threads don't speed builds up."""
+
+import os
+import pickle
+import queue
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pyopencl as cl
+
+from costmodels import PlannerError
+from kernels_cl.kernel import Launch
+from kernels_cl.runtime.environment import start_module
+from kernels_cl.runtime.probe import address_of, device_at
+from kernels_cl.runtime.session import Session
+
+_MAX_WORKERS = 12
+_BUILDS_PER_WORKER = 2
+"""Starting a worker costs about as much as a build."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """A small launch of the kernel to compile, with the sizes of its buffers."""
+
+    launch: Launch
+    buffer_bytes: Mapping[str, int]
+
+
+def compile_ahead(session: Session, builds: Sequence[Build]) -> Iterator[tuple[Build, str | None]]:
+    """Yields each build as it ends, with the reason if it failed."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    workers = min(cores, _MAX_WORKERS, -(-len(builds) // _BUILDS_PER_WORKER))
+    waiting: queue.SimpleQueue[Build | None] = queue.SimpleQueue()
+    ended: queue.SimpleQueue[tuple[Build, str | None]] = queue.SimpleQueue()
+    for build in (*builds, *[None] * workers):
+        waiting.put(build)
+    stop = threading.Event()
+    address = address_of(session.queue.device) if builds else ()
+
+    def serve() -> None:
+        build = waiting.get()
+        while build is not None and not stop.is_set():
+            with start_module(__name__, *address, keep_errors=False) as child:
+                assert child.stdin is not None
+                assert child.stdout is not None
+                while build is not None and not stop.is_set():
+                    try:
+                        pickle.dump((session.info, build), child.stdin)
+                        child.stdin.flush()
+                        ended.put((build, pickle.load(child.stdout)))
+                    except (OSError, EOFError, pickle.UnpicklingError):
+                        ended.put((build, "The compiler or the first launch ended the process."))
+                        build = waiting.get()
+                        break
+                    build = waiting.get()
+                child.kill()
+
+    with ThreadPoolExecutor(max(1, workers)) as pool:
+        servers = [pool.submit(serve) for _ in range(workers)]
+        try:
+            left = len(builds)
+            while left:
+                try:
+                    yield ended.get(timeout=0.5)
+                    left -= 1
+                except queue.Empty:
+                    for server in servers:
+                        if server.done():
+                            server.result()
+        finally:
+            stop.set()
+
+
+def _main() -> None:
+    # Compilers print to standard output, so the replies get a descriptor of their own.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    main_queue = cl.CommandQueue(cl.Context([device_at(*sys.argv[1:])]))
+    while True:
+        info, build = pickle.load(sys.stdin.buffer)
+        session = Session(info, main_queue)
+        failure = None
+        try:
+            sizes = build.buffer_bytes
+            buffers = {name: session.upload(np.zeros(sizes[name], np.uint8)) for name in sizes}
+            session.bind(build.launch, buffers).enqueue(main_queue)
+            session.save_binaries()
+        except (PlannerError, cl.Error) as error:
+            failure = str(error)
+        pickle.dump(failure, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    _main()

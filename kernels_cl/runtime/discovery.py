@@ -1,0 +1,185 @@
+"""Finds the devices that work, and gives them ids that don't depend on the order of platforms."""
+
+import hashlib
+import os
+import platform
+import re
+import sys
+import threading
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import pyopencl as cl
+
+from costmodels import DeviceInfo, PlannerError
+from kernels_cl.runtime.environment import before_loading_drivers
+from kernels_cl.runtime.probe import Probe, probe
+
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Found:
+    info: DeviceInfo
+    handle: cl.Device
+    preferred: bool
+    """Whether `PYOPENCL_CTX` allows it. Without that variable, every device is preferred."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    working: tuple[Found, ...]
+    failures: tuple[str, ...]
+    """One sentence for each device that was tried and doesn't work."""
+
+    def require(self) -> tuple[Found, ...]:
+        """The working devices, or the error that says how to get one."""
+        if self.working:
+            return self.working
+        cause = " ".join(self.failures) or "No OpenCL runtime was found."
+        raise PlannerError(f"There is no OpenCL device that works. {cause} {remedy()}")
+
+
+def remedy() -> str:
+    if sys.platform == "linux":
+        return (
+            "On Debian or Ubuntu, this installs a CPU runtime and the linker that it needs: "
+            "sudo apt-get install pocl-opencl-icd gcc libc6-dev"
+        )
+    return "Install your GPU's OpenCL driver, or a CPU runtime: conda install -c conda-forge pocl"
+
+
+def survey() -> Survey:
+    before_loading_drivers()
+    with _lock:
+        return _survey()
+
+
+def describe(handle: cl.Device) -> DeviceInfo:
+    """A device that the user brought, under its id if the survey has it."""
+    for found in survey().working:
+        if found.handle == handle:
+            return found.info
+    whole = handle
+    while whole not in whole.platform.get_devices():
+        whole = whole.parent_device
+    result = probe(whole, _info(whole, Probe()).fingerprint)
+    if result.failure is not None:
+        raise PlannerError(f"{_failure(handle, result)} {remedy()}")
+    return replace(_info(handle, result), id=f"{_kind(handle)}:queue")
+
+
+@cache
+def _survey() -> Survey:
+    handles = _listed()
+    chosen = _chosen_by_environment() if handles else None
+    working: list[Found] = []
+    failures = []
+    counts: Counter[str] = Counter()
+    cpu_platform = None
+
+    # Only one runtime gets to expose the CPU: the first in this order that works.
+    handles.sort(key=_newness, reverse=True)
+    handles.sort(key=lambda each: _kind(each) == "cpu" and each not in (chosen or ()))
+    for handle in handles:
+        kind = _kind(handle)
+        if kind == "cpu" and cpu_platform not in (None, handle.platform):
+            continue
+        result = probe(handle, _info(handle, Probe()).fingerprint)
+        if result.failure is not None:
+            failures.append(_failure(handle, result))
+            continue
+        if kind == "cpu":
+            cpu_platform = handle.platform
+        info = replace(_info(handle, result), id=f"{kind}:{counts[kind]}")
+        counts[kind] += 1
+        working.append(Found(info, handle, chosen is None or handle in chosen))
+    working.sort(key=lambda found: found.info.kind)
+    return Survey(tuple(working), tuple(failures))
+
+
+def _listed() -> list[cl.Device]:
+    """A runtime that is registered twice lists each device twice."""
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    handles: dict[cl.Device, None] = {}
+    seen = set()
+    for each in platforms:
+        if (each.name, each.version) not in seen:
+            seen.add((each.name, each.version))
+            try:
+                handles.update(dict.fromkeys(each.get_devices()))
+            except cl.Error:
+                continue  # A driver without its hardware answers DEVICE_NOT_FOUND.
+    return list(handles)
+
+
+def _chosen_by_environment() -> list[cl.Device] | None:
+    answer = os.environ.get("PYOPENCL_CTX")
+    if not answer:
+        return None
+    try:
+        return list(cl.choose_devices(interactive=False))
+    except (cl.Error, RuntimeError, ValueError, IndexError) as error:
+        raise PlannerError(
+            f"PYOPENCL_CTX={answer!r} names no device ({error}). Correct it or unset it."
+        ) from error
+
+
+def _newness(handle: cl.Device) -> tuple[str, list[int], str]:
+    numbers = [int(number) for number in re.findall(r"\d+", handle.driver_version)]
+    return handle.platform.name, numbers, handle.name
+
+
+def _kind(handle: cl.Device) -> str:
+    """Oclgrind claims every type at once."""
+    is_cpu, is_gpu = (bool(handle.type & bit) for bit in (cl.device_type.CPU, cl.device_type.GPU))
+    if is_cpu and is_gpu:
+        return "simulator"
+    return "cpu" if is_cpu else "gpu" if is_gpu else "accelerator"
+
+
+def _failure(handle: cl.Device, result: Probe) -> str:
+    runtime = f"{handle.platform.name} {handle.driver_version}"
+    return f"On {handle.name.strip()} with {runtime}, {result.failure}."
+
+
+def _info(handle: cl.Device, result: Probe) -> DeviceInfo:
+    kind = _kind(handle)
+    reported = 4 * handle.native_vector_width_float
+    vector_bytes = min(reported, result.vector_bytes or reported, 64)
+    return DeviceInfo(
+        id="",
+        name=handle.name.strip(),
+        kind=kind,
+        platform=handle.platform.version.strip(),
+        driver=f"{handle.platform.name} {handle.driver_version}",
+        compute_units=handle.max_compute_units,
+        clock_mhz=handle.max_clock_frequency,
+        memory_bytes=handle.global_mem_size,
+        max_buffer_bytes=handle.max_mem_alloc_size,
+        cache_bytes=handle.global_mem_cache_size,
+        local_bytes=handle.local_mem_size,
+        max_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+        vector_bytes=vector_bytes,
+        vector_registers=result.vector_registers or (32 if vector_bytes == 64 else 16),
+        float64=bool(handle.double_fp_config),
+        instruction_set=_instruction_set() if kind == "cpu" else "",
+    )
+
+
+@cache
+def _instruction_set() -> str:
+    try:
+        text = Path("/proc/cpuinfo").read_text(encoding="utf-8")
+    except OSError:
+        return platform.machine()
+    # The model and the vector extensions: other flags come and go with the kernel's version.
+    first = text.split("\n\n")[0]
+    facts = re.findall(r"^(?:cpu family|model|CPU part)\s*:.*$", first, re.MULTILINE)
+    facts += sorted(set(re.findall(r"\b(?:avx|sse|fma|f16c|asimd|sve)\w*", first)))
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:8]

@@ -1,0 +1,125 @@
+"""Launches that are bound once, so that a call only swaps its arrays in and enqueues."""
+
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+from kernels_cl.kernel import Launch
+from kernels_cl.operand import Operand
+from kernels_cl.runtime.environment import check_process
+from kernels_cl.runtime.session import Session, out_of_memory
+
+_ALL = slice(None)
+
+
+class Port:
+    """A buffer that the caller supplies: the layout that it must have, and who reads it."""
+
+    __slots__ = ("dtype", "offset", "operand", "shape", "size", "strides", "uses")
+
+    def __init__(self, operand: Operand, uses: list[tuple[cl.Kernel, int]]) -> None:
+        self.operand = operand
+        self.uses = uses
+        self.shape = operand.shape
+        self.size = operand.size
+        self.dtype = np.dtype(operand.dtype)
+        self.strides = operand.byte_strides
+        self.offset = operand.offset * operand.item_bytes
+
+
+class Executable:
+    """Everything runs on the session's main queue, in order, under one lock."""
+
+    def __init__(
+        self,
+        session: Session,
+        launches: Sequence[Launch],
+        buffers: Mapping[str, cl.Buffer],
+        inputs: Mapping[str, Operand],
+        outputs: Mapping[str, Operand],
+    ) -> None:
+        self.session = session
+        self.lock = threading.RLock()
+        self.launches = [session.bind(launch, buffers) for launch in launches]
+        self._buffers = buffers
+        uses: dict[str, list[tuple[cl.Kernel, int]]] = {name: [] for name in (*inputs, *outputs)}
+        for bound in self.launches:
+            for index, argument in enumerate(bound.launch.arguments):
+                if isinstance(argument, str) and argument in uses:
+                    uses[argument].append((bound.kernel, index))
+        self.inputs = [Port(operand, uses[name]) for name, operand in inputs.items()]
+        self.outputs = [Port(operand, uses[name]) for name, operand in outputs.items()]
+        self._ports = self.inputs + self.outputs
+        self._last: cl.Event | None = None
+
+        # A pool may hand a block out again at once only because all users share one queue.
+        self._pool = MemoryPool(ImmediateAllocator(session.queue), leading_bits_in_bin_id=10)
+        weakref.finalize(self, self._pool.stop_holding)
+
+    def fits(self, arrays: Sequence[Any]) -> bool:
+        """Whether these inputs, and outputs if any follow, can be passed to `run` as they are."""
+        context = self.session.context
+        for array, port in zip(arrays, self._ports, strict=False):
+            if not (
+                type(array) is Array
+                and array.shape == port.shape
+                and array.strides == port.strides
+                and array.dtype == port.dtype
+                and array.offset == port.offset
+                and (array.context is context or array.context == context)
+            ):
+                return False
+        if len(arrays) > len(self.inputs):
+            buffers = [array.base_data for array in arrays]
+            for index in range(len(self.inputs), len(arrays)):
+                if buffers[index] in buffers[:index]:
+                    return False
+        return True
+
+    def allocate(self, port: Port) -> Array:
+        size_bytes = port.operand.buffer_bytes
+        try:
+            data = self._pool.allocate(size_bytes) if size_bytes else None
+        except cl.Error as error:
+            raise out_of_memory(self.session.info, size_bytes, error) from error
+        # The public constructor checks the shape with NumPy, which costs more than a launch.
+        return Array(
+            None,
+            port.shape,
+            port.dtype,
+            data=data,
+            offset=port.offset,
+            strides=port.strides,
+            _fast=True,
+            _size=port.size,
+            _context=self.session.context,
+            _queue=self.session.queue,
+        )
+
+    def run(self, arrays: Sequence[Array], part: slice = _ALL) -> None:
+        """Enqueue the launches on the inputs and then the outputs, and return without waiting."""
+        check_process()
+        queue = self.session.queue
+        with self.lock:
+            wait_for: list[cl.Event] = []
+            for array, port in zip(arrays, self._ports, strict=False):
+                data = array.base_data
+                for kernel, index in port.uses:
+                    kernel.set_arg(index, data)
+                for event in array.events:
+                    if event is not self._last:
+                        wait_for.append(event)
+            if not self.launches:
+                return
+            for launch in self.launches[part]:
+                event = launch.enqueue(queue, wait_for or None)
+                wait_for = []
+            self._last = event
+            for array in arrays[len(self.inputs) :]:
+                array.events[:] = (event,)

@@ -1,0 +1,83 @@
+"""Tries a device in a child process, since a runtime that can't work may abort and not raise."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+from kernels_cl.home import home, keep_if_possible
+from kernels_cl.runtime.environment import start_module
+
+_TIMEOUT_S = 120
+
+
+@dataclass(frozen=True)
+class Probe:
+    failure: str | None = None
+    vector_bytes: int = 0
+    """What the compiler targets, or 0 where it doesn't say."""
+    vector_registers: int = 0
+
+
+def probe(device: cl.Device, identity: str) -> Probe:
+    """A success is stored for as long as `identity` and the linker stay the same."""
+    digest = hashlib.sha256(repr((identity, shutil.which("ld"))).encode()).hexdigest()[:16]
+    path = home() / "probes" / f"{digest}.json"
+    try:
+        return Probe(**json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        result = _probe_in_child(device)
+    if result.failure is None:
+        keep_if_possible(path, json.dumps(asdict(result)).encode())
+    return result
+
+
+def address_of(device: cl.Device) -> tuple[str, str]:
+    """Where a child process finds this device."""
+    platform = device.platform
+    return str(cl.get_platforms().index(platform)), str(platform.get_devices().index(device))
+
+
+def device_at(platform: str, device: str) -> cl.Device:
+    return cl.get_platforms()[int(platform)].get_devices()[int(device)]
+
+
+def _probe_in_child(device: cl.Device) -> Probe:
+    with start_module(__name__, *address_of(device), keep_errors=True) as child:
+        try:
+            output, errors = child.communicate(timeout=_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            child.kill()
+            return Probe(f"a test kernel didn't finish in {_TIMEOUT_S} s")
+    if child.returncode == 0:
+        return Probe(None, *map(int, output.split()[-2:]))
+    lines = errors.decode(errors="replace").strip().splitlines()
+    said = next((line for line in reversed(lines) if "error" in line.lower()), "".join(lines[-1:]))
+    how = "aborted the process" if child.returncode < 0 else "failed"
+    return Probe(f"a test kernel {how}" + (f": {said.strip()[:300]}" if said else ""))
+
+
+def _main() -> None:
+    context = cl.Context([device_at(*sys.argv[1:])])
+    queue = cl.CommandQueue(context)
+    source = Path(__file__).with_suffix(".cl").read_text(encoding="utf-8")
+    # PoCL needs a linker only for a kernel that it hasn't seen, so this one is new each time.
+    salt = f"-DSALT={np.random.default_rng().integers(2**62)}"
+    kernel = cl.Kernel(cl.Program(context, source).build(["-w", salt]), "probe")
+    values = np.array([0, 0, 0, 0, 0, 1, 2, 3], np.float32)
+    buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+    kernel(queue, (1,), (1,), buffer)
+    cl.enqueue_copy(queue, values, buffer)
+    if not np.allclose(values[4:], np.exp(np.arange(4)), rtol=1e-4):
+        sys.exit("error: its result was wrong")
+    print(int(values[0]), int(values[1]))
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,158 @@
+"""A device in use: its one context, its main queue and its built programs."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from costmodels import DeviceInfo, PlannerError
+from kernels_cl.errors import KernelError
+from kernels_cl.kernel import Kernel, Launch
+from kernels_cl.runtime import binaries
+from kernels_cl.runtime.discovery import describe, survey
+from kernels_cl.runtime.environment import check_process
+
+_log = logging.getLogger("clplan.build")
+_sessions: dict[object, "Session"] = {}
+_lock = threading.Lock()
+
+
+class BoundLaunch:
+    """A launch with a kernel object of its own, so that its arguments stay set."""
+
+    __slots__ = ("global_size", "kernel", "launch", "local_size")
+
+    def __init__(self, launch: Launch, kernel: cl.Kernel) -> None:
+        self.launch = launch
+        self.kernel = kernel
+        self.global_size = (launch.groups * launch.group_size,)
+        self.local_size = (launch.group_size,)
+
+    def enqueue(self, queue: cl.CommandQueue, wait_for: list[cl.Event] | None = None) -> cl.Event:
+        try:
+            return cl.enqueue_nd_range_kernel(
+                queue, self.kernel, self.global_size, self.local_size, None, wait_for
+            )
+        except cl.Error as error:
+            raise KernelError(
+                f"The kernel {self.launch.kernel.name} failed to launch: {error}. Free some "
+                "device memory, or pin another kernel."
+            ) from error
+
+
+class Session:
+    def __init__(self, info: DeviceInfo, queue: cl.CommandQueue) -> None:
+        self.info = info
+        self.queue = queue
+        self.context = queue.context
+        self._programs: dict[str, cl.Program] = {}
+        self._unsaved: dict[str, Kernel] = {}
+        self._lock = threading.RLock()
+
+    def buffer(self, size_bytes: int) -> cl.Buffer:
+        """OpenCL has no empty buffer, so there is always at least a byte."""
+        try:
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(1, size_bytes))
+        except cl.Error as error:
+            raise out_of_memory(self.info, size_bytes, error) from error
+
+    def upload(self, values: NDArray[Any]) -> cl.Buffer:
+        """A new buffer that holds a contiguous array."""
+        buffer = self.buffer(values.nbytes)
+        if values.size:
+            try:
+                cl.enqueue_copy(self.queue, buffer, values)
+            except cl.Error as error:
+                raise out_of_memory(self.info, values.nbytes, error) from error
+        return buffer
+
+    def bind(self, launch: Launch, buffers: Mapping[str, cl.MemoryObjectHolder]) -> BoundLaunch:
+        """Set every argument but the buffers that `buffers` lacks. The caller keeps them alive."""
+        kernel = cl.Kernel(self.program(launch.kernel), launch.kernel.entry)
+        for index, argument in enumerate(launch.arguments):
+            if isinstance(argument, bytes):
+                kernel.set_arg(index, np.void(argument))
+            elif argument is None:
+                kernel.set_arg(index, None)
+            elif argument in buffers:
+                kernel.set_arg(index, buffers[argument])
+        return BoundLaunch(launch, kernel)
+
+    def program(self, kernel: Kernel) -> cl.Program:
+        """From memory, from the store, or compiled."""
+        with self._lock:
+            if kernel.key not in self._programs:
+                self._programs[kernel.key] = self._stored(kernel) or self._compiled(kernel)
+            return self._programs[kernel.key]
+
+    def has_binary(self, kernel: Kernel) -> bool:
+        return kernel.key in self._programs or binaries.load(self.info, kernel) is not None
+
+    def save_binaries(self) -> None:
+        """Store what was compiled. Call it after a launch: PoCL makes machine code only then."""
+        with self._lock:
+            if self._unsaved:
+                self.queue.finish()
+            while self._unsaved:
+                key, kernel = self._unsaved.popitem()
+                program = self._programs[key]
+                binary = program.binaries[program.devices.index(self.queue.device)]
+                binaries.save(self.info, kernel, bytes(binary))
+
+    def _stored(self, kernel: Kernel) -> cl.Program | None:
+        binary = binaries.load(self.info, kernel)
+        if binary is None:
+            return None
+        try:
+            return cl.Program(self.context, [self.queue.device], [binary]).build(kernel.options)
+        except cl.Error as error:
+            _log.warning("The driver refused the stored binary of %s: %s", kernel.key, error)
+            return None
+
+    def _compiled(self, kernel: Kernel) -> cl.Program:
+        _log.info("Compiling %s for %s", kernel.key, self.info.id)
+        try:
+            program = cl.Program(self.context, kernel.source)
+            program.build(kernel.options, devices=[self.queue.device])
+        except cl.Error as error:
+            raise KernelError(
+                f"The kernel {kernel.name} ({kernel.dtype}) failed to build on {self.info}. "
+                f"Update the driver, or pin another kernel. The compiler said: {error}"
+            ) from error
+        self._unsaved[kernel.key] = kernel
+        return program
+
+
+def out_of_memory(device: DeviceInfo, size_bytes: int, error: Exception) -> PlannerError:
+    return PlannerError(
+        f"{device} couldn't allocate {size_bytes:,} bytes ({error}). Free other arrays and "
+        "plans, or compute in smaller parts."
+    )
+
+
+def session_of(device: DeviceInfo) -> Session:
+    """The process's one session on a device of the survey."""
+    (found,) = (found for found in survey().working if found.info.id == device.id)
+    with _lock:
+        if device.id not in _sessions:
+            _sessions[device.id] = Session(found.info, cl.CommandQueue(cl.Context([found.handle])))
+            _sessions[_sessions[device.id].queue] = _sessions[device.id]
+        return _sessions[device.id]
+
+
+def session_on(queue: cl.CommandQueue) -> Session:
+    """The session whose main queue is the user's own."""
+    check_process()
+    if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+        raise PlannerError(
+            "The queue given as `device` runs out of order, and a plan's launches depend on "
+            "their order. Pass a queue made without OUT_OF_ORDER_EXEC_MODE_ENABLE."
+        )
+    with _lock:
+        if queue not in _sessions:
+            _sessions[queue] = Session(describe(queue.device), queue)
+        return _sessions[queue]

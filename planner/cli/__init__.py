@@ -1,0 +1,36 @@
+"""The `clplan` command."""
+
+import sys
+import warnings
+
+import typer
+
+from costmodels import PlannerError
+from planner.cli import demo, machine, verify, workloads
+
+__all__ = ["main"]
+
+app = typer.Typer(
+    help="Calibrate a machine, then predict, run and report array programs on its OpenCL devices.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for _command in (
+    demo.demo,
+    machine.devices,
+    machine.calibrate,
+    workloads.explain,
+    workloads.report,
+    verify.verify,
+):
+    app.command()(_command)
+
+
+def main() -> None:
+    """An error that was raised on purpose is one message, and a warning is one line."""
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    try:
+        app(prog_name="clplan")
+    except PlannerError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,82 @@
+"""`clplan devices` and `clplan calibrate`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from calibration.store import cost_model_of
+from kernels_cl.runtime.discovery import remedy, survey
+from planner import machine
+from planner.cli.options import (
+    DeviceOption,
+    DtypeOption,
+    FormatOption,
+    OpOption,
+    Output,
+    OutputOption,
+)
+from planner.units import format_seconds
+
+if TYPE_CHECKING:
+    from calibration.calibrate import Calibration
+
+_LARGE = 4096
+
+
+def devices(form: FormatOption = None, output: OutputOption = None) -> None:
+    """List the OpenCL devices that work."""
+    import pandas as pd
+
+    destination = Output(form, output)
+    rows = [
+        {
+            "id": info.id,
+            "kind": info.kind,
+            "name": info.name,
+            "driver": info.driver,
+            "compute_units": info.compute_units,
+            "memory_bytes": info.memory_bytes,
+            "float64": info.float64,
+            "calibrated": cost_model_of(info).source() == "calibrated",
+        }
+        for info in machine.devices()
+    ]
+    for failure in survey().failures:
+        typer.echo(f"warning: {failure} {remedy()}", err=True)
+    shown = ["id", "name", "driver", "compute_units", "memory_bytes", "calibrated"]
+    destination.write(pd.DataFrame(rows), shown)
+
+
+def calibrate(
+    device: DeviceOption = "auto",
+    op: OpOption = None,
+    dtype: DtypeOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Measure again what isn't stale.")] = False,
+) -> None:
+    """Measure every device and store its profile. Only what is missing or stale is done."""
+    from calibration.calibrate import calibrate_device
+    from calibration.progress import progress_bars
+
+    for target in machine.targets(device):
+        try:
+            with progress_bars() as bars:
+                outcome = calibrate_device(target.session(), op, dtype, force, bars)
+        except KeyboardInterrupt:
+            typer.echo("Stopped. `clplan calibrate` goes on from here.", err=True)
+            raise typer.Exit(130) from None
+        typer.echo(f"{target.info}\n{_describe(outcome)}")
+
+
+def _describe(outcome: "Calibration") -> str:
+    model = outcome.model
+    work = f"compiled {outcome.compiled} kernels and fitted {outcome.fitted} models"
+    lines = {
+        "sgemm rate": f"{model.sgemm_gflops(_LARGE, _LARGE, _LARGE):,.0f} GFLOP/s",
+        "dispatch overhead": format_seconds(model.dispatch_overhead_ns() / 1e9),
+        "roundtrip overhead": format_seconds(model.roundtrip_overhead_ns() / 1e9),
+        "memory bandwidth": f"{model.memory_bw():,.1f} GB/s",
+        "threads": str(model.num_threads()),
+        "held-out error": f"{outcome.held_out_error:.1%} (median)",
+        "this run": f"{work} in {outcome.duration_s:.1f} s",
+    }
+    return "\n".join(f"  {name:<20}{value}" for name, value in lines.items())

@@ -1,0 +1,60 @@
+"""Options that several commands share, and the output that they control."""
+
+import enum
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from costmodels import PlannerError
+from planner.reports import as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Format(enum.StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+DeviceOption = Annotated[str, typer.Option(help="auto, cpu, gpu, or an id from `clplan devices`.")]
+OpOption = Annotated[list[str] | None, typer.Option(help="Only this operation. May be repeated.")]
+DtypeOption = Annotated[list[str] | None, typer.Option(help="Only this type. May be repeated.")]
+FormatOption = Annotated[
+    Format | None,
+    typer.Option("--format", help="By default a table, or what the --output file's ending says."),
+]
+OutputOption = Annotated[Path | None, typer.Option(help="Write to this file, not standard output.")]
+
+
+class Output:
+    """Made before the work starts, so that a bad path doesn't cost the results."""
+
+    def __init__(self, form: Format | None, path: Path | None) -> None:
+        ending = path.suffix[1:].lower() if path else ""
+        self._form = form or (Format(ending) if ending in tuple(Format) else Format.TABLE)
+        self._path = path
+        if path is not None and (path.is_dir() or not path.parent.is_dir()):
+            raise PlannerError(f"Can't write to {path}. Name a file in a folder that exists.")
+
+    def write(self, frame: "pd.DataFrame", shown: Sequence[str], closing: str = "") -> None:
+        """Programs get every column. People get `shown`, and a closing line."""
+        if self._form is Format.CSV:
+            text = frame.to_csv(index=False, lineterminator="\n")
+        elif self._form is Format.JSON:
+            text = frame.to_json(orient="records", double_precision=15, force_ascii=False) + "\n"
+        else:
+            text = "\n".join(filter(None, (as_text(frame[list(shown)]), closing))) + "\n"
+        if self._path is None:
+            typer.echo(text, nl=False)
+            return
+        try:
+            self._path.write_text(text, encoding="utf-8")
+        except OSError as error:
+            typer.echo(text, nl=False)
+            raise PlannerError(
+                f"Can't write to {self._path} ({error.strerror}), so the results are printed above."
+            ) from error

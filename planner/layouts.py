@@ -1,0 +1,49 @@
+"""The layouts of the arrays that users bring."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pyopencl.array import Array
+
+from costmodels import PlannerError
+from kernels_cl.operand import Operand
+from planner.graph import Spec, float_name
+
+
+def planned_layout(example: object, position: int) -> Operand:
+    """The layout in which a plan takes an argument, so that its example needs no copy."""
+    if isinstance(example, Spec):
+        return Operand.dense(example.dtype, example.shape)
+    if isinstance(example, Array):
+        if example.size and 0 not in example.strides:
+            return operand_of(example)
+        return Operand.dense(float_name(example.dtype), example.shape)
+    if isinstance(example, np.ndarray | np.generic):
+        return operand_like(np.asarray(example))
+    raise PlannerError(
+        f"Argument {position} is a {type(example).__name__}. Pass a NumPy array, a pyopencl array "
+        "or a Spec, and let the function close over anything else."
+    )
+
+
+def operand_like(array: NDArray[Any]) -> Operand:
+    """Without gaps, and with the axes in the array's own order."""
+    dtype = float_name(array.dtype)
+    if array.flags.c_contiguous or 0 in array.strides:
+        return Operand.dense(dtype, array.shape)
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    return Operand.dense(dtype, array.shape, order)
+
+
+def operand_of(array: Array) -> Operand:
+    """Exactly as a device array lies in its buffer."""
+    size = array.dtype.itemsize
+    if not array.dtype.isnative or any(n % size for n in (array.offset, *array.strides)):
+        raise PlannerError(
+            f"A device array of type {array.dtype.str}, offset {array.offset} and strides "
+            f"{array.strides} isn't made of whole, native elements. Upload it with plan.put."
+        )
+    strides = tuple(int(stride) // size for stride in array.strides)
+    shape = tuple(map(int, array.shape))
+    return Operand(float_name(array.dtype), shape, strides, int(array.offset) // size)

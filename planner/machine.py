@@ -1,0 +1,103 @@
+"""The devices of this machine: naming them, calibrating them, and their cost models."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pyopencl as cl
+
+from calibration.store import cost_model_of
+from costmodels import BackendCostModel, DeviceInfo, PlannerError, PlannerWarning
+from costmodels.errors import unknown
+from kernels_cl.home import home
+from kernels_cl.runtime.discovery import survey
+from kernels_cl.runtime.session import Session, session_of, session_on
+
+DeviceName = str | DeviceInfo | cl.CommandQueue
+
+_warned: set[tuple[Path, str]] = set()
+
+
+class Target(NamedTuple):
+    """A device to plan for. It has no context until a session is asked for."""
+
+    info: DeviceInfo
+    queue: cl.CommandQueue | None = None
+
+    def session(self) -> Session:
+        return session_of(self.info) if self.queue is None else session_on(self.queue)
+
+
+def devices() -> list[DeviceInfo]:
+    """The OpenCL devices that work. A CPU that several runtimes expose is listed once."""
+    return [found.info for found in survey().require()]
+
+
+def targets(device: object) -> list[Target]:
+    """The devices that a value of the `device` option allows: one at least."""
+    if isinstance(device, cl.CommandQueue):
+        return [Target(session_on(device).info, device)]
+    name = device.id if isinstance(device, DeviceInfo) else device
+    working = survey().require()
+    if isinstance(name, str):
+        if name == "auto":
+            found = [each for each in working if each.preferred and each.info.kind != "simulator"]
+        else:
+            found = [each for each in working if name in (each.info.id, each.info.kind)]
+        if found:
+            return [Target(each.info) for each in found]
+    ids = [each.info.id for each in working]
+    if name in ("auto", "cpu", "gpu"):
+        raise PlannerError(
+            f"No working OpenCL device suits device={name!r}. {' '.join(survey().failures)}"
+            f"Install its OpenCL driver, or use one of: {', '.join(ids)}."
+        )
+    kinds = dict.fromkeys(each.info.kind for each in working)
+    raise unknown("device", device, ["auto", *kinds, *ids, "a pyopencl.CommandQueue"])
+
+
+def cost_model(device: DeviceName = "auto") -> BackendCostModel:
+    """The cost model of a device: of the one with the best sgemm rate, where several suit."""
+    models = [cost_model_of(target.info) for target in targets(device)]
+    best = max(models, key=lambda m: (m.source() == "calibrated", m.ceiling_gflops("float32")))
+    if best.source() == "uncalibrated":
+        warn_uncalibrated(best.device())
+    return best
+
+
+def calibrate(
+    device: DeviceName = "auto",
+    *,
+    op: str | Sequence[str] | None = None,
+    dtype: str | Sequence[str] | None = None,
+    force: bool = False,
+    progress: bool = True,
+) -> BackendCostModel:
+    """Measure what is missing or stale on every device that `device` allows, and store it.
+
+    `op` and `dtype` narrow the kernels, and `force` measures them again. Returns what
+    `cost_model(device)` gives from then on.
+    """
+    # SciPy and rich take longer to import than everything else.
+    from calibration.calibrate import calibrate_device
+    from calibration.progress import progress_bars
+
+    def listed(names: str | Sequence[str] | None) -> list[str] | None:
+        return [names] if isinstance(names, str) else None if names is None else list(names)
+
+    with progress_bars(progress) as bars:
+        for target in targets(device):
+            calibrate_device(target.session(), listed(op), listed(dtype), force, bars)
+    return cost_model(device)
+
+
+def warn_uncalibrated(device_id: str) -> None:
+    if (home(), device_id) not in _warned:
+        _warned.add((home(), device_id))
+        warnings.warn(
+            f"{device_id} isn't calibrated for this work, so kernels are chosen and times are "
+            "predicted only roughly. Run `clplan calibrate` once.",
+            PlannerWarning,
+            stacklevel=3,
+        )

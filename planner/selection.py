@@ -1,0 +1,102 @@
+"""Ranks a step's candidates by predicted time. Nothing here touches a device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from costmodels import BackendCostModel, DeviceInfo, PlannerError, Prediction, Work
+from costmodels.errors import unknown
+from kernels_cl.algorithm import Candidate
+from kernels_cl.registry import offers, operations
+from planner.lowering import Step
+
+Pins = Mapping[str | int, str]
+
+
+class Option(NamedTuple):
+    candidate: Candidate
+    work: tuple[Work, ...]
+    prediction: Prediction
+
+
+@dataclass(frozen=True)
+class Choice:
+    step: Step
+    ranked: tuple[Option, ...]
+    """The candidates that apply, predicted fastest first."""
+    rejected: tuple[tuple[Candidate, str], ...]
+    chosen: Option
+    decided_by: str
+
+
+def choose(step: Step, device: DeviceInfo, model: BackendCostModel, pins: Pins) -> Choice:
+    options, rejected = [], []
+    for candidate, reason in offers(step.problem, device):
+        if reason is None:
+            work = candidate.work()
+            options.append(Option(candidate, work, model.predict(work)))
+        else:
+            rejected.append((candidate, reason))
+    options.sort(key=lambda option: option.prediction.predicted_s)
+
+    pin = pin_for(step, pins)
+    allowed = allowed_by(pin, options)
+    if not allowed:
+        raise _nothing_applies(step, device, pin, options, rejected)
+    # A roofline is optimistic, so a kernel without coefficients mustn't win on it.
+    fitted = (option for option in allowed if option.prediction.source != "uncalibrated")
+    chosen = next(fitted, allowed[0])
+    return Choice(step, tuple(options), tuple(rejected), chosen, "pinned" if pin else "model")
+
+
+def pin_for(step: Step, pins: Pins) -> str | None:
+    """A step's number goes before its operation's name."""
+    return pins.get(step.number, pins.get(step.problem.op))
+
+
+def allowed_by(pin: str | None, options: Sequence[Option]) -> Sequence[Option]:
+    return [option for option in options if _matches(pin, option.candidate)] if pin else options
+
+
+def check_pins(pins: object, steps: Sequence[Step]) -> None:
+    """A pin that names nothing in the plan is a mistake, not a no-op."""
+    if not isinstance(pins, Mapping) or not all(
+        pin and isinstance(pin, str) for pin in pins.values()
+    ):
+        raise PlannerError(f'pin={pins!r} must map steps to names, like {{"matmul": "tiled"}}.')
+    for key in pins:
+        if isinstance(key, str):
+            if key not in (names := [operation.name for operation in operations()]):
+                raise unknown("operation to pin", key, names)
+            if not any(step.problem.op == key for step in steps):
+                raise PlannerError(f"The plan has no {key} step to pin. Remove that pin.")
+        elif key not in range(len(steps)):
+            raise PlannerError(
+                f"There is no step {key!r} to pin: the plan has {len(steps)}, numbered from 0."
+            )
+
+
+def _matches(pin: str, candidate: Candidate) -> bool:
+    return pin in (candidate.strategy, candidate.name)
+
+
+def _nothing_applies(
+    step: Step,
+    device: DeviceInfo,
+    pin: str | None,
+    options: Sequence[Option],
+    rejected: Sequence[tuple[Candidate, str]],
+) -> PlannerError:
+    where = f"step {step.number} ({step.problem.op} {step.problem}) on {device.id}"
+    reasons = dict.fromkeys(why for each, why in rejected if pin is None or _matches(pin, each))
+    if pin is None:
+        return PlannerError(
+            f"No kernel can run {where}: each one {'; or '.join(reasons)}. "
+            "Compute it in smaller parts, or choose another device."
+        )
+    why = f"it {'; or '.join(reasons)}" if reasons else "nothing of that name is offered there"
+    strategies = ", ".join(dict.fromkeys(option.candidate.strategy for option in options))
+    return PlannerError(
+        f"The pin {pin!r} can't apply to {where}: {why}. Pin one of the strategies {strategies}, "
+        "or a kernel from plan.candidates()."
+    )

@@ -1,0 +1,62 @@
+"""NumPy's rules for the shapes of results, with errors that say what to change."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from costmodels import PlannerError
+from kernels_cl.operand import Shape
+
+
+def broadcast(a: Shape, b: Shape) -> Shape:
+    if a == b:
+        return a
+    try:
+        return np.broadcast_shapes(a, b)
+    except ValueError:
+        raise PlannerError(
+            f"The shapes {a} and {b} don't broadcast. Counted from the right, each pair of "
+            "lengths must be equal or hold a 1."
+        ) from None
+
+
+def matmul(a: Shape, b: Shape) -> Shape:
+    if not a or not b:
+        raise PlannerError(f"matmul of {a} and {b}: a scalar has no matrix product. Use * instead.")
+    k = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != k:
+        raise PlannerError(
+            f"matmul of {a} and {b}: the first has {a[-1]} columns and the second has {k} rows. "
+            "They must be equal; is a transpose missing?"
+        )
+    try:
+        batch = broadcast(a[:-2], b[:-2])
+    except PlannerError as error:
+        raise PlannerError(f"matmul of {a} and {b}, in their batch axes: {error}") from None
+    return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def axis(given: int, rank: int) -> int:
+    if not -rank <= given < rank:
+        raise PlannerError(f"There is no axis {given} in an array of {rank} axes. Check its shape.")
+    return given % rank
+
+
+def permutation(axes: Sequence[int] | None, rank: int) -> Shape:
+    order = tuple(reversed(range(rank))) if axes is None else tuple(axis(a, rank) for a in axes)
+    if sorted(order) != list(range(rank)):
+        raise PlannerError(f"A transpose by {axes} must name each of the {rank} axes once.")
+    return order
+
+
+def reshaped(old: Shape, wanted: Sequence[int]) -> Shape:
+    size, known = math.prod(old), math.prod(length for length in wanted if length != -1)
+    free = size // known if known > 0 and list(wanted).count(-1) == 1 else -1
+    new = tuple(free if length == -1 else int(length) for length in wanted)
+    if math.prod(new) != size or any(length < 0 for length in new):
+        raise PlannerError(
+            f"An array of shape {old} can't be reshaped to {tuple(wanted)}. The new lengths must "
+            f"multiply to {size}, and only one may be -1."
+        )
+    return new
