@@ -14,7 +14,7 @@ from calibration import microbenchmarks, store
 from calibration.busy import why_busy
 from calibration.compiling import builds_of, compile_missing
 from calibration.microbenchmarks import Microbenchmarks
-from calibration.sampling import Family, sample_family
+from calibration.sampling import Family, Visit, visits
 from calibration.sgemm import measure_sgemm
 from calibration.workbench import Workbench
 from costmodels import DeviceInfo, PlannerError, PlannerWarning
@@ -25,6 +25,7 @@ from kernels_cl.home import device_folder, home, is_writable
 from kernels_cl.registry import operations, types_for
 from kernels_cl.runtime.session import Session
 
+_PASSES = 3
 _PULSE_EVERY_S = 1.0
 _SAVE_EVERY_S = 3.0
 
@@ -52,9 +53,7 @@ def calibrate_device(
     dtypes: list[str] | None,
     force: bool,
     bars: Progress,
-    effort: float = 1.0,
 ) -> Calibration:
-    """`effort` scales the number of samples."""
     started = time.perf_counter()
     device = session.info
     types = types_for(device, dtypes)
@@ -91,8 +90,11 @@ def calibrate_device(
             bench = Workbench(session)
             stale = [family for family in families if wanted & set(family.builds)]
             pulses = _sample(
-                bench, micro, stale, wanted, set(failures), samples, profile, effort, bars
+                bench, micro, stale, wanted, set(failures), samples, profile, bars
             )
+            if not profile.kernels:
+                again = micro.figures(lambda: None)
+                profile = replace(profile, figures=profile.figures.best_of(again))
             # Coefficients are relative to the figures, so new figures refit what else was sampled.
             others = set(samples) - set(profile.kernels) - set(trials) if stale_figures else set()
             before = len(profile.kernels)
@@ -148,30 +150,43 @@ def _sample(
     unusable: set[str],
     samples: store.Samples,
     profile: Profile,
-    effort: float,
     bars: Progress,
 ) -> list[tuple[float, float]]:
-    """Fills `samples`, storing them as it goes, and returns the pulses taken on the way."""
+    """Fills `samples`, storing them as it goes, and returns the pulses taken on the way.
+
+    A shared machine is slow for seconds on end, so repeats of a timing come in later passes.
+    """
     device = profile.device
     roofline = CalibratedCostModel(replace(profile, kernels={}))
+
+    def passes() -> Iterator[Visit]:
+        made = []
+        for family in families:
+            keys = wanted & set(family.builds)
+            done = sum(min(family.quota, len(samples.get(key, {}))) for key in keys)
+            name = f"{device.id} sampling {family.operation.name} {family.dtype}"
+            task = bars.add_task(name, total=family.quota * len(keys), completed=done)
+            for visit in visits(family, keys, unusable, samples, device, roofline):
+                yield visit
+                made.append(visit)
+                done += len(visit.candidates)
+                bars.update(task, completed=done)
+            bars.update(task, total=done)
+        for number in range(2, _PASSES + 1):
+            made = [left for visit in made if (left := visit.unsettled(samples)).candidates]
+            yield from bars.track(made, description=f"{device.id} timing again, pass {number}")
+
     pulses = [micro.pulse()]
     pulsed = saved = time.perf_counter()
     try:
-        for family in families:
-            keys, quota = wanted & set(family.builds), family.quota(effort)
-            done = sum(min(quota, len(samples.get(key, {}))) for key in keys)
-            name = f"{device.id} sampling {family.operation.name} {family.dtype}"
-            task = bars.add_task(name, total=quota * len(keys), completed=done)
-            for added in sample_family(bench, family, keys, unusable, quota, samples, roofline):
-                done += added
-                bars.advance(task, added)
-                if time.perf_counter() > pulsed + _PULSE_EVERY_S:
-                    pulses.append(micro.pulse())
-                    pulsed = time.perf_counter()
-                if time.perf_counter() > saved + _SAVE_EVERY_S:
-                    store.save_samples(device, samples)
-                    saved = time.perf_counter()
-            bars.update(task, total=done)
+        for visit in passes():
+            visit.time(bench, samples)
+            if time.perf_counter() > pulsed + _PULSE_EVERY_S:
+                pulses.append(micro.pulse())
+                pulsed = time.perf_counter()
+            if time.perf_counter() > saved + _SAVE_EVERY_S:
+                store.save_samples(device, samples)
+                saved = time.perf_counter()
     finally:
         store.save_samples(device, samples)
     return [*pulses, micro.pulse()]
@@ -185,8 +200,8 @@ def _fit(profile: Profile, samples: store.Samples, bars: Progress) -> Profile:
         if len(drawn) >= MIN_SAMPLES:
             kernels[key] = fit_kernel(drawn, device.compute_units, profile.figures)
             # A ceiling that a real kernel has passed was measured too low.
-            for work, wall_s in drawn:
-                rate = work.flops / wall_s / 1e9
+            for work, timings_s in drawn:
+                rate = work.flops / min(timings_s) / 1e9
                 peak_gflops[work.arithmetic] = max(peak_gflops.get(work.arithmetic, 0.0), rate)
     figures = replace(profile.figures, peak_gflops=peak_gflops)
     return replace(profile, kernels=kernels, figures=figures)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibration.store import Samples
-from calibration.timing import measure
+from calibration.timing import burst
 from calibration.workbench import Workbench, runner
 from costmodels import BackendCostModel, DeviceInfo
 from costmodels.work import Sample
@@ -17,8 +17,12 @@ from kernels_cl.operand import arithmetic_of
 from kernels_cl.registry import applicable
 from kernels_cl.runtime.compile_ahead import Build
 
+_TUNED_QUOTA = 120
+_OTHER_QUOTA = 40
 _MAX_DRAWS = 1500
 _LONGEST_S = 0.008
+_BURST_S = 0.0002
+_AGREEMENT = 1.06
 _HOPELESS = 3
 """A candidate that the roofline puts this many times behind the best isn't worth its time."""
 
@@ -32,51 +36,70 @@ class Family:
     builds: Mapping[str, Build]
     """By the name of a set of coefficients. One kernel may have several."""
 
-    def quota(self, effort: float) -> int:
+    @property
+    def quota(self) -> int:
         """Samples for each set of coefficients. float32 is the tuned type."""
-        return round(effort * (120 if self.dtype == "float32" else 40))
+        return _TUNED_QUOTA if self.dtype == "float32" else _OTHER_QUOTA
 
 
-def sample_family(
-    bench: Workbench,
+@dataclass(frozen=True)
+class Visit:
+    """One problem, and the candidate that stands for each model on it."""
+
+    draw: int
+    problem: Problem
+    candidates: Mapping[str, Candidate]
+
+    def time(self, bench: Workbench, samples: Samples) -> None:
+        """Add a timing to each model's sample of this problem."""
+        bench.reserve(self.problem, list(self.candidates.values()))
+        for key, candidate in self.candidates.items():
+            works = candidate.work()
+            index = [work.kernel for work in works].index(key)
+            *before, launch = (bench.bind(each) for each in candidate.launches()[: index + 1])
+            if before:
+                runner(bench.session, before)()
+            wall_s = burst(runner(bench.session, [launch]), _BURST_S)
+            if math.isfinite(wall_s):
+                drawn = samples.setdefault(key, {})
+                earlier = drawn[self.draw].timings_s if self.draw in drawn else ()
+                drawn[self.draw] = Sample(works[index], (*earlier, wall_s))
+
+    def unsettled(self, samples: Samples) -> "Visit":
+        """The part of it on which no two timings agree yet."""
+
+        def settled(key: str) -> bool:
+            sample = samples.get(key, {}).get(self.draw)
+            timings_s = sorted(sample.timings_s) if sample else []
+            return len(timings_s) > 1 and timings_s[1] < _AGREEMENT * timings_s[0]
+
+        left = {key: each for key, each in self.candidates.items() if not settled(key)}
+        return Visit(self.draw, self.problem, left)
+
+
+def visits(
     family: Family,
     wanted: set[str],
     unusable: set[str],
-    quota: int,
     samples: Samples,
+    device: DeviceInfo,
     roofline: BackendCostModel,
-) -> Iterator[int]:
-    """Add to `samples` until each wanted model has its quota, yielding how many each draw added.
+) -> Iterator[Visit]:
+    """Problems to time, for as long as a wanted model has less than its quota in `samples`.
 
     All kernels take turns on one stream of problems, so that a change in the machine's speed
     reaches them alike. The stream is seeded, and a resumed run goes on where it stopped.
     """
-    device = bench.session.info
     for draw in range(_MAX_DRAWS):
-        short = {key for key in wanted if len(samples.get(key, {})) < quota}
+        short = {key for key in wanted if len(samples.get(key, {})) < family.quota}
         if not short:
             return
         short = {key for key in short if draw > max(samples.get(key, ()), default=-1)}
-        if not short:
-            continue
-        rng = np.random.default_rng([zlib.crc32(family.operation.name.encode()), draw])
-        problem = _draw(rng, family, device, roofline)
-        chosen = _choose(rng, applicable(problem, device), short, unusable, roofline)
-        if not chosen:
-            continue
-        bench.reserve(problem, list(chosen.values()))
-        works, runs = [], []
-        for key, candidate in chosen.items():
-            index = [work.kernel for work in candidate.work()].index(key)
-            *before, launch = (bench.bind(each) for each in candidate.launches()[: index + 1])
-            if before:
-                runner(bench.session, before)()
-            works.append(candidate.work()[index])
-            runs.append(runner(bench.session, [launch]))
-        for work, wall_s in zip(works, measure(runs, rounds=2, burst_s=0.0002), strict=True):
-            if math.isfinite(wall_s):
-                samples.setdefault(work.kernel, {})[draw] = Sample(work, wall_s)
-        yield len(works)
+        if short:
+            rng = np.random.default_rng([zlib.crc32(family.operation.name.encode()), draw])
+            problem = _draw(rng, family, device, roofline)
+            if chosen := _choose(rng, applicable(problem, device), short, unusable, roofline):
+                yield Visit(draw, problem, chosen)
 
 
 def _draw(

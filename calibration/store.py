@@ -61,8 +61,8 @@ def load_samples(device: DeviceInfo) -> Samples:
     def parse(data: Any) -> Samples:
         return {
             key: {
-                int(draw): Sample(Work(key, groups, tuple(counts), *rest), float(wall_s))
-                for draw, wall_s, groups, counts, *rest in rows
+                int(draw): Sample(Work(key, groups, tuple(counts), *rest), tuple(timings_s))
+                for draw, timings_s, groups, counts, *rest in rows
             }
             for key, rows in data.items()
         }
@@ -72,7 +72,7 @@ def load_samples(device: DeviceInfo) -> Samples:
 
 def save_samples(device: DeviceInfo, samples: Samples) -> None:
     rows = {
-        key: [(draw, sample.wall_s, *sample.work[1:]) for draw, sample in drawn.items()]
+        key: [(draw, sample.timings_s, *sample.work[1:]) for draw, sample in drawn.items()]
         for key, drawn in samples.items()
     }
     _save(device, "samples", rows)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from costmodels.work import SOURCES, LaunchCost, Prediction, Work
 
-UNCALIBRATED_SPREAD = math.log(4)
+_SPREAD = math.log(4)
 _LARGE = 4096
 
 
@@ -68,7 +68,7 @@ class BackendCostModel(ABC):
         bound = "compute" if compute_ns > memory_ns else "memory"
         device_s = 1e-9 * math.hypot(compute_ns, memory_ns)
         occupied = min(1.0, work.groups / units)
-        return LaunchCost(device_s, UNCALIBRATED_SPREAD, "uncalibrated", bound, occupied)
+        return LaunchCost(device_s, _SPREAD, _SPREAD, "uncalibrated", bound, occupied)
 
     def predict(self, launches: Sequence[Work]) -> Prediction:
         """One call that enqueues these launches in order and waits for them.
@@ -80,18 +80,19 @@ class BackendCostModel(ABC):
             return Prediction(call_s, call_s / 4, call_s * 4, self.source(), "dispatch", 0.0)
         dispatch_s, gap_s = 1e-9 * self.dispatch_overhead_ns(), 1e-9 * self.launch_gap_ns()
         costs = [self.launch_cost(work) for work in launches]
-        end_s, busy_s, spread, weight, source = -gap_s, 0.0, 0.0, 0.0, 0
+        end_s = -gap_s
+        busy_s, below, above, source = 0.0, 0.0, 0.0, 0
         for index, cost in enumerate(costs):
             end_s = max(end_s + gap_s, index * dispatch_s) + cost.device_s
             busy_s += cost.device_s
-            spread += cost.spread * (cost.device_s + dispatch_s)
-            weight += cost.device_s + dispatch_s
+            below += cost.below * (cost.device_s + dispatch_s)
+            above += cost.above * (cost.device_s + dispatch_s)
             source = max(source, SOURCES.index(cost.source))
         total_s = end_s + 1e-9 * (self.roundtrip_overhead_ns() + self.call_overhead_ns())
-        factor = math.exp(spread / weight) if weight else 1.0
+        weight = busy_s + len(costs) * dispatch_s or 1.0
+        low_s, high_s = total_s / math.exp(below / weight), total_s * math.exp(above / weight)
         longest = max(costs)
         bound = longest.bound if 2 * busy_s > total_s else "dispatch"
-        low_s, high_s = total_s / factor, total_s * factor
         return Prediction(total_s, low_s, high_s, SOURCES[source], bound, longest.fill)
 
     def source(self) -> str:

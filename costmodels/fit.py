@@ -20,6 +20,7 @@ _ITERATIONS = 6
 _OUTLIER = 0.08
 """Past this relative error a sample's pull stops growing, so a disturbed timing does little."""
 _RIDGE = 0.01
+_NARROWEST = 0.01
 
 Vector = NDArray[np.float64]
 
@@ -51,7 +52,7 @@ class _Problem(NamedTuple):
 
 def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> KernelModel:
     """Least relative error. `resident` and `overlap` are searched; no driver is asked for them."""
-    wall_s = np.array([sample.wall_s for sample in samples])
+    wall_s = np.array([min(sample.timings_s) for sample in samples])
     roundtrip_s = figures.roundtrip_ns * 1e-9
     fits = []
     for resident in _RESIDENTS:
@@ -68,7 +69,13 @@ def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Kerne
         unseen = np.arange(len(samples)) % _FOLDS == fold
         held_out[unseen] = problem.rows(unseen).errors(_solve(problem.rows(~unseen)))
     device_s = problem.slopes(coefficients) @ coefficients
-    halves = np.array_split(np.abs(held_out[np.argsort(device_s)]), 2)
+
+    # The model is of an undisturbed run, but its interval is of every timing that was taken.
+    spreads: list[float] = []
+    for half in np.array_split(np.argsort(device_s), 2):
+        late = np.concatenate([np.log(samples[i].timings_s / wall_s[i]) - held_out[i] for i in half])
+        low, high = np.quantile(late, [0.05, 0.95]).tolist()
+        spreads += max(-low, _NARROWEST), max(high, _NARROWEST)
     fixed, latency, throughput, memory = (
         tuple(coefficients[problem.parts == part].tolist()) for part in range(4)
     )
@@ -81,7 +88,7 @@ def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Kerne
         memory=memory,
         longest_s=float(device_s.max()),
         middle_s=float(np.median(device_s)),
-        spreads=tuple(float(np.quantile(half, 0.9, method="higher")) for half in halves),
+        spreads=tuple(spreads),
         median_error=float(np.median(np.abs(np.expm1(held_out)))),
         samples=len(samples),
     )

@@ -18,7 +18,7 @@ from costmodels.work import LaunchCost, Work
 
 _REACH = 4
 """How many times its largest sample a launch may be before it counts as extrapolated."""
-_EXTRAPOLATED_WIDENING = 1.5
+_WIDENING = 1.5
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class KernelModel:
     """The device time of the longest sample."""
     middle_s: float
     spreads: tuple[float, ...]
-    """Of held-out samples predicted below `middle_s`, and of those above."""
+    """`below` and `above`, for held-out samples predicted up to `middle_s`, then for longer ones."""
     median_error: float
     """Of held-out samples."""
     samples: int
@@ -48,12 +48,13 @@ class KernelModel:
         memory_s = self.memory[0] * stream_s + self.memory[1] * work.moved_bytes
         p = self.overlap
         device_s = self.fixed_s + (latency_s**p + throughput_s**p + memory_s**p) ** (1 / p)
-        spread, source = self.spreads[device_s > self.middle_s], "calibrated"
+        below, above = self.spreads[2:] if device_s > self.middle_s else self.spreads[:2]
+        source = "calibrated"
         if device_s > _REACH * self.longest_s:
-            spread, source = spread * _EXTRAPOLATED_WIDENING, "extrapolated"
+            below, above, source = below * _WIDENING, above * _WIDENING, "extrapolated"
         bound = "compute" if floor_s > stream_s else "memory"
         fill = min(1.0, work.groups / units)
-        return LaunchCost(max(device_s, floor_s), spread, source, bound, fill)
+        return LaunchCost(max(device_s, floor_s), below, above, source, bound, fill)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from costmodels.device import DeviceInfo
@@ -49,6 +49,17 @@ class Figures:
     download: Curve
     measured_with: str
     """The key of the microbenchmarks' kernels. The figures are stale when it changes."""
+
+    def best_of(self, other: Self) -> Self:
+        """Of two measurements, the rates that were disturbed least."""
+        peaks = {name: max(rate, other.peak_gflops[name]) for name, rate in self.peak_gflops.items()}
+        rates = tuple(map(max, self.bandwidth.y, map(other.bandwidth.at, self.bandwidth.x)))
+        return replace(
+            self,
+            threads=max(self.threads, other.threads),
+            peak_gflops=peaks,
+            bandwidth=Curve(self.bandwidth.x, rates),
+        )
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

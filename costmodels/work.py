@@ -24,8 +24,8 @@ class Work(NamedTuple):
 
 class Sample(NamedTuple):
     work: Work
-    wall_s: float
-    """Of this launch alone, and the wait for it."""
+    timings_s: tuple[float, ...]
+    """Of this launch alone and the wait for it, taken some seconds apart."""
 
 
 SOURCES = ("calibrated", "extrapolated", "uncalibrated")
@@ -36,8 +36,10 @@ class LaunchCost(NamedTuple):
     """The device's time for one launch, without the host's."""
 
     device_s: float
-    spread: float
-    """Nine times in ten, the measured time is within a factor of `exp(spread)`."""
+    below: float
+    """One measurement in twenty is faster than predicted by over a factor of `exp(below)`."""
+    above: float
+    """And one in twenty is slower by over `exp(above)`."""
     source: str
     bound: str
     fill: float

@@ -47,9 +47,20 @@ class Tile:
 
 
 TILES = {
-    "float32": (Tile(64, 64, 16, 4, 4),),
-    "float16": (Tile(64, 64, 16, 4, 4),),
-    "float64": (Tile(64, 64, 8, 4, 4),),
+    "float32": (
+        Tile(128, 128, 8, 16, 8, per_layout=True),
+        Tile(128, 64, 16, 8, 8),
+        Tile(64, 64, 16, 8, 8, slices=2),
+        Tile(128, 48, 16, 4, 12),
+        Tile(128, 32, 16, 8, 4),
+        Tile(64, 32, 32, 8, 4, slices=4),
+        Tile(32, 32, 32, 4, 4, slices=4),
+        Tile(128, 16, 32, 4, 4),
+        Tile(64, 16, 32, 4, 4, slices=2),
+        Tile(32, 16, 64, 4, 4, slices=8),
+    ),
+    "float16": (Tile(128, 64, 16, 8, 8), Tile(32, 32, 32, 4, 4, slices=4), Tile(64, 16, 32, 4, 4, slices=2)),
+    "float64": (Tile(64, 64, 8, 4, 4), Tile(32, 16, 16, 4, 4, slices=2)),
 }
 
 

@@ -1,0 +1,76 @@
+"""What the planner itself costs: planning a new shape, and a call above a bare launch."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pyopencl as cl
+import typer
+
+import planner as pl
+from calibration.timing import Run, measure
+from planner.units import format_seconds
+from planner.workloads import read_workload
+
+_CALLS = 200
+
+
+def main(
+    workload: Annotated[Path, typer.Argument()] = Path(__file__).with_name("matmul.csv"),
+    device: str = "auto",
+) -> None:
+    chosen = pl.calibrate(device, op="matmul", dtype="float32").device()
+    _planning(workload, device)
+    _calls(chosen)
+
+
+def _planning(workload: Path, device: str) -> None:
+    """Each shape is planned once, after one other plan has loaded the profile."""
+    pl.plan(np.matmul, pl.Spec((3, 5)), pl.Spec((5, 7)), device=device)
+    seconds = []
+    for row in read_workload(workload):
+        specs = row.specs
+        started = time.perf_counter()
+        pl.plan(row.function, *specs, device=device, effort="estimate")
+        seconds.append(time.perf_counter() - started)
+    mean, high = np.exp(np.mean(np.log(seconds))), np.quantile(seconds, 0.95)
+    print(
+        f"Planning a new shape with device={device!r}: {format_seconds(mean)} (geometric mean), "
+        f"{format_seconds(high)} (95th percentile)"
+    )
+
+
+def _calls(device: str) -> None:
+    x = np.ones((8, 8), np.float32)
+    offered = pl.plan(np.matmul, x, x, device=device).candidates().dropna(subset="predicted_s")
+    one_launch = offered[~offered["kernel"].str.contains("packed|split")]["kernel"].iloc[0]
+    plan = pl.plan(np.matmul, x, x, device=device, pin={0: one_launch})
+    a, b, out = (plan.put(x) for _ in range(3))
+    queue = a.queue
+    program = cl.Program(queue.context, "kernel void bare(global float *x) { x[0] = 1; }").build()
+    kernel = cl.Kernel(program, "bare")
+    kernel.set_args(out.base_data)
+
+    def stream(call: Run) -> Run:
+        def run() -> None:
+            for _ in range(_CALLS):
+                call()
+            queue.finish()
+
+        return run
+
+    calls = [
+        lambda: cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,)),
+        lambda: plan(a, b, out=out),
+        lambda: plan(a, b),
+    ]
+    bare, given, fresh = np.array(measure(list(map(stream, calls)), rounds=20)) / _CALLS
+    print(
+        f"A bare launch: {format_seconds(bare)}. A one-launch call above that: "
+        f"{format_seconds(given - bare)} with out=, {format_seconds(fresh - bare)} without"
+    )
+
+
+if __name__ == "__main__":
+    typer.run(main)
