@@ -20,7 +20,16 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         caches = {name: f"{folder}/{name}" for name in ("POCL_CACHE_DIR", "CUDA_CACHE_PATH")}
         caches |= {"XDG_CACHE_HOME": folder, "CLPLAN_HOME": str(store or f"{folder}/store")}
-        command = [sys.executable, "-m", "planner", "calibrate", "--op", "matmul", "--device", device]
+        command = [
+            sys.executable,
+            "-m",
+            "planner",
+            "calibrate",
+            "--op",
+            "matmul",
+            "--device",
+            device,
+        ]
         started = time.perf_counter()
         subprocess.run(command, env=os.environ | caches, check=True)
         print(f"Calibrating matmul from cold, every type: {time.perf_counter() - started:.1f} s")

@@ -22,11 +22,12 @@ from calibration.timing import Run, measure
 from planner.reports import as_text
 from planner.workloads import Row, read_workload
 
+OWN_WORKLOAD = Path(__file__).with_suffix(".csv")
 _ROUNDS = 2
 
 
 def main(
-    workload: Annotated[Path, typer.Argument()] = Path(__file__).with_suffix(".csv"),
+    workload: Annotated[Path, typer.Argument()] = OWN_WORKLOAD,
     device: str = "auto",
     max_gflop: Annotated[float, typer.Option(help="Leave out larger rows.")] = math.inf,
     exhaustive: Annotated[bool, typer.Option(help="Compare with exhaustive search.")] = True,
@@ -55,7 +56,9 @@ def main(
         for row in rows
     ]
     first, second = (
-        pd.DataFrame([_time_row(*pair, peers, (a, b), on_device) for pair in zip(rows, plans, strict=True)])
+        pd.DataFrame(
+            [_time_row(*pair, peers, (a, b), on_device) for pair in zip(rows, plans, strict=True)]
+        )
         for _ in range(2)
     )
     frame = pd.concat([each["ours"].explain() for each in plans], ignore_index=True)
@@ -120,9 +123,11 @@ def _summarise(frame: pd.DataFrame, others: list[str]) -> None:
         print(f"  {name[:-2]:<12}{mean:6.3f}×; {speed.min():.2f}×; {speed.max():.2f}×")
     measured = frame[["first_s", "second_s"]].to_numpy().T
     predicted, low, high = (frame[name].to_numpy() for name in ("predicted_s", "low_s", "high_s"))
-    print(f"Median error of the predicted time: {np.median(abs(predicted / measured - 1)):.1%}")
-    print(f"Median gap between two measurements: {np.median(abs(measured[0] / measured[1] - 1)):.1%}")
-    print(f"Measurements inside the 90% interval: {np.mean((low <= measured) & (measured <= high)):.1%}")
+    error, gap = (np.median(abs(each - 1)) for each in (predicted / measured, np.divide(*measured)))
+    inside = np.mean((low <= measured) & (measured <= high))
+    print(f"Median error of the predicted time: {error:.1%}")
+    print(f"Median gap between two measurements: {gap:.1%}")
+    print(f"Measurements inside the 90% interval: {inside:.1%}")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import pyopencl as cl
 import typer
 
 import planner as pl
+from benchmarks.matmul import OWN_WORKLOAD
 from calibration.timing import Run, measure
 from planner.units import format_seconds
 from planner.workloads import read_workload
@@ -17,7 +18,7 @@ _CALLS = 200
 
 
 def main(
-    workload: Annotated[Path, typer.Argument()] = Path(__file__).with_name("matmul.csv"),
+    workload: Annotated[Path, typer.Argument()] = OWN_WORKLOAD,
     device: str = "auto",
 ) -> None:
     chosen = pl.calibrate(device, op="matmul", dtype="float32").device()

@@ -89,9 +89,7 @@ def calibrate_device(
         if wanted or profile.sgemm is None:
             bench = Workbench(session)
             stale = [family for family in families if wanted & set(family.builds)]
-            pulses = _sample(
-                bench, micro, stale, wanted, set(failures), samples, profile, bars
-            )
+            pulses = _sample(bench, micro, stale, wanted, set(failures), samples, profile, bars)
             if not profile.kernels:
                 again = micro.figures(lambda: None)
                 profile = replace(profile, figures=profile.figures.best_of(again))

@@ -144,7 +144,9 @@ class Microbenchmarks:
         info = self._session.info
         largest = min(2**29, info.max_buffer_bytes, info.memory_bytes // 8)
         data = self._session.buffer(largest)
-        cl.enqueue_fill_buffer(self._session.queue, data, np.float32(0.5), 0, largest // 4 * 4)
+        cl.enqueue_fill_buffer(
+            self._session.queue, data, np.ones(1, np.float32), 0, largest // 4 * 4
+        )
         sizes, runs, passes = [], [], []
         for exponent in np.arange(21, 29.5, 0.5):
             if 2**exponent <= largest:

@@ -8,8 +8,8 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from calibration.timing import Run
 from calibration.accuracy import relative_error
+from calibration.timing import Run
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.errors import KernelError
 from kernels_cl.kernel import Launch

@@ -1,6 +1,7 @@
 """Fits a `KernelModel` to timed launches."""
 
 import itertools
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -52,7 +53,7 @@ class _Problem(NamedTuple):
 
 def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> KernelModel:
     """Least relative error. `resident` and `overlap` are searched; no driver is asked for them."""
-    wall_s = np.array([min(sample.timings_s) for sample in samples])
+    wall_s = np.array([statistics.median(sample.timings_s) for sample in samples])
     roundtrip_s = figures.roundtrip_ns * 1e-9
     fits = []
     for resident in _RESIDENTS:
@@ -70,10 +71,11 @@ def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Kerne
         held_out[unseen] = problem.rows(unseen).errors(_solve(problem.rows(~unseen)))
     device_s = problem.slopes(coefficients) @ coefficients
 
-    # The model is of an undisturbed run, but its interval is of every timing that was taken.
+    # The model is of a typical timing, and its interval is of all that were taken.
+    timings_s = [np.array(sample.timings_s) for sample in samples]
     spreads: list[float] = []
     for half in np.array_split(np.argsort(device_s), 2):
-        late = np.concatenate([np.log(samples[i].timings_s / wall_s[i]) - held_out[i] for i in half])
+        late = np.concatenate([np.log(timings_s[i] / wall_s[i]) - held_out[i] for i in half])
         low, high = np.quantile(late, [0.05, 0.95]).tolist()
         spreads += max(-low, _NARROWEST), max(high, _NARROWEST)
     fixed, latency, throughput, memory = (

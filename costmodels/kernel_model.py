@@ -33,7 +33,7 @@ class KernelModel:
     """The device time of the longest sample."""
     middle_s: float
     spreads: tuple[float, ...]
-    """`below` and `above`, for held-out samples predicted up to `middle_s`, then for longer ones."""
+    """`below` and `above` for launches of up to `middle_s`, and then for longer ones."""
     median_error: float
     """Of held-out samples."""
     samples: int
@@ -59,4 +59,5 @@ class KernelModel:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         lists = ("latency", "throughput", "memory", "spreads")
-        return cls(**data | {name: tuple(map(float, data[name])) for name in lists})
+        tuples: dict[str, Any] = {name: tuple(map(float, data[name])) for name in lists}
+        return cls(**data | tuples)

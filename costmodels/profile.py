@@ -52,7 +52,9 @@ class Figures:
 
     def best_of(self, other: Self) -> Self:
         """Of two measurements, the rates that were disturbed least."""
-        peaks = {name: max(rate, other.peak_gflops[name]) for name, rate in self.peak_gflops.items()}
+        peaks = {
+            name: max(rate, other.peak_gflops[name]) for name, rate in self.peak_gflops.items()
+        }
         rates = tuple(map(max, self.bandwidth.y, map(other.bandwidth.at, self.bandwidth.x)))
         return replace(
             self,
@@ -63,7 +65,8 @@ class Figures:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        curves = {name: Curve.from_json(data[name]) for name in ("bandwidth", "upload", "download")}
+        names = ("bandwidth", "upload", "download")
+        curves: dict[str, Any] = {name: Curve.from_json(data[name]) for name in names}
         return cls(**data | curves)
 
 

@@ -1,5 +1,6 @@
 """Plan an array program with a calibrated cost model, then run it as OpenCL kernels."""
 
+import kernels_cl.runtime as _runtime  # noqa: F401  It sets what pyopencl reads when imported.
 from costmodels import PlannerError, PlannerWarning
 from planner.api import plan
 from planner.graph import Spec

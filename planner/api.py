@@ -72,7 +72,7 @@ def _targets_for(device: DeviceName, args: Sequence[Any]) -> list[Target]:
 def _fastest(
     program: Program, allowed: Sequence[Target], args: Sequence[Any], pins: Pins
 ) -> tuple[Target, Schedule]:
-    """A guessed time never beats a calibrated one, and a device that can't run it is passed over."""
+    """A guessed time never beats a calibrated one. A device that can't run it is passed over."""
     on_host = [isinstance(arg, np.ndarray | np.generic) for arg in args]
     ranked, errors = [], []
     for target in allowed:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kernels_cl.algorithm import Problem
 from kernels_cl.elementwise import Elementwise
 from kernels_cl.matmul import Matmul
-from kernels_cl.operand import Operand, Shape
+from kernels_cl.operand import Operand, Shape, merge_axes
 from planner.graph import Graph, Node
 from planner.layouts import operand_like
 
@@ -114,7 +114,7 @@ class _Builder:
             batch = results[-1].operand.shape[:-2]
             for index, (buffer, operand) in enumerate(values[:-1]):
                 whole = operand.broadcast_to(batch + operand.shape[-2:])
-                if not whole.same_places(Operand.dense(whole.dtype, whole.shape)):
+                if len(merge_axes(batch, [whole.strides[:-2]])[0]) > 1:
                     values[index] = self.copy(Value(buffer, whole))
             problem = problem_of(values)
         assert problem is not None, "dense batch axes merge into one"

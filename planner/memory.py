@@ -74,7 +74,7 @@ def assign(program: Program, choices: Sequence[Choice], device: DeviceInfo) -> M
 
 
 def _check_fit(peak_bytes: int, largest_bytes: int, device: DeviceInfo) -> None:
-    """Drivers accept more than they have, and fail later or never, so the bytes are counted here."""
+    """Drivers accept more than they have and fail later, so the bytes are counted here."""
     remedy = "Compute it in smaller parts, use float16, or choose a device with more memory."
     if largest_bytes > device.max_buffer_bytes:
         raise PlannerError(

@@ -1,7 +1,7 @@
 """Calls whose arrays aren't on the device in the planned layout: checks, copies and transfers."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -125,9 +125,9 @@ def _in_place(array: Any, port: Port) -> bool:
     )
 
 
-def _data(array: Array) -> cl.MemoryObjectHolder:
-    assert isinstance(array.base_data, cl.MemoryObjectHolder)
-    return array.base_data
+def _data(array: Array) -> cl.Buffer:
+    """A pool's buffer serves wherever a plain one does, though pyopencl's types don't say so."""
+    return cast(cl.Buffer, array.base_data)
 
 
 def _as_buffer(array: NDArray[Any], operand: Operand) -> NDArray[Any]:

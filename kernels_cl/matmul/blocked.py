@@ -10,7 +10,7 @@ from typing import NamedTuple
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm
 from kernels_cl.kernel import Kernel, Launch
-from kernels_cl.matmul.combine import SplitCandidate
+from kernels_cl.matmul.combine import SplitCandidate, cpu_split_counts
 from kernels_cl.matmul.cpu_task import Blocking, blocks_for_threads, even_block, width_of
 from kernels_cl.matmul.pack import Panels
 from kernels_cl.matmul.problem import Matmul
@@ -197,14 +197,6 @@ def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Blocked]:
                 for splits in cpu_split_counts(p, device):
                     blocking = _blocking(p, tile, source, splits, device)
                     yield Blocked(p, device, splits, tile, source, blocking)
-
-
-def cpu_split_counts(p: Product, device: DeviceInfo) -> list[int]:
-    """A CPU splits k only for a result too small to share between its threads."""
-    threads = device.compute_units
-    if threads > 1 and p.results <= min(512 * threads, 2**15) and p.k >= 1024 * threads:
-        return [1, threads]
-    return [1]
 
 
 ALGORITHM = Algorithm("matmul", Blocked.strategy, ("cpu",), _candidates)

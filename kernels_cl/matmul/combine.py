@@ -13,21 +13,29 @@ from kernels_cl.operand import arithmetic_of, ceil_div
 
 _GROUPS_PER_UNIT = (1, 2, 3, 4, 6, 8, 12, 16)
 _MAX_RESULTS = 2**21
-"""Past this, writing and reading the partial sums costs more than an even load gains. It also
-keeps the grid of a CPU under 65,535 work-items, beyond which PoCL compiles a kernel again."""
-_MAX_CPU_RESULTS = 2**15
+"""Past this, writing and reading the partial sums costs more than an even load gains."""
 
 
-def split_counts(product: Product, groups: int, step: int, device: DeviceInfo) -> list[int]:
+def gpu_split_counts(product: Product, groups: int, step: int, device: DeviceInfo) -> list[int]:
     """No split, and those that bring `groups` work-groups up to whole numbers for each unit."""
     steps = ceil_div(product.k, step)
     counts = {1}
-    if product.results <= (_MAX_CPU_RESULTS if device.kind == "cpu" else _MAX_RESULTS):
+    if product.results <= _MAX_RESULTS:
         for per_unit in _GROUPS_PER_UNIT:
             wanted = min(per_unit * device.compute_units // groups, steps // 2)
             if wanted > 1:
                 counts.add(ceil_div(steps, ceil_div(steps, wanted)))
     return sorted(counts)
+
+
+def cpu_split_counts(product: Product, device: DeviceInfo) -> list[int]:
+    """A CPU splits k only for a result too small to share between its threads.
+
+    That also keeps the second launch's grid under the size at which PoCL compiles again.
+    """
+    threads = device.compute_units
+    few = product.results <= min(512 * threads, 2**15)
+    return [1, threads] if few and threads > 1 and product.k >= 1024 * threads else [1]
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,7 @@ from pathlib import Path
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm
 from kernels_cl.kernel import Kernel, Launch
-from kernels_cl.matmul.blocked import cpu_split_counts
-from kernels_cl.matmul.combine import SplitCandidate
+from kernels_cl.matmul.combine import SplitCandidate, cpu_split_counts
 from kernels_cl.matmul.cpu_task import Blocking, blocks_for_threads, even_block, width_of
 from kernels_cl.matmul.problem import Matmul
 from kernels_cl.operand import ceil_div

@@ -17,11 +17,18 @@ typedef struct {
     int a_aligned, b_aligned, out_aligned;
 } Product;
 
-#define PRODUCT_ARGUMENTS                                                                    \
-    global const stored *restrict a, global const stored *restrict b,                        \
-        global const stored *restrict bias, global const stored *restrict residual,          \
-        global stored *restrict out, global real *restrict partial, const Product p,         \
-        const Epilogue e
+// On a GPU, `restrict` lets loads use the read-only cache. CPU kernels gain nothing by it, and hand
+// their arguments to a function, where Oclgrind can't run it.
+#ifdef WIDTH
+#define UNIQUE
+#else
+#define UNIQUE restrict
+#endif
+
+#define PRODUCT_ARGUMENTS                                                       \
+    global const stored *UNIQUE a, global const stored *UNIQUE b,               \
+        global const stored *UNIQUE bias, global const stored *UNIQUE residual, \
+        global stored *UNIQUE out, global real *UNIQUE partial, const Product p, const Epilogue e
 
 #define START(matrix, batch)                                      \
     (p.matrix.offset + (batch) / p.inner_batches * p.matrix.outer + \

@@ -8,7 +8,7 @@ from pathlib import Path
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm
 from kernels_cl.kernel import Kernel, Launch
-from kernels_cl.matmul.combine import SplitCandidate, split_counts
+from kernels_cl.matmul.combine import SplitCandidate, gpu_split_counts
 from kernels_cl.matmul.problem import Matmul
 from kernels_cl.matmul.tiled import group_too_large
 from kernels_cl.operand import ceil_div
@@ -35,7 +35,7 @@ class Team:
 
     @cached_property
     def name(self) -> str:
-        return f"skinny_{self.rows}x{self.columns}x{self.step_k}_{'N' if self.along_k else 'T'}{self.items_m}"
+        return f"skinny_{self.rows}x{self.columns}x{self.step_k}_{'N' if self.along_k else 'T'}"
 
     @cached_property
     def local_reals(self) -> int:
@@ -44,7 +44,14 @@ class Team:
 
 
 TEAMS = {
-    "float32": (Team(True, 1, 4, 32, 1, 8), Team(True, 4, 8, 32, 2, 2), Team(True, 8, 8, 16, 4, 2), Team(False, 1, 8, 32, 4, 8), Team(False, 4, 8, 32, 4, 4), Team(False, 8, 32, 4, 4, 8)),
+    "float32": (
+        Team(True, 1, 4, 32, 1, 8),
+        Team(True, 4, 8, 32, 2, 2),
+        Team(True, 8, 8, 16, 4, 2),
+        Team(False, 1, 8, 32, 4, 8),
+        Team(False, 4, 8, 32, 4, 4),
+        Team(False, 8, 32, 4, 4, 8),
+    ),
     "float16": (Team(True, 4, 8, 32, 2, 2), Team(False, 4, 8, 32, 4, 4)),
     "float64": (Team(True, 1, 8, 32, 2, 2), Team(False, 1, 8, 32, 4, 4)),
 }
@@ -107,7 +114,7 @@ def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Skinny]:
         yield whole
         if whole.rejected() is None:
             groups = p.batches * ceil_div(p.m, team.rows) * ceil_div(p.n, team.columns)
-            for splits in split_counts(p, groups, team.step_k, device)[1:]:
+            for splits in gpu_split_counts(p, groups, team.step_k, device)[1:]:
                 yield Skinny(p, device, splits, team)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm
 from kernels_cl.kernel import Kernel, Launch
-from kernels_cl.matmul.combine import SplitCandidate, split_counts
+from kernels_cl.matmul.combine import SplitCandidate, gpu_split_counts
 from kernels_cl.matmul.problem import Matmul
 from kernels_cl.operand import ceil_div
 
@@ -59,9 +59,15 @@ TILES = {
         Tile(64, 16, 32, 4, 4, slices=2),
         Tile(32, 16, 64, 4, 4, slices=8),
     ),
-    "float16": (Tile(128, 64, 16, 8, 8), Tile(32, 32, 32, 4, 4, slices=4), Tile(64, 16, 32, 4, 4, slices=2)),
+    "float16": (
+        Tile(128, 64, 16, 8, 8),
+        Tile(32, 32, 32, 4, 4, slices=4),
+        Tile(64, 16, 32, 4, 4, slices=2),
+    ),
     "float64": (Tile(64, 64, 8, 4, 4), Tile(32, 16, 16, 4, 4, slices=2)),
 }
+_SMALLEST = Tile(32, 32, 8, 4, 4)
+"""For a device that can launch none of the others."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,12 +141,15 @@ def _kernel(tile: Tile, dtype: str, along_k: tuple[bool, bool] | None) -> Kernel
 
 
 def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tiled]:
-    for tile in TILES[problem.dtype]:
+    tiles = TILES[problem.dtype]
+    if all(Tiled(problem.straight, device, 1, tile).rejected() for tile in tiles):
+        tiles += (_SMALLEST,)
+    for tile in tiles:
         p = problem.straight
         if tile.m != tile.n and p.m < p.n and p.m < 2 * tile.m:
             p = problem.swapped
         groups = p.batches * ceil_div(p.m, tile.m) * ceil_div(p.n, tile.n)
-        for splits in split_counts(p, groups, tile.k, device):
+        for splits in gpu_split_counts(p, groups, tile.k, device):
             yield Tiled(p, device, splits, tile)
 
 

@@ -1,4 +1,4 @@
-"""Compiled kernels in the store. Each file starts with a checksum: drivers crash on bad binaries."""
+"""Compiled kernels in the store. Each has a checksum, since drivers crash on bad binaries."""
 
 import hashlib
 from pathlib import Path

@@ -109,7 +109,7 @@ class Executable:
         with self.lock:
             wait_for: list[cl.Event] = []
             for array, port in zip(arrays, self._ports, strict=False):
-                data = array.base_data
+                data: Any = array.base_data
                 for kernel, index in port.uses:
                     kernel.set_arg(index, data)
                 for event in array.events:

@@ -70,9 +70,12 @@ class Session:
                 raise out_of_memory(self.info, values.nbytes, error) from error
         return buffer
 
-    def bind(self, launch: Launch, buffers: Mapping[str, cl.MemoryObjectHolder]) -> BoundLaunch:
+    def bind(self, launch: Launch, buffers: Mapping[str, cl.Buffer]) -> BoundLaunch:
         """Set every argument but the buffers that `buffers` lacks. The caller keeps them alive."""
-        kernel = cl.Kernel(self.program(launch.kernel), launch.kernel.entry)
+        try:
+            kernel = cl.Kernel(self.program(launch.kernel), launch.kernel.entry)
+        except cl.Error as error:
+            raise self._build_error(launch.kernel, error) from error
         for index, argument in enumerate(launch.arguments):
             if isinstance(argument, bytes):
                 kernel.set_arg(index, np.void(argument))
@@ -108,10 +111,12 @@ class Session:
         if binary is None:
             return None
         try:
-            return cl.Program(self.context, [self.queue.device], [binary]).build(kernel.options)
+            program = cl.Program(self.context, [self.queue.device], [binary])
+            program.build(kernel.options)
         except cl.Error as error:
             _log.warning("The driver refused the stored binary of %s: %s", kernel.key, error)
             return None
+        return program
 
     def _compiled(self, kernel: Kernel) -> cl.Program:
         _log.info("Compiling %s for %s", kernel.key, self.info.id)
@@ -119,12 +124,15 @@ class Session:
             program = cl.Program(self.context, kernel.source)
             program.build(kernel.options, devices=[self.queue.device])
         except cl.Error as error:
-            raise KernelError(
-                f"The kernel {kernel.name} ({kernel.dtype}) failed to build on {self.info}. "
-                f"Update the driver, or pin another kernel. The compiler said: {error}"
-            ) from error
+            raise self._build_error(kernel, error) from error
         self._unsaved[kernel.key] = kernel
         return program
+
+    def _build_error(self, kernel: Kernel, error: cl.Error) -> KernelError:
+        return KernelError(
+            f"The kernel {kernel.name} ({kernel.dtype}) failed to build on {self.info}. "
+            f"Update the driver, or pin another kernel. The driver said: {error}"
+        )
 
 
 def out_of_memory(device: DeviceInfo, size_bytes: int, error: Exception) -> PlannerError:

@@ -1,0 +1,72 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import planner as pl
+from calibration import sampling
+from kernels_cl.home import home
+from kernels_cl.runtime.session import session_of
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _store(tmp_path_factory):
+    """No test sees the user's own store, or their choice of device."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CLPLAN_HOME", str(tmp_path_factory.mktemp("store")))
+        patch.delenv("PYOPENCL_CTX", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def cpu(_store):
+    return next(info for info in pl.devices() if info.kind == "cpu")
+
+
+@pytest.fixture(scope="session")
+def session(cpu):
+    return session_of(cpu)
+
+
+@pytest.fixture(scope="session")
+def calibrated(cpu):
+    """A real calibration of every kernel, on fewer samples."""
+    with pytest.MonkeyPatch.context() as patch:
+        few_samples(patch)
+        return pl.calibrate(cpu, progress=False)
+
+
+@pytest.fixture
+def quick_sampling(monkeypatch):
+    few_samples(monkeypatch)
+
+
+def few_samples(patch):
+    patch.setattr(sampling, "_TUNED_QUOTA", 20)
+    patch.setattr(sampling, "_OTHER_QUOTA", 14)
+
+
+@pytest.fixture
+def new_store(calibrated, tmp_path, monkeypatch):
+    """A store with the binaries and no profile."""
+    folder = tmp_path / "store"
+    shutil.copytree(home(), folder, ignore=shutil.ignore_patterns("profile.*", "samples.*"))
+    monkeypatch.setitem(os.environ, "CLPLAN_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def normal():
+    rng = np.random.default_rng(0)
+    return lambda *shape, dtype="float32": rng.standard_normal(shape).astype(dtype)

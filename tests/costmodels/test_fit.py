@@ -1,0 +1,73 @@
+import math
+
+import numpy as np
+import pytest
+
+from costmodels.fit import fit_kernel
+from costmodels.work import Sample, Work
+from tests.helpers import FIGURES
+
+UNITS = 40
+
+
+def made_up_launches(count, seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        groups, steps = (int(math.exp(rng.uniform(0, top))) for top in (7, 6))
+        size = groups * steps * 100.0
+        yield Work("k", groups, (steps,), size, "float32", size, size)
+
+
+def true_s(work):
+    """A device that holds three groups on a unit."""
+    per_unit = math.ceil(work.groups / UNITS)
+    return 2e-6 + work.per_group[0] * (math.ceil(per_unit / 3) * 5e-7 + per_unit * 1e-7)
+
+
+def fitted(disturb):
+    samples = [
+        Sample(work, tuple(factor * (1e-5 + true_s(work)) for factor in disturb(index)))
+        for index, work in enumerate(made_up_launches(120, seed=1))
+    ]
+    return fit_kernel(samples, UNITS, FIGURES)
+
+
+def cost(model, work):
+    return model.cost(
+        work, UNITS, 1e-9 * work.unique_bytes / FIGURES.bandwidth.at(work.unique_bytes), 0
+    )
+
+
+def worst_error(model):
+    works = made_up_launches(200, seed=2)
+    return max(abs((cost(model, w).device_s + 1e-5) / (true_s(w) + 1e-5) - 1) for w in works)
+
+
+def test_finds_the_waves_and_predicts_unseen_launches():
+    model = fitted(lambda index: [1.0])
+    assert model.resident == 3
+    assert worst_error(model) < 0.02
+    assert min(model.fixed_s, *model.latency, *model.throughput, *model.memory) >= 0
+
+
+def test_a_few_disturbed_timings_hardly_move_the_fit():
+    assert worst_error(fitted(lambda index: [5.0 if index % 15 == 0 else 1.0])) < 0.05
+
+
+def test_the_interval_holds_nine_new_measurements_in_ten():
+    rng = np.random.default_rng(3)
+    model = fitted(lambda index: np.exp(rng.normal(0, 0.1, 2)))
+    inside = []
+    for work in made_up_launches(1000, seed=4):
+        predicted = cost(model, work)
+        off = math.log((true_s(work) + 1e-5) / (predicted.device_s + 1e-5)) + rng.normal(0, 0.1)
+        inside.append(-predicted.below <= off <= predicted.above)
+    assert 0.83 < np.mean(inside) < 0.96
+    assert model.median_error == pytest.approx(0.06, abs=0.025)
+
+
+def test_a_launch_far_past_the_samples_is_extrapolated_and_wider():
+    model = fitted(lambda index: [1.0, 1.1])
+    near, far = (cost(model, Work("k", n, (300,), 1, "float32", 1e6, 1e6)) for n in (500, 10**6))
+    assert (near.source, far.source) == ("calibrated", "extrapolated")
+    assert far.above > near.above

@@ -1,0 +1,188 @@
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pyopencl as cl
+import pytest
+
+import planner as pl
+from kernels_cl import Kernel, Launch
+from kernels_cl.errors import KernelError
+from kernels_cl.home import device_folder
+from kernels_cl.runtime import binaries, discovery
+from kernels_cl.runtime.compile_ahead import Build, compile_ahead
+from kernels_cl.runtime.probe import Probe
+from tests.helpers import clplan, run_python
+
+
+class FakeDevice(SimpleNamespace):
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+
+def fake_platform(name, version, *kinds):
+    platform = FakeDevice(name=name, version=version)
+    sizes = (
+        "max_compute_units max_clock_frequency global_mem_size max_mem_alloc_size local_mem_size"
+    )
+    sizes += " global_mem_cache_size max_work_group_size native_vector_width_float double_fp_config"
+    devices = [
+        FakeDevice(
+            name=f"{name} {kind}",
+            type=getattr(cl.device_type, kind),
+            platform=platform,
+            driver_version=version,
+            max_work_item_sizes=[16],
+            **dict.fromkeys(sizes.split(), 16),
+        )
+        for kind in kinds
+    ]
+    platform.get_devices = lambda: devices
+    return platform
+
+
+def survey_of(monkeypatch, platforms, broken=()):
+    def probe(handle, identity):
+        return Probe(
+            "a test kernel aborted the process" if handle.platform in broken else None, 32, 16
+        )
+
+    monkeypatch.setattr(cl, "get_platforms", lambda: platforms)
+    monkeypatch.setattr(discovery, "probe", probe)
+    return discovery._survey.__wrapped__()
+
+
+OLD, NEW = fake_platform("PoCL", "3.9", "CPU"), fake_platform("PoCL", "3.10", "CPU")
+CARDS = fake_platform("Cards", "1", "GPU", "GPU")
+
+
+def test_a_cpu_counts_once_and_ids_ignore_the_order_of_platforms(monkeypatch):
+    twin = fake_platform("Cards", "1", "GPU", "GPU")
+    for platforms in ([OLD, CARDS, NEW], [NEW, CARDS, twin, OLD]):
+        found = [
+            (each.info.id, each.info.driver) for each in survey_of(monkeypatch, platforms).working
+        ]
+        assert found == [("cpu:0", "PoCL 3.10"), ("gpu:0", "Cards 1"), ("gpu:1", "Cards 1")]
+
+
+def test_the_next_runtime_takes_over_from_a_broken_one(monkeypatch):
+    survey = survey_of(monkeypatch, [OLD, NEW], broken=[NEW])
+    assert [each.info.driver for each in survey.working] == ["PoCL 3.9"]
+    assert "PoCL 3.10, a test kernel aborted" in survey.failures[0]
+
+
+def test_the_compilers_vector_width_caps_the_reported_one(monkeypatch):
+    assert survey_of(monkeypatch, [OLD]).working[0].info.vector_bytes == 32
+
+
+def test_no_runtime_names_the_command_that_installs_one(monkeypatch):
+    with pytest.raises(pl.PlannerError, match=r"No OpenCL runtime was found.*install"):
+        survey_of(monkeypatch, []).require()
+
+
+def test_a_runtime_without_a_linker_is_an_error_and_not_an_abort(tmp_path, cpu):
+    if "Portable" not in cpu.driver:
+        pytest.skip("only PoCL needs a linker")
+    linker = tmp_path / "ld"
+    shutil.copy(shutil.which("false"), linker)
+    places = {"CLPLAN_HOME": tmp_path / "store", "POCL_CACHE_DIR": tmp_path / "pocl"}
+    done = clplan(
+        "devices", PATH=str(tmp_path), **{name: str(path) for name, path in places.items()}
+    )
+    if done.returncode == 0:
+        pytest.skip("this PoCL finds its linker without PATH")
+    assert done.returncode == 1
+    assert "a test kernel" in done.stderr
+    assert "apt-get install pocl-opencl-icd" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_two_devices_of_one_runtime_both_count(cpu):
+    if "Language 3." not in cpu.driver:
+        pytest.skip("the setting is PoCL 3's")
+    script = "import planner; print(*(d.id for d in planner.devices() if d.kind == 'cpu'))"
+    assert run_python("-c", script, POCL_DEVICES="pthread pthread").stdout.split() == [
+        "cpu:0",
+        "cpu:1",
+    ]
+
+
+def test_a_bad_pyopencl_ctx_is_named():
+    assert "PYOPENCL_CTX='nothing'" in clplan("devices", PYOPENCL_CTX="nothing").stderr
+
+
+def test_importing_touches_no_driver_and_no_heavy_library():
+    script = (
+        "import pyopencl, sys; pyopencl.get_platforms = None; import planner.cli;"
+        "print([name for name in ('pandas', 'scipy') if name in sys.modules])"
+    )
+    assert run_python("-c", script).stdout.strip() == "[]"
+
+
+@pytest.mark.usefixtures("calibrated")
+def test_a_forked_child_gets_an_error_that_names_spawn():
+    script = """
+import multiprocessing, numpy as np, planner as pl
+x = np.ones((4, 4), "float32")
+plan = pl.plan(np.matmul, x, x, device="cpu")
+plan(x, x)
+def work(_): return plan(x, x)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.map_async(work, [0]).get(60)
+"""
+    assert (
+        "PlannerError: OpenCL was in use before this process was forked"
+        in run_python("-c", script).stderr
+    )
+
+
+def test_an_unwritable_store_and_cache_still_run(tmp_path):
+    blocked = tmp_path / "file"
+    blocked.touch()
+    script = "import planner as pl; print(pl.matmul([[2.0]], [[3.0]]))"
+    done = run_python("-c", script, XDG_CACHE_HOME=f"{blocked}/a", CLPLAN_HOME=f"{blocked}/b")
+    assert done.stdout.strip() == "[[6.]]", done.stderr
+    assert done.stderr.count("Can't write to the store") == 1
+
+
+def kernel_from(folder, name, body, header=""):
+    folder.mkdir(exist_ok=True)
+    (folder / "mine.h").write_text(header)
+    path = folder / f"{name}.cl"
+    path.write_text(f'#include "mine.h"\nkernel void {name}(global float *out) {{ {body} }}')
+    return Kernel(name, path, "float32")
+
+
+def test_a_key_covers_source_headers_and_options(tmp_path):
+    first = kernel_from(tmp_path / "a", "k", "")
+    others = [
+        kernel_from(tmp_path / "b", "k", "out[0] = 1;"),
+        kernel_from(tmp_path / "c", "k", "", header="// edited"),
+        replace(first, defines=(("N", 1),)),
+        replace(first, revision=1),
+    ]
+    assert len({each.key for each in (first, *others)}) == 5
+    assert kernel_from(tmp_path / "d", "k", "").key == first.key
+
+
+def test_compiling_ahead_survives_a_bad_kernel_and_a_crash(tmp_path, session):
+    bodies = {"fine": "out[0] = 1;", "bad": "nonsense", "wild": "out[1L << 60] = 1;", "after": ""}
+    kernels = {name: kernel_from(tmp_path, name, body) for name, body in bodies.items()}
+    builds = [Build(Launch(kernel, 1, 1, ("out",)), {"out": 4}) for kernel in kernels.values()]
+    ended = {build.launch.kernel.name: why for build, why in compile_ahead(session, builds)}
+    assert (ended["fine"], ended["after"]) == (None, None)
+    assert "nonsense" in ended["bad"]
+    assert "ended the process" in ended["wild"]
+    assert session.has_binary(kernels["fine"])
+    with pytest.raises(KernelError, match=r"(?s)failed to build.*nonsense"):
+        session.program(kernels["bad"])
+
+
+def test_a_damaged_binary_never_reaches_the_driver(tmp_path, cpu):
+    kernel = kernel_from(tmp_path, "damaged", "")
+    binaries.save(cpu, kernel, b"machine code")
+    assert binaries.load(cpu, kernel) == b"machine code"
+    (path,) = Path(device_folder(cpu)).glob("binaries/damaged.*")
+    path.write_bytes(path.read_bytes()[:-1])
+    assert binaries.load(cpu, kernel) is None

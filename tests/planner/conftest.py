@@ -1,0 +1,10 @@
+from functools import partial
+
+import pytest
+
+import planner as pl
+
+
+@pytest.fixture
+def plan(calibrated):
+    return partial(pl.plan, device="cpu")

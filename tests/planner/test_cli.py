@@ -1,0 +1,108 @@
+import io
+import json
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import planner as pl
+from planner.cli import app, demo
+from planner.reports import EXPLAIN_COLUMNS, PROFILE_COLUMNS
+from planner.workloads import Row, read_workload
+from tests.fakes import register_fakes
+from tests.helpers import clplan
+
+pytestmark = pytest.mark.usefixtures("calibrated")
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def workload(tmp_path):
+    path = tmp_path / "workload.csv"
+    path.write_text("set,m,n,k,trans_a,trans_b,gflop\na,33,20,10,1,0,0\nb,5,70,64,0,1,0\n")
+    return path
+
+
+def test_report_prints_only_the_table_to_standard_output(workload):
+    done = clplan("report", workload, "--format", "csv", "--device", "cpu")
+    frame = pd.read_csv(io.StringIO(done.stdout))
+    assert tuple(frame) == PROFILE_COLUMNS
+    assert frame["key"].tolist() == ["m33 n20 k10 TN float32", "m5 n70 k64 NT float32"]
+    assert (frame["measured_s"] > 0).all()
+
+
+def test_explain_writes_the_format_that_the_file_name_says(workload, tmp_path):
+    path = tmp_path / "out.json"
+    assert invoke("explain", workload, "--output", path).stdout == ""
+    assert [tuple(row) for row in json.loads(path.read_text())] == [EXPLAIN_COLUMNS] * 2
+
+
+def test_devices(cpu):
+    rows = json.loads(invoke("devices", "--format", "json").stdout)
+    assert [row["id"] for row in rows] == [info.id for info in pl.devices()]
+    assert cpu.name in invoke("devices").stdout
+
+
+def test_calibrate_ends_with_the_five_figures_and_the_error():
+    text = invoke("calibrate", "--device", "cpu", "--op", "matmul", "--dtype", "float16").stdout
+    for word in ("sgemm", "dispatch", "roundtrip", "bandwidth", "threads", "held-out", "fitted 0"):
+        assert word in text
+
+
+def test_demo(monkeypatch):
+    monkeypatch.setattr(demo, "_BATCH_SIZES", (1, 2))
+    text = invoke("demo", "--device", "cpu").stdout
+    assert "predicted measured" in " ".join(text.split())
+    assert "All 12 results match" in text
+
+
+def test_verify_exits_non_zero_on_a_mismatch(monkeypatch, tmp_path):
+    arguments = ("verify", "--device", "cpu", "--op", "elementwise", "--dtype", "float32")
+    assert invoke(*arguments).exit_code == 0
+    register_fakes(monkeypatch, tmp_path, "elementwise", ["lazy"])
+    result = invoke(*arguments)
+    assert result.exit_code == 1
+    assert "mismatch: cpu:0 fake_lazy" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("m,n,k\n1,1,1\n999999,999999,9\n", (), "line 3: The plan needs"),
+        ("m,n,k\n1,1,1\n", ("--device", "tpu"), "error: Unknown device 'tpu'"),
+        ("m,n,k\n1,1,1\n", ("--output", "no/such/folder.csv"), "a folder that exists"),
+    ],
+)
+def test_an_error_is_one_message_and_a_non_zero_exit(workload, text, options, message):
+    workload.write_text(text)
+    done = clplan("report", workload, *options)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert message in done.stderr
+
+
+def test_only_m_n_and_k_are_required(workload):
+    workload.write_bytes(b"\xef\xbb\xbfK, n ,M\r\n\r\n3,2,1\r\n")
+    assert read_workload(workload) == [Row(line=3, m=1, n=2, k=3)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "It has: nothing"),
+        (b"m,n\n1,2\n", "It has: m, n"),
+        (b"m,n,k\n", "no rows"),
+        (b"m,n,k\n1,2\n", "line 2, column k: '' isn't a whole number"),
+        (b"m,n,k\n1,-2,3\n", "column n: '-2'"),
+        (b"m,n,k\n1,024,2,3\n", "4 values for 3 columns"),
+        (b"m,n,k,trans_a\n1,2,3,2\n", "column trans_a: '2' isn't 0 or 1"),
+        (b"m,n,k,dtype\n1,2,3,int8\n", "column dtype"),
+        (b"\xff\xfe\x00", "isn't a CSV file"),
+    ],
+)
+def test_bad_workloads(workload, content, message):
+    workload.write_bytes(content)
+    with pytest.raises(pl.PlannerError, match=message):
+        read_workload(workload)

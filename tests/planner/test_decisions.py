@@ -1,0 +1,171 @@
+"""What a plan chooses, and what it says about that."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import planner as pl
+from costmodels.calibrated import CalibratedCostModel
+from costmodels.profile import Profile
+from kernels_cl.matmul.examples import dense_product
+from kernels_cl.runtime.session import Session
+from planner import api
+from planner.lowering import Step
+from planner.machine import Target
+from planner.selection import choose
+from tests.fakes import BODIES, register_fakes
+from tests.helpers import FIGURES, MADE_UP_GPU, assert_close, wide
+
+EXPLAIN = [
+    *(
+        "step",
+        "op",
+        "key",
+        "device",
+        "queue",
+        "strategy",
+        "kernel",
+        "predicted_s",
+        "low_s",
+        "high_s",
+    ),
+    *("bound", "decided_by", "source", "scratch_bytes"),
+]
+ROOFLINE = CalibratedCostModel(Profile(MADE_UP_GPU, FIGURES))
+
+
+def test_estimating_compiles_allocates_and_runs_nothing(plan, normal, monkeypatch):
+    for name in ("buffer", "program", "bind"):
+        monkeypatch.setattr(Session, name, None)
+    w = normal(64, 64)
+    planned = plan(lambda x: x @ w @ w, pl.Spec((50_000, 64)), effort="estimate")
+    assert planned.predicted_s > 0
+    assert "peak memory" in str(planned)
+    assert all(kernel in str(planned) for kernel in planned.explain()["kernel"])
+
+
+def test_the_columns_of_the_tables(plan, normal):
+    x, w = normal(30, 40), normal(40, 40)
+    planned = plan(lambda x: x @ w @ w, x)
+    explained, profiled = planned.explain(), planned.profile(x)
+    assert list(explained) == EXPLAIN
+    assert explained[["step", "op", "decided_by"]].to_numpy().tolist() == [
+        [n, "matmul", "model"] for n in (0, 1)
+    ]
+    assert explained["predicted_s"].between(explained["low_s"], explained["high_s"]).all()
+    assert explained["predicted_s"].max() < planned.predicted_s < explained["predicted_s"].sum()
+
+    assert list(profiled) == [*EXPLAIN, "measured_s", "error", "gflops", "gb_per_s"]
+    assert np.allclose(profiled["error"], profiled["predicted_s"] / profiled["measured_s"] - 1)
+    assert np.allclose(profiled["gflops"] * profiled["measured_s"], 2e-9 * 30 * 40 * 40)
+
+    table = planned.candidates(1, measure=True)
+    assert list(table) == [
+        "step",
+        "strategy",
+        "kernel",
+        "predicted_s",
+        "chosen",
+        "rejected",
+        "measured_s",
+    ]
+    assert table["kernel"][table["chosen"]].tolist() == [explained["kernel"][1]]
+    assert table["predicted_s"].idxmin() == table["chosen"].idxmax()
+    assert (table["measured_s"].isna() == table["rejected"].notna()).all()
+    assert set(planned.candidates()["step"]) == {0, 1}
+
+
+def test_every_listed_kernel_can_be_pinned_or_says_why_not(plan, normal):
+    x, w = normal(40, 50), normal(50, 3)
+    for _, row in plan(lambda x: x @ w, x).candidates().iterrows():
+        if isinstance(row["rejected"], str):
+            with pytest.raises(pl.PlannerError, match=row["rejected"]):
+                plan(lambda x: x @ w, x, pin={0: row["kernel"]})
+        else:
+            pinned = plan(lambda x: x @ w, x, pin={"matmul": "dots", 0: row["kernel"]})
+            assert pinned.explain().loc[0, ["kernel", "decided_by"]].tolist() == [
+                row["kernel"],
+                "pinned",
+            ]
+            assert_close(pinned(x), np.matmul(*wide(x, w)))
+
+
+def test_a_constant_is_packed_once_and_its_original_is_freed(plan, normal):
+    x, w = normal(64, 384), normal(384, 384)
+    kernels = plan(lambda x: x @ w, x).candidates().dropna(subset="predicted_s")["kernel"]
+    pin = {0: kernels[kernels.str.endswith("packed")].iloc[0]}
+    constant, argument = plan(lambda x: x @ w, x, pin=pin), plan(np.matmul, x, w, pin=pin)
+    assert np.array_equal(constant(x), argument(x, w))
+    assert [len(each._executable.launches) for each in (constant, argument)] == [1, 2]
+    assert constant.peak_bytes < argument.peak_bytes
+
+
+def test_a_long_chain_reuses_its_buffers(plan):
+    def chain(x, w):
+        for _ in range(50):
+            x = x @ w
+        return x
+
+    x, w = np.ones((1000, 8), np.float32), np.eye(8, dtype=np.float32)
+    planned = plan(chain, x, w)
+    assert planned.peak_bytes < 6 * x.nbytes
+    assert np.array_equal(planned(x, w), x)
+
+
+def test_exhaustive_search_takes_the_fastest_timing(plan, normal, monkeypatch):
+    monkeypatch.setattr("planner.tuning.measure", lambda runs, *_: [9.0] * (len(runs) - 1) + [1.0])
+    x = normal(20, 20)
+    planned = plan(np.matmul, x, x, effort="exhaustive")
+    last = planned.candidates().dropna(subset="predicted_s")["kernel"].iloc[-1]
+    assert planned.explain().loc[0, ["kernel", "decided_by"]].tolist() == [last, "measured"]
+
+
+def test_exhaustive_search_throws_out_broken_kernels(plan, normal, monkeypatch, tmp_path, caplog):
+    register_fakes(monkeypatch, tmp_path, "matmul", list(BODIES))
+    x = normal(20, 20)
+    assert plan(np.matmul, x, x).explain()["strategy"][0] != "fake"
+    with caplog.at_level(logging.WARNING, "clplan"):
+        planned = plan(np.matmul, x, x, effort="exhaustive")
+    assert_close(planned(x, x), np.matmul(*wide(x, x)))
+    reasons = planned.candidates().set_index("kernel")["rejected"]
+    words = {"wrong": "wrong", "lazy": "wrong", "unbuildable": "build", "unlaunchable": "to launch"}
+    for fault, word in words.items():
+        assert word in reasons[f"fake_{fault}"]
+        assert f"fake_{fault} is thrown out" in caplog.text
+    with pytest.raises(pl.PlannerError, match="Every kernel failed"):
+        plan(np.matmul, x, x, effort="exhaustive", pin={0: "fake"})
+
+
+def test_even_a_roofline_splits_a_long_sum_and_not_a_large_product():
+    def pick(m, n, k):
+        return choose(
+            Step(0, dense_product("float32", m, n, k), {}), MADE_UP_GPU, ROOFLINE, {}
+        ).chosen
+
+    assert pick(32, 32, 10**6).candidate.splits > 1
+    assert pick(4096, 4096, 4096).candidate.splits == 1
+
+
+def test_auto_weighs_transfers_and_distrusts_guesses(calibrated, cpu, monkeypatch):
+    class Gpu(CalibratedCostModel):
+        rests_on = "calibrated"
+
+        def launch_cost(self, work):
+            return super().launch_cost(work)._replace(device_s=0.0, source=self.rests_on)
+
+        def transfer_s(self, size_bytes, to_device):
+            return 1000.0
+
+    gpu = Gpu(Profile(MADE_UP_GPU, replace(FIGURES, roundtrip_ns=1, call_ns=1)))
+    monkeypatch.setattr(api, "targets", lambda device: [Target(cpu), Target(MADE_UP_GPU)])
+    monkeypatch.setattr(api, "cost_model_of", lambda info: calibrated if info is cpu else gpu)
+
+    def device_for(x):
+        return pl.plan(lambda x: x @ x, x).explain()["device"][0]
+
+    assert device_for(pl.Spec((99, 99))) == "gpu:0"
+    assert device_for(np.ones((99, 99), np.float32)) == cpu.id
+    gpu.rests_on = "uncalibrated"
+    assert device_for(pl.Spec((99, 99))) == cpu.id
