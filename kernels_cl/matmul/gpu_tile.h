@@ -79,13 +79,14 @@ INLINE void accumulate(real4 sums[ITEM_M][ITEM_N / 4], const Fragments *f) {
     }
 }
 
-// Puts rows PASS_ROWS * pass onwards into local memory, as [slice][row][PASS_STRIDE].
-INLINE void stash_pass(local real *to, real4 sums[ITEM_M][ITEM_N / 4], Seat seat, int pass) {
+// Puts the next PASS_ROWS rows into local memory, as [slice][row][PASS_STRIDE]. The other sums move
+// up, because indexing them by the pass would push them all out of their registers.
+INLINE void stash_pass(local real *to, real4 sums[ITEM_M][ITEM_N / 4], Seat seat) {
     to += (seat.slice * PASS_ROWS + 4 * seat.m) * PASS_STRIDE + 4 * seat.n;
     UNROLL for (int i = 0; i < ITEM_M; i++) {
-        if (i / 4 == pass) {
-            UNROLL for (int j = 0; j < ITEM_N / 4; j++)
-                *(local real4 *)(to + i % 4 * PASS_STRIDE + 4 * ITEMS_N * j) = sums[i][j];
+        UNROLL for (int j = 0; j < ITEM_N / 4; j++) {
+            if (i < 4) *(local real4 *)(to + i * PASS_STRIDE + 4 * ITEMS_N * j) = sums[i][j];
+            else sums[i - 4][j] = sums[i][j];
         }
     }
 }

@@ -3,7 +3,8 @@
 // Local memory has two stages. While one is multiplied, the next step's operands travel from global
 // memory to registers, and then into the other. Each operand is read in fours along its contiguous
 // axis, which A_ALONG_K and B_ALONG_K name. Rows and columns past the edge reread the tile's first
-// one and are never stored; terms past the end of k are zero.
+// one and are never stored. The first step takes the odd terms of k, padded with zeros, so that the
+// loop needs no test of k.
 
 #include "types.h"
 #include "epilogue.h"
@@ -27,28 +28,31 @@ INLINE global const stored *first_four(global const stored *tile, const uint sid
     return tile + (i < left ? i : 0) * side_stride + FOUR_K(side, along_k, four) * k_stride;
 }
 
+// A four at any address, of which only the first `terms` values of k count.
 INLINE real4 ragged_four(global const stored *from, const uint side, bool along_k, uint four,
-                         long side_stride, int left, int k_left) {
-    k_left -= FOUR_K(side, along_k, four);
-    if (along_k) return load_up_to_four(from, 1, k_left);
-    return load_up_to_four(from, side_stride, k_left > 0 ? left - FOUR_I(side, false, four) : 0);
+                         long side_stride, int left, int terms) {
+    const bool whole = terms == TILE_K;
+    terms -= FOUR_K(side, along_k, four);
+    if (along_k) return load_up_to_four(from, 1, whole ? 4 : terms);
+    const int count = left - FOUR_I(side, false, four);
+    return load_up_to_four(from, side_stride, whole || terms > 0 ? count : 0);
 }
 
-#define FETCH(x, side, along_k, side_stride, k_stride, left)                                    \
-    if (p.x##_aligned && k_left >= TILE_K) {                                                    \
-        UNROLL for (uint f = 0; f < FOURS(side); f++)                                           \
-            if (HAS_FOUR(side, item + f * ITEMS)) x##_next[f] = LOAD_ALIGNED4(x##_from[f]);     \
-    } else {                                                                                    \
-        UNROLL for (uint f = 0; f < FOURS(side); f++)                                           \
-            if (HAS_FOUR(side, item + f * ITEMS))                                               \
-                x##_next[f] = ragged_four(x##_from[f], side, along_k, item + f * ITEMS,         \
-                                          side_stride, left, k_left);                           \
-    }                                                                                           \
-    UNROLL for (uint f = 0; f < FOURS(side); f++) x##_from[f] += TILE_K * (k_stride);
+#define FETCH(x, side, along_k, side_stride, k_stride, left, terms)                         \
+    if (p.x##_aligned && terms == TILE_K) {                                                 \
+        UNROLL for (uint f = 0; f < FOURS(side); f++)                                       \
+            if (HAS_FOUR(side, item + f * ITEMS)) x##_next[f] = LOAD_ALIGNED4(x##_from[f]); \
+    } else {                                                                                \
+        UNROLL for (uint f = 0; f < FOURS(side); f++)                                       \
+            if (HAS_FOUR(side, item + f * ITEMS))                                           \
+                x##_next[f] = ragged_four(x##_from[f], side, along_k, item + f * ITEMS,     \
+                                          side_stride, left, terms);                        \
+    }                                                                                       \
+    UNROLL for (uint f = 0; f < FOURS(side); f++) x##_from[f] += terms * (k_stride);
 
-#define FETCH_BOTH                                                \
-    FETCH(a, TILE_M, A_ALONG_K, p.a.down, p.a.across, p.m - row0) \
-    FETCH(b, TILE_N, B_ALONG_K, p.b.across, p.b.down, p.n - column0)
+#define FETCH_BOTH(terms)                                                \
+    FETCH(a, TILE_M, A_ALONG_K, p.a.down, p.a.across, p.m - row0, terms) \
+    FETCH(b, TILE_N, B_ALONG_K, p.b.across, p.b.down, p.n - column0, terms)
 
 #define STASH(x, to, side, along_k)                   \
     UNROLL for (uint f = 0; f < FOURS(side); f++)     \
@@ -73,7 +77,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(PRODUCT_ARG
     const int row0 = (band * BAND + in_band % band_rows) * TILE_M;
     const int column0 = in_band / band_rows * TILE_N;
     const int k0 = split * p.split_k;
-    int k_left = MIN(p.split_k, p.k - k0);
+    const int terms = MIN(p.split_k, p.k - k0);
+    int steps_left = (terms - 1) / TILE_K;
+    const int first_terms = terms - steps_left * TILE_K;
 
     a += START(a, batch);
     b += START(b, batch);
@@ -95,13 +101,14 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(PRODUCT_ARG
 
     int stage = 0;
     Fragments fragments[2];
-    FETCH_BOTH
+    FETCH_BOTH(first_terms)
     STASH_BOTH
     barrier(CLK_LOCAL_MEM_FENCE);
     read_fragments(&fragments[0], a_mine, b_mine, 0);
     NO_UNROLL do {
-        k_left -= TILE_K;
-        FETCH_BOTH
+        if (steps_left > 0) {
+            FETCH_BOTH(TILE_K)
+        }
         UNROLL for (int k = 0; k < SLICE_K - 1; k++) {
             read_fragments(&fragments[(k + 1) % 2], a_mine + stage, b_mine + stage, k + 1);
             accumulate(sums, &fragments[k % 2]);
@@ -112,7 +119,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(PRODUCT_ARG
         barrier(CLK_LOCAL_MEM_FENCE);
         read_fragments(&fragments[0], a_mine + stage, b_mine + stage, 0);
         accumulate(sums, &fragments[1]);
-    } while (k_left > 0);
+    } while (steps_left-- > 0);
 
     SEEK_RESULTS(batch, split);
     const bool plain = e.activation == IDENTITY && !e.has_bias && p.out_aligned;
@@ -136,7 +143,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(PRODUCT_ARG
     // Each divergent part ends at a barrier. PoCL miscompiles one that ends at the loop's test.
     barrier(CLK_LOCAL_MEM_FENCE);
     NO_UNROLL for (int pass = 0; pass < passes; pass++) {
-        stash_pass(tiles, sums, seat, pass);
+        stash_pass(tiles, sums, seat);
         barrier(CLK_LOCAL_MEM_FENCE);
         NO_UNROLL for (uint at = item; at < PASS_ROWS * TILE_N; at += ITEMS) {
             const int i = down_first ? at % PASS_ROWS : at / TILE_N;

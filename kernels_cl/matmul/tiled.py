@@ -51,7 +51,7 @@ TILES = {
         Tile(128, 128, 8, 16, 8, per_layout=True),
         Tile(128, 64, 16, 8, 8),
         Tile(64, 64, 16, 8, 8, slices=2),
-        Tile(128, 48, 16, 4, 12),
+        Tile(128, 48, 16, 8, 4),
         Tile(128, 32, 16, 8, 4),
         Tile(64, 32, 32, 8, 4, slices=4),
         Tile(32, 32, 32, 4, 4, slices=4),
