@@ -17,7 +17,7 @@ from kernels_cl.operand import arithmetic_of
 from kernels_cl.registry import applicable
 from kernels_cl.runtime.compile_ahead import Build
 
-_TUNED_QUOTA = 120
+_TUNED_QUOTA = 100
 _OTHER_QUOTA = 40
 _MAX_DRAWS = 1500
 _LONGEST_S = 0.008

@@ -59,7 +59,9 @@ INLINE void run_task(PRODUCT_ARGUMENTS, const Blocking blocking, const Task task
                 UNROLL for (int j = 0; j < COLUMNS; j++) tile[i][j] = 0;
             }
             for (int v = 0; v < whole; v++) {
-                UNROLL for (int i = 0; i < ROWS; i++) PREFETCH(rows[i] + v * WIDTH + ROWS * p.a.down);
+                // With one column, the loads run far enough ahead by themselves.
+                UNROLL for (int i = 0; i < (COLUMNS > 1 ? ROWS : 0); i++)
+                    PREFETCH(rows[i] + v * WIDTH + ROWS * p.a.down);
                 ADD_TERMS(LOAD_VEC(rows[i] + v * WIDTH), v)
             }
             if (ragged) ADD_TERMS(gather(rows[i] + whole * WIDTH, 1, ragged), whole)
