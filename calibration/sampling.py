@@ -20,7 +20,7 @@ from kernels_cl.runtime.compile_ahead import Build
 _TUNED_QUOTA = 100
 _OTHER_QUOTA = 40
 _MAX_DRAWS = 1500
-_LONGEST_S = 0.008
+_LONGEST_S = 0.003
 _BURST_S = 0.0002
 _AGREEMENT = 1.06
 _HOPELESS = 3
@@ -105,10 +105,9 @@ def visits(
 def _draw(
     rng: np.random.Generator, family: Family, device: DeviceInfo, roofline: BackendCostModel
 ) -> Problem:
-    """Sizes follow the device: from a small part of a roundtrip to two hundred of them."""
-    roundtrip_s = 1e-9 * roofline.roundtrip_overhead_ns()
-    longest_s = min(200 * roundtrip_s, _LONGEST_S)
-    seconds = longest_s * math.exp(-math.log(4000) * rng.random() ** 1.3)
+    """Sizes follow the device: at its limits, they take from 1/20 of a roundtrip to 3 ms."""
+    shortest_s = 1e-9 * roofline.roundtrip_overhead_ns() / 20
+    seconds = _LONGEST_S * math.pow(shortest_s / _LONGEST_S, rng.random() ** 1.3)
     flops = seconds * 1e9 * roofline.ceiling_gflops(arithmetic_of(family.dtype))
     room = min(device.max_buffer_bytes // 2, device.memory_bytes // 32)
     size_bytes = min(seconds * 1e9 * roofline.memory_bw(), room)

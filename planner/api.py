@@ -52,7 +52,7 @@ def plan(
 
     target, schedule = _fastest(program, _targets_for(device, args), args, pins)
     if effort == "exhaustive":
-        choices = choose_exhaustively(Workbench(target.session()), schedule.choices, pins)
+        choices = choose_exhaustively(Workbench(target.session()), schedule.choices)
         schedule = Schedule.of(program, target.info, cost_model_of(target.info), choices)
     if program.steps and schedule.prediction.source == "uncalibrated":
         warn_uncalibrated(target.info.id)

@@ -1,13 +1,16 @@
 """`Plan`: what users hold, call and question."""
 
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pyopencl.array import Array
 
+from calibration.store import cost_model_of
 from costmodels import PlannerError
+from kernels_cl.errors import KernelError
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.executable import Executable
 from planner import reports, staging
@@ -18,6 +21,8 @@ from planner.schedule import Schedule
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_T = TypeVar("_T")
 
 
 class Plan:
@@ -63,9 +68,7 @@ class Plan:
             executable.run((*arrays, *results))
         else:
             staging.check_call(self._schedule.program, arrays, out)
-            executable = self._bound()
-            results = staging.call(executable, arrays, out)
-            executable.session.save_binaries()
+            results = self._on_working_kernels(lambda bound: staging.call(bound, arrays, out))
         return tuple(results) if self._returns_tuple else results[0]
 
     def put(self, array: NDArray[Any]) -> Array:
@@ -87,7 +90,8 @@ class Plan:
     def profile(self, *arrays: Any) -> "pd.DataFrame":
         """`explain`, with the time that each step takes on these arrays beside the prediction."""
         staging.check_call(self._schedule.program, arrays, None)
-        return reports.profile(self._schedule, time_steps(self._schedule, self._bound(), arrays))
+        measured_s = self._on_working_kernels(lambda bound: time_steps(self._schedule, bound, arrays))
+        return reports.profile(self._schedule, measured_s)
 
     def candidates(self, step: int | None = None, measure: bool = False) -> "pd.DataFrame":
         """One row for each candidate of a step or of all. `measure` times them on scratch data."""
@@ -104,9 +108,18 @@ class Plan:
     def __repr__(self) -> str:
         return reports.summary(self._schedule)
 
-    def _bound(self) -> Executable:
+    def _on_working_kernels(self, use: Callable[[Executable], _T]) -> _T:
+        """At the first use, a kernel that fails to build or launch gives way to the next."""
         check_process()
         with self._lock:
-            if self._executable is None:
-                self._executable = bind(self._schedule, self._target.session())
-            return self._executable
+            while self._executable is None:
+                try:
+                    executable = bind(self._schedule, self._target.session())
+                    result = use(executable)
+                except KernelError as error:
+                    self._schedule = self._schedule.without(error, cost_model_of(self._target.info))
+                else:
+                    executable.session.save_binaries()
+                    self._executable = executable
+                    return result
+        return use(self._executable)

@@ -35,7 +35,6 @@ def time_steps(schedule: Schedule, executable: Executable, arrays: Sequence[Any]
         start += len(choice.chosen.work)
     with executable.lock:
         run(slice(None))
-        executable.session.save_binaries()
         return measure(runs, _ROUNDS)
 
 

@@ -1,13 +1,18 @@
 """Everything that is decided about a program on one device, as plain data."""
 
+import logging
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from costmodels import BackendCostModel, DeviceInfo, Prediction
+from kernels_cl.errors import KernelError
 from kernels_cl.registry import require_type
 from planner.lowering import Program
 from planner.memory import Memory, assign
-from planner.selection import Choice, Pins, choose
+from planner.selection import Choice, Option, Pins, choose
+
+_log = logging.getLogger("clplan.tuning")
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,23 @@ class Schedule:
     ) -> "Schedule":
         prediction = model.predict([work for choice in choices for work in choice.chosen.work])
         return cls(program, device, tuple(choices), assign(program, choices, device), prediction)
+
+    def without(self, error: KernelError, model: BackendCostModel) -> "Schedule":
+        """Each step that used the kernel that failed moves on to its next candidate."""
+
+        def uses_it(option: Option) -> bool:
+            return any(each.kernel.key == error.kernel_key for each in option.candidate.launches())
+
+        choices = []
+        for choice in self.choices:
+            if uses_it(choice.chosen):
+                failed = choice.chosen.name
+                choice = choice.without({o.name: str(error) for o in choice.ranked if uses_it(o)})
+                _log.warning("%s takes over from %s. %s", choice.chosen.name, failed, error)
+            choices.append(choice)
+        if all(map(operator.is_, choices, self.choices)):
+            raise error
+        return Schedule.of(self.program, self.device, model, choices)
 
 
 def estimate(program: Program, device: DeviceInfo, model: BackendCostModel, pins: Pins) -> Schedule:

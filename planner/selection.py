@@ -1,7 +1,7 @@
 """Ranks a step's candidates by predicted time. Nothing here touches a device."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from costmodels import BackendCostModel, DeviceInfo, PlannerError, Prediction, Work
@@ -18,6 +18,10 @@ class Option(NamedTuple):
     work: tuple[Work, ...]
     prediction: Prediction
 
+    @property
+    def name(self) -> str:
+        return self.candidate.name
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -26,7 +30,33 @@ class Choice:
     """The candidates that apply, predicted fastest first."""
     rejected: tuple[tuple[Candidate, str], ...]
     chosen: Option
-    decided_by: str
+    pin: str | None
+    settled_by: str
+    """`model`, `measured` or `cache`: what chose among the candidates that the pin allows."""
+
+    @property
+    def decided_by(self) -> str:
+        return "pinned" if self.pin else self.settled_by
+
+    @property
+    def allowed(self) -> Sequence[Option]:
+        return allowed_by(self.pin, self.ranked)
+
+    def without(self, failures: Mapping[str, str]) -> "Choice":
+        """The choice once these candidates have failed, each for its reason."""
+        if not failures:
+            return self
+        kept = tuple(each for each in self.ranked if each.name not in failures)
+        failed = [(o.candidate, failures[o.name]) for o in self.ranked if o.name in failures]
+        choice = replace(self, ranked=kept, rejected=(*self.rejected, *failed))
+        if not choice.allowed:
+            raise PlannerError(
+                f"Every kernel{' that the pin allows' * bool(self.pin)} failed for "
+                f"{self.step.problem}. {choice.rejected[-1][1]} `clplan verify` checks them all."
+            )
+        if self.chosen.name not in failures:
+            return choice
+        return replace(choice, chosen=leader(choice.allowed), settled_by="model")
 
 
 def choose(step: Step, device: DeviceInfo, model: BackendCostModel, pins: Pins) -> Choice:
@@ -39,19 +69,16 @@ def choose(step: Step, device: DeviceInfo, model: BackendCostModel, pins: Pins) 
             rejected.append((candidate, reason))
     options.sort(key=lambda option: option.prediction.predicted_s)
 
-    pin = pin_for(step, pins)
+    pin = pins.get(step.number, pins.get(step.problem.op))
     allowed = allowed_by(pin, options)
     if not allowed:
         raise _nothing_applies(step, device, pin, options, rejected)
-    # A roofline is optimistic, so a kernel without coefficients mustn't win on it.
-    fitted = (option for option in allowed if option.prediction.source != "uncalibrated")
-    chosen = next(fitted, allowed[0])
-    return Choice(step, tuple(options), tuple(rejected), chosen, "pinned" if pin else "model")
+    return Choice(step, tuple(options), tuple(rejected), leader(allowed), pin, "model")
 
 
-def pin_for(step: Step, pins: Pins) -> str | None:
-    """A step's number goes before its operation's name."""
-    return pins.get(step.number, pins.get(step.problem.op))
+def leader(ranked: Sequence[Option]) -> Option:
+    """A roofline is optimistic, so a kernel without coefficients mustn't win on it."""
+    return next((each for each in ranked if each.prediction.source != "uncalibrated"), ranked[0])
 
 
 def allowed_by(pin: str | None, options: Sequence[Option]) -> Sequence[Option]:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from calibration.timing import measure
 from calibration.workbench import Workbench
-from costmodels import PlannerError
 from kernels_cl.algorithm import Problem
 from kernels_cl.errors import KernelError
-from planner.selection import Choice, Option, Pins, allowed_by, pin_for
+from planner.selection import Choice, Option
 
 _log = logging.getLogger("clplan.tuning")
 _CONTENDER = 1.3
@@ -44,34 +43,18 @@ def time_options(bench: Workbench, problem: Problem, options: Sequence[Option]) 
     return Timings(seconds, failures)
 
 
-def choose_exhaustively(bench: Workbench, choices: Sequence[Choice], pins: Pins) -> list[Choice]:
+def choose_exhaustively(bench: Workbench, choices: Sequence[Choice]) -> list[Choice]:
     """A problem that comes up again is measured once."""
     timed: dict[tuple[Problem, str | None], Timings] = {}
     decided = []
     for choice in choices:
-        problem, pin = choice.step.problem, pin_for(choice.step, pins)
-        options = allowed_by(pin, choice.ranked)
-        if len(options) > 1:
-            if (problem, pin) not in timed:
-                timed[problem, pin] = time_options(bench, problem, options)
-            choice = _fastest(choice, timed[problem, pin], "pinned" if pin else "measured")
+        if len(choice.allowed) > 1:
+            case = choice.step.problem, choice.pin
+            if case not in timed:
+                timed[case] = time_options(bench, choice.step.problem, choice.allowed)
+            seconds, failures = timed[case]
+            choice = choice.without(failures)
+            fastest = min(choice.allowed, key=lambda option: seconds[option.name])
+            choice = replace(choice, chosen=fastest, settled_by="measured")
         decided.append(choice)
     return decided
-
-
-def _fastest(choice: Choice, timings: Timings, decided_by: str) -> Choice:
-    seconds, failures = timings
-    if not seconds:
-        raise PlannerError(
-            f"Every kernel failed for {choice.step.problem}. {next(iter(failures.values()))} "
-            "Run `clplan verify`, or choose another device."
-        )
-    by_name = {option.candidate.name: option for option in choice.ranked}
-    failed = tuple((by_name[name].candidate, why) for name, why in failures.items())
-    return replace(
-        choice,
-        ranked=tuple(option for name, option in by_name.items() if name not in failures),
-        rejected=choice.rejected + failed,
-        chosen=by_name[min(seconds, key=seconds.__getitem__)],
-        decided_by=decided_by,
-    )

@@ -40,7 +40,8 @@ class BoundLaunch:
         except cl.Error as error:
             raise KernelError(
                 f"The kernel {self.launch.kernel.name} failed to launch: {error}. Free some "
-                "device memory, or pin another kernel."
+                "device memory, or pin another kernel.",
+                self.launch.kernel.key,
             ) from error
 
 
@@ -131,7 +132,8 @@ class Session:
     def _build_error(self, kernel: Kernel, error: cl.Error) -> KernelError:
         return KernelError(
             f"The kernel {kernel.name} ({kernel.dtype}) failed to build on {self.info}. "
-            f"Update the driver, or pin another kernel. The driver said: {error}"
+            f"Update the driver, or pin another kernel. The driver said: {error}",
+            kernel.key,
         )
 
 

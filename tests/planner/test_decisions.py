@@ -134,8 +134,23 @@ def test_exhaustive_search_throws_out_broken_kernels(plan, normal, monkeypatch, 
     for fault, word in words.items():
         assert word in reasons[f"fake_{fault}"]
         assert f"fake_{fault} is thrown out" in caplog.text
-    with pytest.raises(pl.PlannerError, match="Every kernel failed"):
+    with pytest.raises(pl.PlannerError, match="Every kernel that the pin allows failed"):
         plan(np.matmul, x, x, effort="exhaustive", pin={0: "fake"})
+
+
+@pytest.mark.parametrize("fault", ["unbuildable", "unlaunchable"])
+def test_a_kernel_that_fails_at_the_first_call_gives_way(
+    plan, normal, monkeypatch, tmp_path, caplog, fault
+):
+    register_fakes(monkeypatch, tmp_path, "matmul", [fault])
+    monkeypatch.setattr("planner.selection.leader", lambda ranked: ranked[0])
+    a, b = normal(1, 4, 1, 480), normal(1, 4, 480, 2560)
+    planned = plan(np.matmul, a, b)
+    assert planned.explain()["strategy"][0] == "fake"
+    assert_close(planned(a, b), np.matmul(*wide(a, b)))
+    assert f"{planned.explain()['kernel'][0]} takes over from fake_{fault}" in caplog.text
+    with pytest.raises(pl.PlannerError, match="Every kernel that the pin allows failed"):
+        plan(np.matmul, a, b, pin={0: "fake"})(a, b)
 
 
 def test_even_a_roofline_splits_a_long_sum_and_not_a_large_product():
