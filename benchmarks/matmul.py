@@ -5,24 +5,21 @@ The whole workload is timed twice, so that the gap between two measurements is k
 """
 
 import math
-import sys
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import typer
-from pyopencl.array import Array
 
 import planner as pl
-from benchmarks.peers import Peer, Pools, installed_peers, operands
-from calibration.accuracy import relative_error
-from calibration.timing import Run, measure
+from benchmarks.operands import OWN_WORKLOAD, Operands, float32_rows
+from benchmarks.peers import Peer, installed_peers
+from calibration.timing import measure
 from planner.reports import as_text
-from planner.workloads import Row, read_workload
+from planner.workloads import Row
 
-OWN_WORKLOAD = Path(__file__).with_suffix(".csv")
 _ROUNDS = 2
 
 
@@ -33,21 +30,14 @@ def main(
     exhaustive: Annotated[bool, typer.Option(help="Compare with exhaustive search.")] = True,
     output: Annotated[Path | None, typer.Option(help="A CSV file for every timing.")] = None,
 ) -> None:
-    rows = [row for row in read_workload(workload) if row.gflop <= max_gflop]
-    if any(row.dtype != "float32" for row in rows):
-        sys.exit("The peers are set up for float32 only.")
+    rows = float32_rows(workload, max_gflop)
     device = pl.calibrate(device, op="matmul", dtype="float32").device()
     (info,) = (each for each in pl.devices() if each.id == device)
-    rng = np.random.default_rng(0)
-    sizes = [max(math.prod(row.specs[side].shape) for row in rows) for side in (0, 1)]
-    a, b = (rng.random(size, np.float32) - np.float32(0.5) for size in sizes)
-    peers = installed_peers(info.kind, (a, b))
+    data = Operands.of(rows, device)
+    peers = installed_peers(info.kind, data.host)
     print(info, info.driver, *(f"| {peer.name}: {peer.version}" for peer in peers))
 
     efforts = {"ours": "estimate"} | ({"exhaustive": "exhaustive"} if exhaustive else {})
-    uploader = pl.plan(lambda x: x, pl.Spec(0), device=device)
-    results = np.zeros(max(row.m * row.n for row in rows), np.float32)
-    on_device = [uploader.put(pool) for pool in (a, b, results)]
     plans = [
         {
             name: pl.plan(row.function, *row.specs, device=device, effort=effort)
@@ -56,9 +46,7 @@ def main(
         for row in rows
     ]
     first, second = (
-        pd.DataFrame(
-            [_time_row(*pair, peers, (a, b), on_device) for pair in zip(rows, plans, strict=True)]
-        )
+        pd.DataFrame([_time_row(*pair, peers, data) for pair in zip(rows, plans, strict=True)])
         for _ in range(2)
     )
     frame = pd.concat([each["ours"].explain() for each in plans], ignore_index=True)
@@ -73,24 +61,11 @@ def main(
 
 
 def _time_row(
-    row: Row, plans: dict[str, pl.Plan], peers: list[Peer], pools: Pools, on_device: list[Array]
+    row: Row, plans: dict[str, pl.Plan], peers: list[Peer], data: Operands
 ) -> dict[str, float]:
-    shapes = [*(spec.shape for spec in row.specs), (row.m, row.n)]
-    a, b, out = (
-        Array(pool.queue, shape, np.float32, data=pool.base_data)
-        for pool, shape in zip(on_device, shapes, strict=True)
-    )
-
-    def call(plan: pl.Plan) -> Run:
-        return lambda: (plan(a, b, out=out), plan.finish())
-
-    contestants = [(name, [call(plan)], 0.0) for name, plan in plans.items()]
-    for name, (run,), _ in contestants:
-        out[row.m - 1].set(np.full(row.n, np.nan, np.float32))
-        run()
-        _check(name, row, pools, out)
+    contestants = [(name, [data.checked_call(row, plan)], 0.0) for name, plan in plans.items()]
     for peer in peers:
-        runs = peer.prepare(row, a, b, out)
+        runs = peer.prepare(row, *data.arrays(row))
         for run in runs:
             run()
         time.sleep(peer.settle_s)
@@ -102,17 +77,6 @@ def _time_row(
             best[f"{name}_s"] = min(best[f"{name}_s"], *measure(runs, rounds=2))
             time.sleep(settle_s)
     return best
-
-
-def _check(name: str, row: Row, pools: Any, out: Array) -> None:
-    """The end of the last row, against float64."""
-    a, b = operands(row, pools)
-    left, right = (a.T if row.trans_a else a)[-1], (b.T if row.trans_b else b)[:, -64:]
-    expected = np.einsum("k,kn->n", left.astype(np.float64), right.astype(np.float64))
-    typical = math.sqrt(row.k) / 12
-    got = out[row.m - 1].get()[-64:]
-    if not relative_error(np.append(got, typical), np.append(expected, typical)) < 1e-4:
-        sys.exit(f"The result of {name} is wrong on line {row.line}.")
 
 
 def _summarise(frame: pd.DataFrame, others: list[str]) -> None:

@@ -9,7 +9,7 @@ import pyopencl as cl
 import typer
 
 import planner as pl
-from benchmarks.matmul import OWN_WORKLOAD
+from benchmarks.operands import OWN_WORKLOAD
 from calibration.timing import Run, measure
 from planner.units import format_seconds
 from planner.workloads import read_workload
@@ -44,7 +44,11 @@ def _planning(workload: Path, device: str) -> None:
 
 def _calls(device: str) -> None:
     x = np.ones((8, 8), np.float32)
-    offered = pl.plan(np.matmul, x, x, device=device).candidates().dropna(subset="predicted_s")
+    offered = (
+        pl.plan(np.matmul, x, x, device=device, effort="estimate")
+        .candidates()
+        .dropna(subset="predicted_s")
+    )
     one_launch = offered[~offered["kernel"].str.contains("packed|split")]["kernel"].iloc[0]
     plan = pl.plan(np.matmul, x, x, device=device, pin={0: one_launch})
     a, b, out = (plan.put(x) for _ in range(3))

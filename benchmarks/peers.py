@@ -5,18 +5,14 @@ import ctypes.util
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
 from pyopencl.array import Array
 
+from benchmarks.operands import Pools, matrices
 from calibration.timing import Run
 from planner.workloads import Row
-
-Pools = tuple[NDArray[np.float32], NDArray[np.float32]]
-"""Flat random data. Each row's operands are the start of these."""
 
 
 @dataclass(frozen=True)
@@ -34,20 +30,9 @@ def installed_peers(kind: str, pools: Pools) -> list[Peer]:
     return [peer for peer in found if peer is not None]
 
 
-def operands(row: Row, pools: Any) -> list[Any]:
-    """As they are stored."""
-    shapes = [spec.shape for spec in row.specs]
-    return [pool[: r * c].reshape(r, c) for pool, (r, c) in zip(pools, shapes, strict=True)]
-
-
-def _logical(row: Row, pools: Any) -> tuple[Any, Any]:
-    a, b = operands(row, pools)
-    return a.T if row.trans_a else a, b.T if row.trans_b else b
-
-
 def _numpy(pools: Pools) -> Peer:
     def prepare(row: Row, *_: Array) -> list[Run]:
-        a, b = _logical(row, pools)
+        a, b = matrices(row, pools)
         out = np.empty((row.m, row.n), np.float32)
         return [lambda: np.matmul(a, b, out=out)]
 
@@ -66,7 +51,7 @@ def _cublas(pools: Pools) -> Peer | None:
     wait = torch.cuda.current_stream().synchronize
 
     def prepare(row: Row, *_: Array) -> list[Run]:
-        a, b = _logical(row, on_device)
+        a, b = matrices(row, on_device)
         out = torch.empty(row.m, row.n, device="cuda")
         return [lambda: (torch.mm(a, b, out=out), wait())]
 

@@ -13,14 +13,17 @@ from rich.progress import Progress
 from calibration import microbenchmarks, store
 from calibration.busy import why_busy
 from calibration.compiling import builds_of, compile_missing
+from calibration.decisions import DecisionCache
+from calibration.learning import samples_from
 from calibration.microbenchmarks import Microbenchmarks
 from calibration.sampling import Family, Visit, visits
 from calibration.sgemm import measure_sgemm
 from calibration.workbench import Workbench
 from costmodels import DeviceInfo, PlannerError, PlannerWarning
 from costmodels.calibrated import CalibratedCostModel
-from costmodels.fit import MIN_SAMPLES, fit_kernel
+from costmodels.fit import MIN_SAMPLES, fit_kernel, timing_noise, with_own_errors
 from costmodels.profile import Profile
+from costmodels.work import Sample
 from kernels_cl.home import device_folder, home, is_writable
 from kernels_cl.registry import operations, types_for
 from kernels_cl.runtime.session import Session
@@ -39,6 +42,8 @@ class Calibration:
     """Kernels compiled by this run."""
     fitted: int
     """Sets of coefficients fitted by this run. With `compiled`, 0 when nothing was stale."""
+    learned: int
+    """Samples that came from tuning."""
     held_out_error: float
     """The median relative error on samples that the fit didn't see, of the median kernel."""
     busy: str | None
@@ -53,6 +58,7 @@ def calibrate_device(
     dtypes: list[str] | None,
     force: bool,
     bars: Progress,
+    refit: bool = False,
 ) -> Calibration:
     started = time.perf_counter()
     device = session.info
@@ -96,12 +102,20 @@ def calibrate_device(
             # Coefficients are relative to the figures, so new figures refit what else was sampled.
             others = set(samples) - set(profile.kernels) - set(trials) if stale_figures else set()
             before = len(profile.kernels)
-            profile = _fit(profile, {key: samples.get(key, {}) for key in wanted | others}, bars)
+            profile = _fit(
+                profile, {key: list(samples.get(key, {}).values()) for key in wanted | others}, bars
+            )
             fitted = len(profile.kernels) - before
             sgemm = measure_sgemm(bench, CalibratedCostModel(profile), set(failures))
             profile = replace(profile, sgemm=sgemm, busy=why_busy(pulses, device) or profile.busy)
             store.save_profile(profile)
             session.save_binaries()
+
+        learned = 0
+        if refit:
+            profile, learned = _refit(profile, samples, bars)
+            fitted = len(profile.kernels)
+            store.save_profile(profile)
 
     for key in wanted - set(profile.kernels):
         failures[key] = f"Fewer than {MIN_SAMPLES} of the random problems suited it."
@@ -110,6 +124,7 @@ def calibrate_device(
         model=CalibratedCostModel(profile),
         compiled=compiled,
         fitted=fitted,
+        learned=learned,
         held_out_error=statistics.median(errors) if errors else float("nan"),
         busy=profile.busy,
         failures=failures,
@@ -171,7 +186,7 @@ def _sample(
                 bars.update(task, completed=done)
             bars.update(task, total=done)
         for number in range(2, _PASSES + 1):
-            made = [left for visit in made if (left := visit.unsettled(samples)).candidates]
+            made = [visit for visit in made if not visit.settled(samples)]
             yield from bars.track(made, description=f"{device.id} timing again, pass {number}")
 
     pulses = [micro.pulse()]
@@ -190,19 +205,31 @@ def _sample(
     return [*pulses, micro.pulse()]
 
 
-def _fit(profile: Profile, samples: store.Samples, bars: Progress) -> Profile:
-    kernels, peak_gflops = dict(profile.kernels), dict(profile.figures.peak_gflops)
-    device = profile.device
-    for key in bars.track(sorted(samples), description=f"{device.id} fitting"):
-        drawn = list(samples[key].values())
-        if len(drawn) >= MIN_SAMPLES:
-            kernels[key] = fit_kernel(drawn, device.compute_units, profile.figures)
-            # A ceiling that a real kernel has passed was measured too low.
-            for work, timings_s in drawn:
-                rate = work.flops / min(timings_s) / 1e9
-                peak_gflops[work.arithmetic] = max(peak_gflops.get(work.arithmetic, 0.0), rate)
-    figures = replace(profile.figures, peak_gflops=peak_gflops)
-    return replace(profile, kernels=kernels, figures=figures)
+def _fit(profile: Profile, samples: Mapping[str, list[Sample]], bars: Progress) -> Profile:
+    device, peak_gflops = profile.device, dict(profile.figures.peak_gflops)
+    enough = sorted(key for key, drawn in samples.items() if len(drawn) >= MIN_SAMPLES)
+    fits = {
+        key: fit_kernel(samples[key], device.compute_units, profile.figures)
+        for key in bars.track(enough, description=f"{device.id} fitting")
+    }
+    every = [sample for drawn in samples.values() for sample in drawn]
+    # A ceiling that a real kernel has passed was measured too low.
+    for work, timings_s, _ in every:
+        rate = work.flops / min(timings_s) / 1e9
+        peak_gflops[work.arithmetic] = max(peak_gflops.get(work.arithmetic, 0.0), rate)
+    return replace(
+        profile,
+        kernels={**profile.kernels, **with_own_errors(fits)},
+        figures=replace(profile.figures, peak_gflops=peak_gflops),
+        timing_noise=timing_noise(every) or profile.timing_noise,
+    )
+
+
+def _refit(profile: Profile, samples: store.Samples, bars: Progress) -> tuple[Profile, int]:
+    """Fit every kernel again with the timings of tuning, and say how many samples those made."""
+    tuned = samples_from(DecisionCache(profile.device).timings(), CalibratedCostModel(profile))
+    merged = {key: [*samples.get(key, {}).values(), *tuned.get(key, ())] for key in profile.kernels}
+    return _fit(profile, merged, bars), sum(map(len, tuned.values()))
 
 
 def _warn(outcome: Calibration, device: DeviceInfo) -> None:

@@ -22,7 +22,7 @@ _OTHER_QUOTA = 40
 _MAX_DRAWS = 1500
 _LONGEST_S = 0.003
 _BURST_S = 0.0002
-_AGREEMENT = 1.06
+_AGREEMENT = 1.1
 _HOPELESS = 3
 """A candidate that the roofline puts this many times behind the best isn't worth its time."""
 
@@ -63,18 +63,20 @@ class Visit:
             if math.isfinite(wall_s):
                 drawn = samples.setdefault(key, {})
                 earlier = drawn[self.draw].timings_s if self.draw in drawn else ()
-                drawn[self.draw] = Sample(works[index], (*earlier, wall_s))
+                drawn[self.draw] = Sample(works[index], (*earlier, wall_s), str(self.problem))
 
-    def unsettled(self, samples: Samples) -> "Visit":
-        """The part of it on which no two timings agree yet."""
+    def settled(self, samples: Samples) -> bool:
+        """Whether most of its samples have two timings that agree.
 
-        def settled(key: str) -> bool:
+        A visit is repeated whole or not at all, so that its kernels share their disturbances.
+        """
+
+        def agree(key: str) -> bool:
             sample = samples.get(key, {}).get(self.draw)
             timings_s = sorted(sample.timings_s) if sample else []
             return len(timings_s) > 1 and timings_s[1] < _AGREEMENT * timings_s[0]
 
-        left = {key: each for key, each in self.candidates.items() if not settled(key)}
-        return Visit(self.draw, self.problem, left)
+        return 2 * sum(map(agree, self.candidates)) > len(self.candidates)
 
 
 def visits(

@@ -1,22 +1,18 @@
 """A device's profile, and the samples behind it, on disk."""
 
-import contextlib
-import json
 import threading
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from costmodels import BackendCostModel, DeviceInfo, PlannerError, PlannerWarning, Work
+from calibration import files
+from costmodels import BackendCostModel, DeviceInfo, Work
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
 from costmodels.reported import ReportedCostModel
 from costmodels.work import Sample
-from kernels_cl.home import device_folder, write_atomically
-
-FORMAT_VERSION = 1
+from kernels_cl.home import device_folder
 
 Samples = dict[str, dict[int, Sample]]
 """By the name of a set of coefficients, then by the number of the draw."""
@@ -44,13 +40,7 @@ def cost_model_of(device: DeviceInfo) -> BackendCostModel:
 
 
 def load_profile(device: DeviceInfo) -> Profile | None:
-    def parse(data: Any) -> Profile:
-        profile = Profile.from_json(data)
-        if profile.device.fingerprint != device.fingerprint:
-            raise ValueError(f"it describes another device, {profile.device.name}")
-        return replace(profile, device=device)
-
-    return _load(device, "profile", parse)
+    return _load(device, "profile", lambda data: profile_from_json(data, device))
 
 
 def save_profile(profile: Profile) -> None:
@@ -58,65 +48,47 @@ def save_profile(profile: Profile) -> None:
 
 
 def load_samples(device: DeviceInfo) -> Samples:
-    def parse(data: Any) -> Samples:
-        return {
-            key: {
-                int(draw): Sample(Work(key, groups, tuple(counts), *rest), tuple(timings_s))
-                for draw, timings_s, groups, counts, *rest in rows
-            }
-            for key, rows in data.items()
-        }
-
-    return _load(device, "samples", parse) or {}
+    return _load(device, "samples", samples_from_json) or {}
 
 
 def save_samples(device: DeviceInfo, samples: Samples) -> None:
-    rows = {
-        key: [(draw, sample.timings_s, *sample.work[1:]) for draw, sample in drawn.items()]
+    _save(device, "samples", samples_to_json(samples))
+
+
+def profile_from_json(data: Any, device: DeviceInfo) -> Profile:
+    profile = Profile.from_json(data)
+    if profile.device.fingerprint != device.fingerprint:
+        raise ValueError(f"it describes another device, {profile.device.name}")
+    return replace(profile, device=device)
+
+
+def samples_to_json(samples: Samples) -> Any:
+    return {
+        key: [(draw, each.problem, each.timings_s, *each.work[1:]) for draw, each in drawn.items()]
         for key, drawn in samples.items()
     }
-    _save(device, "samples", rows)
+
+
+def samples_from_json(data: Any) -> Samples:
+    return {
+        key: {
+            int(draw): Sample(Work.from_json((key, *work)), tuple(map(float, timings_s)), problem)
+            for draw, problem, timings_s, *work in rows
+        }
+        for key, rows in data.items()
+    }
 
 
 def _save(device: DeviceInfo, kind: str, content: Any) -> None:
-    document = {"format": f"clplan {kind}", "version": FORMAT_VERSION, "content": content}
-    path = device_folder(device) / f"{kind}.json"
-    try:
-        write_atomically(path, json.dumps(document).encode())
-    except OSError as error:
-        raise PlannerError(
-            f"Can't write {path}: {error}. Set CLPLAN_HOME to a writable folder."
-        ) from error
+    files.write(device_folder(device) / f"{kind}.json", files.encode(kind, content))
 
 
 def _load(device: DeviceInfo, kind: str, parse: Callable[[Any], _T]) -> _T | None:
     path = device_folder(device) / f"{kind}.json"
-    try:
-        text = path.read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
+    if not path.is_file():
         return None
-    except OSError as error:
-        raise PlannerError(
-            f"Can't read {path}: {error}. Mend its permissions, or set CLPLAN_HOME."
-        ) from error
     try:
-        document = json.loads(text)
-        if document["format"] != f"clplan {kind}":
-            raise ValueError(f"it isn't a clplan {kind} file")
-        if document["version"] > FORMAT_VERSION:
-            raise PlannerError(
-                f"{path} has format version {document['version']}, and this clplan reads up to "
-                f"{FORMAT_VERSION}. Upgrade clplan, or set CLPLAN_HOME to another folder."
-            )
-        return parse(document["content"])
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        aside = path.with_suffix(".damaged")
-        with contextlib.suppress(OSError):
-            path.replace(aside)
-        warnings.warn(
-            f"{path} is damaged ({error!r}) and is set aside as {aside.name}. "
-            "Run `clplan calibrate` to make it again.",
-            PlannerWarning,
-            stacklevel=2,
-        )
+        return parse(files.decode(kind, files.read(path), path))
+    except files.DAMAGE as error:
+        files.set_aside(path, error)
         return None

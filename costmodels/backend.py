@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from costmodels.work import SOURCES, LaunchCost, Prediction, Work
 
 _SPREAD = math.log(4)
+_OWN_ERROR = 0.5
 _LARGE = 4096
 
 
@@ -57,6 +58,10 @@ class BackendCostModel(ABC):
         """How long the device idles between two launches that are both waiting."""
         return 0.0
 
+    def timing_noise(self) -> float:
+        """The typical relative gap between two timings of one launch."""
+        return 0.0
+
     def launch_cost(self, work: Work) -> LaunchCost:
         """A roofline, for the busiest unit."""
         units = self.num_threads()
@@ -68,7 +73,7 @@ class BackendCostModel(ABC):
         bound = "compute" if compute_ns > memory_ns else "memory"
         device_s = 1e-9 * math.hypot(compute_ns, memory_ns)
         occupied = min(1.0, work.groups / units)
-        return LaunchCost(device_s, _SPREAD, _SPREAD, "uncalibrated", bound, occupied)
+        return LaunchCost(device_s, _SPREAD, _SPREAD, _OWN_ERROR, "uncalibrated", bound, occupied)
 
     def predict(self, launches: Sequence[Work]) -> Prediction:
         """One call that enqueues these launches in order and waits for them.

@@ -50,6 +50,9 @@ class CalibratedCostModel(BackendCostModel):
     def launch_gap_ns(self) -> float:
         return self._figures.launch_gap_ns
 
+    def timing_noise(self) -> float:
+        return self.profile.timing_noise
+
     def launch_cost(self, work: Work) -> LaunchCost:
         kernel = self.profile.kernels.get(work.kernel)
         if kernel is None:

@@ -2,7 +2,8 @@
 
 import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,41 @@ class _Problem(NamedTuple):
         return np.asarray(np.log(predicted / self.wall_s))
 
 
-def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> KernelModel:
+class Fit(NamedTuple):
+    model: KernelModel
+    samples: Sequence[Sample]
+    held_out: Vector
+    """The log error of each sample, by a fit that didn't see it."""
+    halves: list[NDArray[np.intp]]
+    """The indices of the shorter samples, and of the longer."""
+
+
+def with_own_errors(fits: Mapping[str, Fit]) -> dict[str, KernelModel]:
+    """Take from each error the median of the other kernels' errors on the same problem."""
+    by_problem: dict[str, list[tuple[str, float]]] = {}
+    for key, fit in fits.items():
+        for sample, error in zip(fit.samples, fit.held_out.tolist(), strict=True):
+            by_problem.setdefault(sample.problem, []).append((key, error))
+
+    def shared(key: str, problem: str) -> float:
+        others = [error for other, error in by_problem[problem] if other != key]
+        return statistics.median(others) if problem and len(others) > 1 else 0.0
+
+    models = {}
+    for key, fit in fits.items():
+        own = np.abs(fit.held_out - [shared(key, sample.problem) for sample in fit.samples])
+        # Four in five of a normal distribution are within 1.28 standard deviations.
+        own_errors = tuple(float(np.quantile(own[half], 0.8)) / 1.28 for half in fit.halves)
+        models[key] = replace(fit.model, own_errors=own_errors)
+    return models
+
+
+def timing_noise(samples: Iterable[Sample]) -> float:
+    pairs = [sample.timings_s[:2] for sample in samples if len(sample.timings_s) > 1]
+    return statistics.median(max(pair) / min(pair) - 1 for pair in pairs) if pairs else 0.0
+
+
+def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Fit:
     """Least relative error. `resident` and `overlap` are searched; no driver is asked for them."""
     wall_s = np.array([statistics.median(sample.timings_s) for sample in samples])
     roundtrip_s = figures.roundtrip_ns * 1e-9
@@ -74,14 +109,15 @@ def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Kerne
     # The model is of a typical timing, and its interval is of all that were taken.
     timings_s = [np.array(sample.timings_s) for sample in samples]
     spreads: list[float] = []
-    for half in np.array_split(np.argsort(device_s), 2):
+    halves = np.array_split(np.argsort(device_s), 2)
+    for half in halves:
         late = np.concatenate([np.log(timings_s[i] / wall_s[i]) - held_out[i] for i in half])
         low, high = np.quantile(late, [0.05, 0.95]).tolist()
         spreads += max(-low, _NARROWEST), max(high, _NARROWEST)
     fixed, latency, throughput, memory = (
         tuple(coefficients[problem.parts == part].tolist()) for part in range(4)
     )
-    return KernelModel(
+    model = KernelModel(
         resident=resident,
         overlap=problem.overlap,
         fixed_s=fixed[0],
@@ -94,6 +130,7 @@ def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Kerne
         median_error=float(np.median(np.abs(np.expm1(held_out)))),
         samples=len(samples),
     )
+    return Fit(model, samples, held_out, halves)
 
 
 def _terms(

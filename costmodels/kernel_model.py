@@ -37,6 +37,8 @@ class KernelModel:
     median_error: float
     """Of held-out samples."""
     samples: int
+    own_errors: tuple[float, ...] = (0.0, 0.0)
+    """`own_error` for launches of up to `middle_s`, and for longer ones."""
 
     def cost(self, work: Work, units: int, stream_s: float, floor_s: float) -> LaunchCost:
         """`stream_s` is the time to stream the working set, and `floor_s` that of the FLOPs."""
@@ -49,15 +51,16 @@ class KernelModel:
         p = self.overlap
         device_s = self.fixed_s + (latency_s**p + throughput_s**p + memory_s**p) ** (1 / p)
         below, above = self.spreads[2:] if device_s > self.middle_s else self.spreads[:2]
-        source = "calibrated"
+        own, source = self.own_errors[device_s > self.middle_s], "calibrated"
         if device_s > _REACH * self.longest_s:
-            below, above, source = below * _WIDENING, above * _WIDENING, "extrapolated"
+            below, above, own = below * _WIDENING, above * _WIDENING, own * _WIDENING
+            source = "extrapolated"
         bound = "compute" if floor_s > stream_s else "memory"
         fill = min(1.0, work.groups / units)
-        return LaunchCost(max(device_s, floor_s), below, above, source, bound, fill)
+        return LaunchCost(max(device_s, floor_s), below, above, own, source, bound, fill)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        lists = ("latency", "throughput", "memory", "spreads")
+        lists = ("latency", "throughput", "memory", "spreads", "own_errors")
         tuples: dict[str, Any] = {name: tuple(map(float, data[name])) for name in lists}
         return cls(**data | tuples)

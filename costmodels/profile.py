@@ -79,6 +79,7 @@ class Profile:
     kernels: Mapping[str, KernelModel] = field(default_factory=dict)
     busy: str | None = None
     """Why the machine seemed to be doing other work, if it did."""
+    timing_noise: float = 0.0
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -91,4 +92,5 @@ class Profile:
             Curve.from_json(data["sgemm"]) if data["sgemm"] else None,
             {key: KernelModel.from_json(model) for key, model in data["kernels"].items()},
             data["busy"],
+            float(data["timing_noise"]),
         )

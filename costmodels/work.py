@@ -1,6 +1,6 @@
 """What goes into a cost model, and what comes out."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 
 class Work(NamedTuple):
@@ -21,11 +21,19 @@ class Work(NamedTuple):
     moved_bytes: float
     """Each byte counted as often as a work-group loads or stores it."""
 
+    @classmethod
+    def from_json(cls, data: Any) -> Self:
+        kernel, groups, counts, flops, arithmetic, unique, moved = data
+        sizes = float(unique), float(moved)
+        return cls(kernel, int(groups), tuple(map(float, counts)), float(flops), arithmetic, *sizes)
+
 
 class Sample(NamedTuple):
     work: Work
     timings_s: tuple[float, ...]
     """Of this launch alone and the wait for it, taken some seconds apart."""
+    problem: str = ""
+    """Equal for launches that served one problem, whose shared error doesn't affect a choice."""
 
 
 SOURCES = ("calibrated", "extrapolated", "uncalibrated")
@@ -40,6 +48,8 @@ class LaunchCost(NamedTuple):
     """One measurement in twenty is faster than predicted by over a factor of `exp(below)`."""
     above: float
     """And one in twenty is slower by over `exp(above)`."""
+    own_error: float
+    """The standard deviation of the log error that other kernels on the problem don't share."""
     source: str
     bound: str
     fill: float

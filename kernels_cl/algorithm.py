@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.kernel import Launch
+from kernels_cl.keys import AutotuneKey
 from kernels_cl.operand import Operand
 
 
@@ -39,6 +40,10 @@ class Problem(ABC):
     @abstractmethod
     def __str__(self) -> str:
         """A short description for tables."""
+
+    def autotune_key(self) -> AutotuneKey | None:
+        """What similar problems share. With None, a measured decision holds for this one alone."""
+        return None
 
     @property
     def dtype(self) -> str:

@@ -1,14 +1,20 @@
-"""`plan`: from a function to a `Plan`."""
+"""`plan` and `load`: from a function or a file to a `Plan`."""
 
+import math
+import os
+import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pyopencl.array import Array
 
+from calibration import files
 from calibration.store import cost_model_of
-from calibration.workbench import Workbench
-from costmodels import PlannerError
+from costmodels import DeviceInfo, PlannerError, PlannerWarning
 from costmodels.errors import unknown
 from planner.graph import Spec
 from planner.layouts import planned_layout
@@ -16,20 +22,26 @@ from planner.lowering import Program, lower
 from planner.machine import DeviceName, Target, targets, warn_uncalibrated
 from planner.passes import optimise
 from planner.plans import Plan
+from planner.saving import Recipe, Saved, kernel_keys, loads
 from planner.schedule import Schedule, estimate, transfers_s
-from planner.selection import Pins, check_pins
+from planner.selection import Pins, check_pins, choose, pin_for
 from planner.tracing import trace
-from planner.tuning import choose_exhaustively
+from planner.tuning.events import Journal
+from planner.tuning.tuner import Tuner
 
-EFFORTS = ("estimate", "exhaustive")
+EFFORTS = ("estimate", "close_calls", "exhaustive")
+_OPTIONS = ("device", "effort", "tune_budget", "pin", "log")
+_BUDGETS_S = {"close_calls": 2.0, "exhaustive": math.inf}
 
 
 def plan(
     fn: Callable[..., Any],
     *args: Any,
     device: DeviceName = "auto",
-    effort: str = "estimate",
+    effort: str = "close_calls",
+    tune_budget: float | None = None,
     pin: Pins | None = None,
+    log: str | os.PathLike[str] | None = None,
     **unknown_options: object,
 ) -> Plan:
     """Trace `fn` once on the shapes, types and layouts of `args`, and decide how to run it.
@@ -38,25 +50,92 @@ def plan(
     `fn` closes over are copied, and become constants of the plan.
     """
     for name in unknown_options:
-        raise unknown("option", name, ("device", "effort", "pin"))
+        raise unknown("option", name, _OPTIONS)
     if effort not in EFFORTS:
         raise unknown("effort", effort, EFFORTS)
+    if tune_budget is not None and not (isinstance(tune_budget, Real) and tune_budget >= 0):
+        raise PlannerError(f"tune_budget={tune_budget!r} isn't seconds. Give a number, 0 or more.")
     if not callable(fn):
         raise PlannerError(f"plan takes a function first, not a {type(fn).__name__}: plan(fn, x).")
     pins = {} if pin is None else pin
 
-    layouts = [planned_layout(arg, position) for position, arg in enumerate(args)]
-    graph = trace(fn, [Spec(layout.shape, layout.dtype) for layout in layouts])
-    program = lower(optimise(graph), layouts)
+    layouts = tuple(planned_layout(arg, position) for position, arg in enumerate(args))
+    graph = optimise(trace(fn, [Spec(layout.shape, layout.dtype) for layout in layouts]))
+    program = lower(graph, layouts)
     check_pins(pins, program.steps)
+    budget = None if tune_budget is None else float(tune_budget)
+    recipe = Recipe(graph, layouts, effort, budget, dict(pins))
+    on_host = [isinstance(arg, np.ndarray | np.generic) for arg in args]
+    return _decide(recipe, program, _targets_for(device, args), on_host, Journal(log))
 
-    target, schedule = _fastest(program, _targets_for(device, args), args, pins)
-    if effort == "exhaustive":
-        choices = choose_exhaustively(Workbench(target.session()), schedule.choices)
-        schedule = Schedule.of(program, target.info, cost_model_of(target.info), choices)
+
+def load(path: str | os.PathLike[str], *, device: DeviceName = "auto") -> Plan:
+    """A plan that `Plan.save` wrote.
+
+    On the same kind of device and driver it makes the same choices, and measures nothing.
+    Elsewhere it is planned again, with a warning.
+    """
+    return restore(files.read(Path(path)), str(path), device)
+
+
+def restore(data: bytes, source: str = "The pickle", device: DeviceName = "auto") -> Plan:
+    """Pickles name this function, so it has to stay where it is."""
+    saved = loads(data, source)
+    recipe, allowed = saved.recipe, targets(device)
+    program = lower(recipe.graph, recipe.layouts)
+    same = [target for target in allowed if target.info.fingerprint == saved.fingerprint]
+    if same:
+        target = min(same, key=lambda each: each.info.id != saved.device_id)
+        schedule = _as_saved(saved, program, target.info)
+        if schedule is not None:
+            return Plan(recipe, schedule, target, [])
+    why = "kernels that have changed since" if same else saved.device_name
+    dropped = " Its pins are dropped." if recipe.pins else ""
+    warnings.warn(
+        f"{source} was planned for {why}, so it is planned again, and its results may differ in "
+        f"their last bits.{dropped}",
+        PlannerWarning,
+        stacklevel=3,
+    )
+    on_host = [False] * len(recipe.layouts)
+    return _decide(replace(recipe, pins={}), program, same or allowed, on_host, Journal())
+
+
+def _as_saved(saved: Saved, program: Program, device: DeviceInfo) -> Schedule | None:
+    """None if a saved candidate is no longer offered, or its kernels aren't what they were."""
+    model = cost_model_of(device)
+    if len(saved.choices) != len(program.steps):
+        return None
+    choices = []
+    for step, (name, settled_by, keys) in zip(program.steps, saved.choices, strict=True):
+        choice = choose(step, device, model, {})
+        option = next((each for each in choice.ranked if each.name == name), None)
+        if option is None or kernel_keys(option) != keys:
+            return None
+        pin = pin_for(step, saved.recipe.pins)
+        choices.append(replace(choice, chosen=option, pin=pin, settled_by=settled_by))
+    return Schedule.of(program, device, model, choices)
+
+
+def _decide(
+    recipe: Recipe,
+    program: Program,
+    allowed: Sequence[Target],
+    on_host: Sequence[bool],
+    journal: Journal,
+) -> Plan:
+    target, schedule = _fastest(program, allowed, on_host, recipe.pins)
+    if recipe.effort != "estimate":
+        model = cost_model_of(target.info)
+        budget_s = _BUDGETS_S[recipe.effort] if recipe.tune_budget is None else recipe.tune_budget
+        tuner = Tuner(target.info, target.session, model, journal, budget_s)
+        choices = tuner.settle(schedule.choices, exhaustive=recipe.effort == "exhaustive")
+        schedule = Schedule.of(program, target.info, model, choices)
+    for choice in schedule.choices:
+        journal.decided(choice)
     if program.steps and schedule.prediction.source == "uncalibrated":
         warn_uncalibrated(target.info.id)
-    return Plan(schedule, target)
+    return Plan(recipe, schedule, target, journal.events)
 
 
 def _targets_for(device: DeviceName, args: Sequence[Any]) -> list[Target]:
@@ -70,10 +149,9 @@ def _targets_for(device: DeviceName, args: Sequence[Any]) -> list[Target]:
 
 
 def _fastest(
-    program: Program, allowed: Sequence[Target], args: Sequence[Any], pins: Pins
+    program: Program, allowed: Sequence[Target], on_host: Sequence[bool], pins: Pins
 ) -> tuple[Target, Schedule]:
     """A guessed time never beats a calibrated one. A device that can't run it is passed over."""
-    on_host = [isinstance(arg, np.ndarray | np.generic) for arg in args]
     ranked, errors = [], []
     for target in allowed:
         model = cost_model_of(target.info)

@@ -72,12 +72,13 @@ def calibrate(
     op: str | Sequence[str] | None = None,
     dtype: str | Sequence[str] | None = None,
     force: bool = False,
+    refit: bool = False,
     progress: bool = True,
 ) -> BackendCostModel:
     """Measure what is missing or stale on every device that `device` allows, and store it.
 
-    `op` and `dtype` narrow the kernels, and `force` measures them again. Returns what
-    `cost_model(device)` gives from then on.
+    `op` and `dtype` narrow the kernels, and `force` measures them again. `refit` folds the timings
+    of tuning into the fit. Returns what `cost_model(device)` gives from then on.
     """
     # SciPy and rich take longer to import than everything else.
     from calibration.calibrate import calibrate_device
@@ -88,7 +89,7 @@ def calibrate(
 
     with progress_bars(progress) as bars:
         for target in targets(device):
-            calibrate_device(target.session(), listed(op), listed(dtype), force, bars)
+            calibrate_device(target.session(), listed(op), listed(dtype), force, bars, refit)
     return cost_model(device)
 
 

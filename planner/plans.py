@@ -1,13 +1,16 @@
 """`Plan`: what users hold, call and question."""
 
+import os
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pyopencl.array import Array
 
+from calibration import files
 from calibration.store import cost_model_of
 from costmodels import PlannerError
 from kernels_cl.errors import KernelError
@@ -17,7 +20,9 @@ from planner import reports, staging
 from planner.binding import bind
 from planner.machine import Target
 from planner.profiling import time_candidates, time_steps
+from planner.saving import Recipe, dumps
 from planner.schedule import Schedule
+from planner.tuning.events import Event
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +36,12 @@ class Plan:
     It takes device memory and loads its kernels at the first call. Threads may share it.
     """
 
-    def __init__(self, schedule: Schedule, target: Target) -> None:
+    def __init__(
+        self, recipe: Recipe, schedule: Schedule, target: Target, events: list[Event]
+    ) -> None:
+        self.events = events
+        """A `TuningStep` for each candidate that was measured, and any `ShortCircuit`."""
+        self._recipe = recipe
         self._schedule = schedule
         self._target = target
         self._returns_tuple = schedule.program.returns_tuple
@@ -90,7 +100,9 @@ class Plan:
     def profile(self, *arrays: Any) -> "pd.DataFrame":
         """`explain`, with the time that each step takes on these arrays beside the prediction."""
         staging.check_call(self._schedule.program, arrays, None)
-        measured_s = self._on_working_kernels(lambda bound: time_steps(self._schedule, bound, arrays))
+        measured_s = self._on_working_kernels(
+            lambda bound: time_steps(self._schedule, bound, arrays)
+        )
         return reports.profile(self._schedule, measured_s)
 
     def candidates(self, step: int | None = None, measure: bool = False) -> "pd.DataFrame":
@@ -104,6 +116,15 @@ class Plan:
             choices = choices[step : step + 1]
         timings = time_candidates(choices, self._target.session()) if measure else None
         return reports.candidates(choices, timings)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the plan and its constants to one file, for `planner.load`."""
+        files.write(Path(path), dumps(self._recipe, self._schedule))
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Plan"], tuple[bytes]]:
+        from planner.api import restore  # That module makes plans, and so imports this one.
+
+        return restore, (dumps(self._recipe, self._schedule),)
 
     def __repr__(self) -> str:
         return reports.summary(self._schedule)

@@ -11,7 +11,8 @@ from kernels_cl.runtime.session import Session
 from planner.schedule import Schedule
 from planner.selection import Choice
 from planner.staging import stage_inputs
-from planner.tuning import Timings, time_options
+from planner.tuning.sampler import Race
+from planner.tuning.tuner import race_options
 
 _ROUNDS = 5
 
@@ -38,6 +39,6 @@ def time_steps(schedule: Schedule, executable: Executable, arrays: Sequence[Any]
         return measure(runs, _ROUNDS)
 
 
-def time_candidates(choices: Sequence[Choice], session: Session) -> list[Timings]:
+def time_candidates(choices: Sequence[Choice], session: Session) -> list[Race]:
     bench = Workbench(session)
-    return [time_options(bench, choice.step.problem, choice.ranked) for choice in choices]
+    return [race_options(bench, choice.step.problem, choice.ranked) for choice in choices]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from planner.schedule import Schedule
 from planner.selection import Choice
-from planner.tuning import Timings
+from planner.tuning.sampler import Race
 from planner.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
@@ -34,10 +34,11 @@ def profile(schedule: Schedule, measured_s: Sequence[float]) -> "pd.DataFrame":
     return _frame(rows, PROFILE_COLUMNS)
 
 
-def candidates(choices: Sequence[Choice], timings: Sequence[Timings] | None) -> "pd.DataFrame":
+def candidates(choices: Sequence[Choice], timings: Sequence[Race] | None) -> "pd.DataFrame":
     rows = []
     for index, choice in enumerate(choices):
-        seconds, failures = timings[index] if timings else Timings({}, {})
+        raced = timings[index] if timings else Race()
+        seconds, failures = raced.seconds, raced.failures
         entries = [
             (each.candidate, each.prediction.predicted_s, failures.get(each.candidate.name))
             for each in choice.ranked
@@ -76,7 +77,7 @@ def as_text(frame: "pd.DataFrame") -> str:
         elif name.endswith(("_s", "_bytes")):
             shown[name] = frame[name].map(format_seconds if name[-2:] == "_s" else format_bytes)
             shown = shown.rename(columns={name: name.rpartition("_")[0]})
-    return shown.to_string(index=False, na_rep="")
+    return shown.to_string(index=False, na_rep="") if len(frame) else " ".join(shown.columns)
 
 
 def _row(schedule: Schedule, choice: Choice) -> tuple[Any, ...]:

@@ -69,7 +69,7 @@ def choose(step: Step, device: DeviceInfo, model: BackendCostModel, pins: Pins) 
             rejected.append((candidate, reason))
     options.sort(key=lambda option: option.prediction.predicted_s)
 
-    pin = pins.get(step.number, pins.get(step.problem.op))
+    pin = pin_for(step, pins)
     allowed = allowed_by(pin, options)
     if not allowed:
         raise _nothing_applies(step, device, pin, options, rejected)
@@ -79,6 +79,11 @@ def choose(step: Step, device: DeviceInfo, model: BackendCostModel, pins: Pins) 
 def leader(ranked: Sequence[Option]) -> Option:
     """A roofline is optimistic, so a kernel without coefficients mustn't win on it."""
     return next((each for each in ranked if each.prediction.source != "uncalibrated"), ranked[0])
+
+
+def pin_for(step: Step, pins: Pins) -> str | None:
+    """A step's number goes before its operation's name."""
+    return pins.get(step.number, pins.get(step.problem.op))
 
 
 def allowed_by(pin: str | None, options: Sequence[Option]) -> Sequence[Option]:

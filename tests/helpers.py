@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -68,3 +69,21 @@ def run_python(*arguments, prefix=(), **environment):
 
 def clplan(*arguments, **environment):
     return run_python("-m", "planner", *arguments, **environment)
+
+
+class FakeClock:
+    def __init__(self):
+        self.now, self.order = 0.0, []
+
+    def __call__(self):
+        return self.now
+
+    def run(self, name, *durations):
+        """Takes these times in turn, and then the last for ever."""
+        times = itertools.chain(durations, itertools.repeat(durations[-1]))
+
+        def run():
+            self.order.append(name)
+            self.now += next(times)
+
+        return run

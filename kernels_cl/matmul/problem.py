@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from costmodels import PlannerError
 from kernels_cl.algorithm import Problem
 from kernels_cl.epilogue import ADDENDS, Epilogue
+from kernels_cl.keys import AutotuneKey
 from kernels_cl.matmul.product import Product
 from kernels_cl.operand import Operand, merge_axes, scattered
 
@@ -114,6 +115,14 @@ class Matmul(Problem):
             out=self.out.every(picks),
             addends=tuple(addend.every(picks) for addend in self.addends),
         )
+
+    def autotune_key(self) -> AutotuneKey:
+        p = self.straight
+        matrices = (p.a, p.b, p.out)
+        layout = "".join("N" if x.across == 1 else "T" if x.down == 1 else "S" for x in matrices)
+        aligned = (p.a_aligned, p.b_aligned, p.out_aligned)
+        constant = (self.a.constant, self.b.constant)
+        return AutotuneKey.Matmul(p.m, p.n, p.k, p.batches, p.dtype, layout, aligned, constant)
 
     def __str__(self) -> str:
         p = self.straight

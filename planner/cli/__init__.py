@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from costmodels import PlannerError
-from planner.cli import demo, machine, verify, workloads
+from planner.cli import cache, demo, machine, verify, workloads
 
 __all__ = ["main"]
 
@@ -25,6 +25,7 @@ for _command in (
     verify.verify,
 ):
     app.command()(_command)
+app.add_typer(cache.app, name="cache")
 
 
 def main() -> None:

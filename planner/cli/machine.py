@@ -52,6 +52,9 @@ def calibrate(
     op: OpOption = None,
     dtype: DtypeOption = None,
     force: Annotated[bool, typer.Option("--force", help="Measure again what isn't stale.")] = False,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Also learn from tuning's timings.")
+    ] = False,
 ) -> None:
     """Measure every device and store its profile. Only what is missing or stale is done."""
     from calibration.calibrate import calibrate_device
@@ -60,7 +63,7 @@ def calibrate(
     for target in machine.targets(device):
         try:
             with progress_bars() as bars:
-                outcome = calibrate_device(target.session(), op, dtype, force, bars)
+                outcome = calibrate_device(target.session(), op, dtype, force, bars, refit)
         except KeyboardInterrupt:
             typer.echo("Stopped. `clplan calibrate` goes on from here.", err=True)
             raise typer.Exit(130) from None
@@ -70,6 +73,8 @@ def calibrate(
 def _describe(outcome: "Calibration") -> str:
     model = outcome.model
     work = f"compiled {outcome.compiled} kernels and fitted {outcome.fitted} models"
+    if outcome.learned:
+        work += f", with {outcome.learned} samples from tuning,"
     lines = {
         "sgemm rate": f"{model.sgemm_gflops(_LARGE, _LARGE, _LARGE):,.0f} GFLOP/s",
         "dispatch overhead": format_seconds(model.dispatch_overhead_ns() / 1e9),

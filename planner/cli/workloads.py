@@ -17,27 +17,27 @@ if TYPE_CHECKING:
     import pandas as pd
 
 WorkloadArgument = Annotated[Path, typer.Argument(help="A CSV file with the columns m, n and k.")]
-EffortOption = Annotated[str, typer.Option(help="estimate (the model alone) or exhaustive.")]
+EffortOption = Annotated[str, typer.Option(help="estimate, close_calls or exhaustive.")]
 
 
 def explain(
     workload: WorkloadArgument,
     device: DeviceOption = "auto",
-    effort: EffortOption = "estimate",
+    effort: EffortOption = "close_calls",
     form: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Show the kernel and the predicted time of each row of a workload, without running it."""
+    """Show the kernel and the predicted time of each row of a workload."""
     destination = Output(form, output)
     frame = _table(workload, device, effort, lambda _, planned: planned.explain())
-    shown = ["key", "device", "kernel", "predicted_s", "bound", "source"]
+    shown = ["key", "device", "kernel", "predicted_s", "bound", "decided_by", "source"]
     destination.write(frame, shown)
 
 
 def report(
     workload: WorkloadArgument,
     device: DeviceOption = "auto",
-    effort: EffortOption = "estimate",
+    effort: EffortOption = "close_calls",
     form: FormatOption = None,
     output: OutputOption = None,
 ) -> None:

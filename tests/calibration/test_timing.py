@@ -1,4 +1,3 @@
-import itertools
 import math
 from dataclasses import replace
 
@@ -6,25 +5,7 @@ import pytest
 
 from calibration.busy import why_busy
 from calibration.timing import burst, measure
-from tests.helpers import MADE_UP_GPU
-
-
-class FakeClock:
-    def __init__(self):
-        self.now, self.order = 0.0, []
-
-    def __call__(self):
-        return self.now
-
-    def run(self, name, *durations):
-        """Takes these times in turn, and then the last for ever."""
-        times = itertools.chain(durations, itertools.repeat(durations[-1]))
-
-        def run():
-            self.order.append(name)
-            self.now += next(times)
-
-        return run
+from tests.helpers import MADE_UP_GPU, FakeClock
 
 
 def test_the_warm_up_and_freak_runs_dont_count():

@@ -29,7 +29,7 @@ def fitted(disturb):
         Sample(work, tuple(factor * (1e-5 + true_s(work)) for factor in disturb(index)))
         for index, work in enumerate(made_up_launches(120, seed=1))
     ]
-    return fit_kernel(samples, UNITS, FIGURES)
+    return fit_kernel(samples, UNITS, FIGURES).model
 
 
 def cost(model, work):

@@ -7,4 +7,4 @@ import planner as pl
 
 @pytest.fixture
 def plan(calibrated):
-    return partial(pl.plan, device="cpu")
+    return partial(pl.plan, device="cpu", effort="estimate")

@@ -35,6 +35,8 @@ X = np.ones((4, 4), np.float32)
         (lambda x: x.transpose(0, 0), [X], {}, "each of the 2 axes once"),
         (np.matmul, [X, X], {"efort": 1}, "Unknown option 'efort'. Use one of: device"),
         (np.matmul, [X, X], {"effort": "most"}, "Unknown effort 'most'. Use one of: estimate"),
+        (np.matmul, [X, X], {"tune_budget": -1}, "isn't seconds"),
+        (np.matmul, [X, X], {"log": "no/such/folder/log"}, "Can't write the log"),
         (np.matmul, [X, X], {"device": "tpu"}, r"Unknown device 'tpu'.*cpu:0"),
         (np.matmul, [X, X], {"pin": "blocked"}, "must map steps to names"),
         (np.matmul, [X, X], {"pin": {"gemm": "blocked"}}, "Unknown operation to pin"),

@@ -115,7 +115,8 @@ def test_a_long_chain_reuses_its_buffers(plan):
 
 
 def test_exhaustive_search_takes_the_fastest_timing(plan, normal, monkeypatch):
-    monkeypatch.setattr("planner.tuning.measure", lambda runs, *_: [9.0] * (len(runs) - 1) + [1.0])
+    timings = (9.0 * 0.5**turn for turn in range(1000))
+    monkeypatch.setattr("planner.tuning.sampler.burst", lambda *_: next(timings))
     x = normal(20, 20)
     planned = plan(np.matmul, x, x, effort="exhaustive")
     last = planned.candidates().dropna(subset="predicted_s")["kernel"].iloc[-1]
@@ -178,7 +179,7 @@ def test_auto_weighs_transfers_and_distrusts_guesses(calibrated, cpu, monkeypatc
     monkeypatch.setattr(api, "cost_model_of", lambda info: calibrated if info is cpu else gpu)
 
     def device_for(x):
-        return pl.plan(lambda x: x @ x, x).explain()["device"][0]
+        return pl.plan(lambda x: x @ x, x, effort="estimate").explain()["device"][0]
 
     assert device_for(pl.Spec((99, 99))) == "gpu:0"
     assert device_for(np.ones((99, 99), np.float32)) == cpu.id

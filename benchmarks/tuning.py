@@ -1,0 +1,104 @@
+"""The three efforts side by side, each from an empty tuning cache.
+
+It works in a copy of the store. All picks are timed afresh, in turns, after all are made.
+"""
+
+import logging
+import math
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import typer
+
+import planner as pl
+from benchmarks.operands import OWN_WORKLOAD, Operands, float32_rows
+from calibration.timing import measure
+from kernels_cl.home import home
+from planner.api import EFFORTS
+from planner.workloads import Row
+
+
+def main(
+    workload: Annotated[Path, typer.Argument()] = OWN_WORKLOAD,
+    device: str = "auto",
+    max_gflop: Annotated[float, typer.Option(help="Leave out larger rows.")] = math.inf,
+    output: Annotated[Path | None, typer.Option(help="A CSV file for every timing.")] = None,
+    second_process: Annotated[bool, typer.Option(hidden=True)] = False,
+) -> None:
+    rows = float32_rows(workload, max_gflop)
+    if second_process:
+        _again(rows, device)
+        return
+    device = pl.calibrate(device, op="matmul", dtype="float32").device()
+    print(next(each for each in pl.devices() if each.id == device))
+    store, plans, planning_s = home(), {}, {}
+    with tempfile.TemporaryDirectory() as folder:
+        for effort in EFFORTS:
+            os.environ["CLPLAN_HOME"] = copy = f"{folder}/{effort}"
+            shutil.copytree(store, copy, ignore=shutil.ignore_patterns("tuning.*"))
+            started = time.perf_counter()
+            plans[effort] = [_plan(row, device, effort) for row in rows]
+            planning_s[effort] = time.perf_counter() - started
+            if effort == "close_calls":
+                options = ["--device", device, "--max-gflop", str(max_gflop), "--second-process"]
+                subprocess.run(
+                    [sys.executable, "-m", __spec__.name, workload, *options], check=True
+                )
+        os.environ["CLPLAN_HOME"] = str(store)
+
+    data = Operands.of(rows, device)
+    timings = [
+        measure([data.checked_call(row, plans[effort][index]) for effort in EFFORTS], rounds=6)
+        for index, row in enumerate(rows)
+    ]
+    seconds = pd.DataFrame(timings, columns=list(EFFORTS))
+    table, details = {}, []
+    for effort in EFFORTS:
+        speed = seconds["exhaustive"] / seconds[effort]
+        steps = pd.concat([plan.explain() for plan in plans[effort]], ignore_index=True)
+        measured = [_measured(plan) for plan in plans[effort]]
+        details.append(steps.assign(effort=effort, measured_s=seconds[effort], measured=measured))
+        table[effort] = {
+            "speed against exhaustive's pick": f"{np.exp(np.log(speed).mean()):.3f}",
+            "worst shape": f"{speed.min():.2f}",
+            "candidates measured per shape": f"{np.mean(measured):.2f}",
+            "shapes decided by the model": f"{(steps['decided_by'] == 'model').mean():.0%}",
+            "planning, all shapes": f"{planning_s[effort]:.2f} s",
+            "against exhaustive's": f"1/{planning_s['exhaustive'] / planning_s[effort]:.1f}",
+        }
+    if output:
+        pd.concat(details).to_csv(output, index=False)
+    print(f"Over {len(rows)} shapes:\n{pd.DataFrame(table).to_string()}")
+
+
+def _plan(row: Row, device: str, effort: str) -> pl.Plan:
+    return pl.plan(row.function, *row.specs, device=device, effort=effort)
+
+
+def _measured(plan: pl.Plan) -> int:
+    return sum(isinstance(event, pl.TuningStep) for event in plan.events)
+
+
+def _again(rows: list[Row], device: str) -> None:
+    compiled: list[logging.LogRecord] = []
+    log = logging.getLogger("clplan.build")
+    log.setLevel(logging.INFO)
+    log.addFilter(compiled.append)
+    data, measured = Operands.of(rows, device), 0
+    for row in rows:
+        plan = _plan(row, device, "close_calls")
+        data.checked_call(row, plan)
+        measured += _measured(plan)
+    print(f"A second process measured {measured} candidates and compiled {len(compiled)} kernels.")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,69 @@
+"""`clplan cache`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from calibration import exchange, store
+from calibration.decisions import DecisionCache
+from costmodels import DeviceInfo
+from kernels_cl.home import device_folder, home
+from planner.cli.options import DeviceOption, FormatOption, Output, OutputOption
+from planner.machine import targets
+
+app = typer.Typer(help="Show, clear and move profiles and tuning decisions.", no_args_is_help=True)
+
+DecisionsOption = Annotated[bool, typer.Option("--decisions", help="Only the tuning decisions.")]
+FileArgument = Annotated[Path, typer.Argument(help="An export, in JSON.")]
+
+
+@app.command()
+def show(
+    device: DeviceOption = "auto",
+    decisions: DecisionsOption = False,
+    form: FormatOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Show what is stored for each device, or with --decisions, each decision."""
+    import pandas as pd
+
+    destination = Output(form, output)
+    rows: list[tuple[object, ...]] = []
+    for info in _devices(device):
+        cache, profile = DecisionCache(info), store.load_profile(info)
+        if decisions:
+            rows += [(info.id, each.description, each.winner) for each in cache.decisions()]
+        else:
+            size = sum(path.stat().st_size for path in device_folder(info).rglob("*"))
+            counts = len(profile.kernels) if profile else 0, len(cache.decisions())
+            rows.append((info.id, info.name, *counts, len(cache.timings()), size))
+    totals = ["name", "kernel_models", "decisions", "timings", "size_bytes"]
+    columns = ["device", *(["key", "kernel"] if decisions else totals)]
+    destination.write(pd.DataFrame(rows, columns=columns), columns, f"The store is {home()}.")
+
+
+@app.command()
+def clear(device: DeviceOption = "auto", decisions: DecisionsOption = False) -> None:
+    """Delete each device's profile, binaries and decisions."""
+    for info in _devices(device):
+        exchange.clear_store(info, decisions)
+        typer.echo(f"Cleared {'the decisions' if decisions else 'everything'} of {info}.")
+
+
+@app.command()
+def export(file: FileArgument, device: DeviceOption = "auto") -> None:
+    """Write profiles and decisions to a file, for other machines of this kind."""
+    for info in exchange.export_store(_devices(device), file):
+        typer.echo(f"Exported {info}.")
+
+
+@app.command("import")
+def import_(file: FileArgument, device: DeviceOption = "auto") -> None:
+    """Take the profiles and decisions that suit this machine from an export."""
+    for info in exchange.import_store(_devices(device), file):
+        typer.echo(f"Imported {info}. `clplan calibrate` compiles its kernels, and times nothing.")
+
+
+def _devices(device: str) -> list[DeviceInfo]:
+    return [target.info for target in targets(device)]

@@ -1,0 +1,42 @@
+"""Which stored decision, if any, holds for a step."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from calibration.decisions import Decision
+from costmodels import BackendCostModel
+from planner.selection import Choice, Option
+from planner.tuning.rule import clearly_worse
+
+
+def identity(choice: Choice) -> str:
+    """Equal for the very same problem under the same pin."""
+    return hashlib.sha256(repr((choice.step.problem, choice.pin)).encode()).hexdigest()[:16]
+
+
+def bucket_key(choice: Choice) -> str:
+    """Under a pin, or without an `AutotuneKey`, a decision holds only for its own problem."""
+    key = choice.step.problem.autotune_key()
+    return identity(choice) if key is None or choice.pin else key.to_json()
+
+
+def kernels_of(options: Iterable[Option]) -> set[str]:
+    """Each name ends in a checksum of the kernel's source and options."""
+    return {work.kernel for option in options for work in option.work}
+
+
+def recall(
+    choice: Choice, rivals: Sequence[Option], stored: Sequence[Decision], model: BackendCostModel
+) -> Choice | None:
+    """A decision lapses when its winner or one of today's contenders is a kernel that it never
+    saw, so an edited or added kernel touches only the decisions that it could change."""
+    own = identity(choice)
+    contenders = kernels_of([choice.chosen, *rivals])
+    for decision in sorted(stored, key=lambda each: each.problem != own):
+        winner = next((each for each in choice.allowed if each.name == decision.winner), None)
+        if winner is None or not (contenders | kernels_of([winner])).issubset(decision.kernels):
+            continue
+        if decision.problem == own or (rivals and not clearly_worse(winner, choice.chosen, model)):
+            return replace(choice, chosen=winner, settled_by="cache")
+    return None
