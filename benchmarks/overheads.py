@@ -53,7 +53,9 @@ def _calls(device: str) -> None:
     plan = pl.plan(np.matmul, x, x, device=device, pin={0: one_launch})
     a, b, out = (plan.put(x) for _ in range(3))
     queue = a.queue
-    program = cl.Program(queue.context, "kernel void bare(global float *x) { x[0] = 1; }").build()
+    program = cl.Program(queue.context, "kernel void bare(global float *x) { x[0] = 1; }").build(
+        "-w"
+    )
     kernel = cl.Kernel(program, "bare")
     kernel.set_args(out.base_data)
 

@@ -45,9 +45,9 @@ class Team:
 
 TEAMS = {
     "float32": (
-        Team(True, 1, 4, 32, 1, 8),
-        Team(True, 4, 8, 32, 2, 2),
-        Team(True, 8, 8, 16, 4, 2),
+        Team(True, 1, 8, 32, 2, 4),
+        Team(True, 4, 8, 32, 4, 2),
+        Team(True, 8, 4, 32, 4, 2),
         Team(False, 1, 8, 32, 4, 8),
         Team(False, 4, 8, 32, 4, 4),
         Team(False, 8, 32, 4, 4, 8),

@@ -12,11 +12,9 @@
 #include "gpu_load.h"
 #include "gpu_tile.h"
 
-// Without these options one build serves every layout, at the price of a branch in each step.
-#ifndef A_ALONG_K
+// One build serves every layout. The branches are uniform, and a build for each is no faster.
 #define A_ALONG_K (p.a.across == 1)
 #define B_ALONG_K (p.b.down == 1)
-#endif
 
 // Tiles are visited in bands of this many rows, so that groups in flight share both operands.
 #define BAND 8

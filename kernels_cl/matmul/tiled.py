@@ -26,14 +26,11 @@ class Tile:
     item_m: int
     item_n: int
     slices: int = 1
-    per_layout: bool = False
-    """Built once for each pair of operand layouts, and not once for all."""
-    tag: str = ""
 
     @cached_property
     def name(self) -> str:
         slices = f"x{self.slices}" if self.slices > 1 else ""
-        return f"tiled_{self.m}x{self.n}x{self.k}_{self.item_m}x{self.item_n}{slices}{self.tag}"
+        return f"tiled_{self.m}x{self.n}x{self.k}_{self.item_m}x{self.item_n}{slices}"
 
     @cached_property
     def items(self) -> int:
@@ -48,16 +45,16 @@ class Tile:
 
 TILES = {
     "float32": (
-        Tile(128, 128, 8, 16, 8, per_layout=True),
         Tile(128, 64, 16, 8, 8),
+        Tile(64, 64, 16, 8, 4),
         Tile(64, 64, 16, 8, 8, slices=2),
-        Tile(128, 48, 16, 8, 4),
+        Tile(128, 48, 8, 4, 12),
         Tile(128, 32, 16, 8, 4),
-        Tile(64, 32, 32, 8, 4, slices=4),
-        Tile(32, 32, 32, 4, 4, slices=4),
+        Tile(64, 32, 32, 8, 8, slices=4),
+        Tile(32, 32, 64, 8, 4, slices=8),
         Tile(128, 16, 32, 4, 4),
-        Tile(64, 16, 32, 4, 4, slices=2),
-        Tile(32, 16, 64, 4, 4, slices=8),
+        Tile(64, 16, 64, 4, 4, slices=4),
+        Tile(16, 16, 128, 4, 4, slices=16),
     ),
     "float16": (
         Tile(128, 64, 16, 8, 8),
@@ -102,23 +99,18 @@ class Tiled(SplitCandidate):
         )
         terms = groups * steps * tile.k
         flops, loaded = 2 * terms * tile.m * tile.n, terms * (tile.m + tile.n)
-        main = p.work(self._kernel().key, groups, counts, flops, loaded, self.splits)
+        main = p.work(_kernel(tile, p.dtype).key, groups, counts, flops, loaded, self.splits)
         return (main, *self.combine_work())
 
     def launches(self) -> tuple[Launch, ...]:
         p = self.product
         arguments = p.arguments(self.splits, p.split_k(self.splits, self.tile.k))
-        main = Launch(self._kernel(), self._groups(), self.tile.items, arguments)
+        main = Launch(_kernel(self.tile, p.dtype), self._groups(), self.tile.items, arguments)
         return (main, *self.combine_launches())
 
     def _groups(self) -> int:
         p, tile = self.product, self.tile
         return p.batches * ceil_div(p.m, tile.m) * ceil_div(p.n, tile.n) * self.splits
-
-    def _kernel(self) -> Kernel:
-        p = self.product
-        along_k = (p.a.across == 1, p.b.down == 1) if self.tile.per_layout else None
-        return _kernel(self.tile, p.dtype, along_k)
 
 
 def group_too_large(items: int, local_bytes: int, device: DeviceInfo) -> str | None:
@@ -130,14 +122,10 @@ def group_too_large(items: int, local_bytes: int, device: DeviceInfo) -> str | N
 
 
 @cache
-def _kernel(tile: Tile, dtype: str, along_k: tuple[bool, bool] | None) -> Kernel:
-    name = tile.name
+def _kernel(tile: Tile, dtype: str) -> Kernel:
     defines = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K": tile.k}
     defines |= {"ITEM_M": tile.item_m, "ITEM_N": tile.item_n, "SLICES": tile.slices}
-    if along_k is not None:
-        name += "_" + "TN"[along_k[0]] + "NT"[along_k[1]]
-        defines |= {"A_ALONG_K": int(along_k[0]), "B_ALONG_K": int(along_k[1])}
-    return Kernel(name, Path(__file__).with_suffix(".cl"), dtype, tuple(defines.items()))
+    return Kernel(tile.name, Path(__file__).with_suffix(".cl"), dtype, tuple(defines.items()))
 
 
 def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tiled]:

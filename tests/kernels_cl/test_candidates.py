@@ -19,8 +19,8 @@ from tests.kernels_cl.gpu_subset import as_gpu, check_subset
 
 pytestmark = pytest.mark.usefixtures("calibrated")
 
-# One of each kind: layouts at build time, at run time, slices, ragged loads; both skinny forms.
-GPU_SUBSET = ("tiled_128x128", "tiled_128x48", "tiled_32x32", "tiled_64x64x8", "skinny", "strided")
+# One of each kind: plain, uneven loads, slices, float64; both skinny forms.
+GPU_SUBSET = ("tiled_128x64", "tiled_128x48", "tiled_32x32", "tiled_64x64x8", "skinny", "strided")
 
 
 @pytest.fixture(scope="module")

@@ -23,9 +23,9 @@ def under_oclgrind(tmp_path, *arguments):
 @pytest.mark.parametrize(
     ("kind", "dtype", "most_flops", "kernels"),
     [
-        ("gpu", "float32", 8e5, ("tiled_128x128",)),
+        ("gpu", "float32", 6e5, ("tiled_128x64",)),
         ("gpu", "float32", 6e5, ("tiled_128x48",)),
-        ("gpu", "float32", 2e5, ("tiled_32x32", "strided")),
+        ("gpu", "float32", 3e5, ("tiled_32x32", "strided")),
         ("gpu", "float32", 3e5, ("skinny",)),
         ("gpu", "float16", 1e5, ("tiled_32x32", "skinny", "strided")),
         ("cpu", "float32", 1e5, ("blocked_6x8", "dots", "strided")),
