@@ -23,6 +23,9 @@ _OUTLIER = 0.08
 """Past this relative error a sample's pull stops growing, so a disturbed timing does little."""
 _RIDGE = 0.01
 _NARROWEST = 0.01
+_TAIL = 0.07
+"""Held-out errors overstate real ones: each fold's fit lacks a fifth of the samples, and each
+timing is one burst and not the best of several. So a 90% interval takes 86% of them."""
 
 Vector = NDArray[np.float64]
 
@@ -112,7 +115,7 @@ def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Fit:
     halves = np.array_split(np.argsort(device_s), 2)
     for half in halves:
         late = np.concatenate([np.log(timings_s[i] / wall_s[i]) - held_out[i] for i in half])
-        low, high = np.quantile(late, [0.05, 0.95]).tolist()
+        low, high = np.quantile(late, [_TAIL, 1 - _TAIL]).tolist()
         spreads += max(-low, _NARROWEST), max(high, _NARROWEST)
     fixed, latency, throughput, memory = (
         tuple(coefficients[problem.parts == part].tolist()) for part in range(4)
