@@ -4,7 +4,7 @@ import contextlib
 import statistics
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from filelock import FileLock, Timeout
@@ -13,24 +13,19 @@ from rich.progress import Progress
 from calibration import microbenchmarks, store
 from calibration.busy import why_busy
 from calibration.compiling import builds_of, compile_missing
-from calibration.decisions import DecisionCache
-from calibration.learning import samples_from
+from calibration.fitting import fitted_to, refitted
 from calibration.microbenchmarks import Microbenchmarks
-from calibration.sampling import Family, Visit, visits
+from calibration.passes import sample_in_passes
+from calibration.sampling import Family
 from calibration.sgemm import measure_sgemm
 from calibration.workbench import Workbench
 from costmodels import DeviceInfo, PlannerError, PlannerWarning
 from costmodels.calibrated import CalibratedCostModel
-from costmodels.fit import MIN_SAMPLES, fit_kernel, timing_noise, with_own_errors
+from costmodels.fit import MIN_SAMPLES
 from costmodels.profile import Profile
-from costmodels.work import Sample
 from kernels_cl.home import device_folder, home, is_writable
 from kernels_cl.registry import operations, types_for
 from kernels_cl.runtime.session import Session
-
-_PASSES = 3
-_PULSE_EVERY_S = 1.0
-_SAVE_EVERY_S = 3.0
 
 
 @dataclass(frozen=True)
@@ -95,14 +90,16 @@ def calibrate_device(
         if wanted or profile.sgemm is None:
             bench = Workbench(session)
             stale = [family for family in families if wanted & set(family.builds)]
-            pulses = _sample(bench, micro, stale, wanted, set(failures), samples, profile, bars)
+            pulses = sample_in_passes(
+                bench, micro, stale, wanted, set(failures), samples, profile, bars
+            )
             if not profile.kernels:
                 again = micro.figures(lambda: None)
                 profile = replace(profile, figures=profile.figures.best_of(again))
             # Coefficients are relative to the figures, so new figures refit what else was sampled.
             others = set(samples) - set(profile.kernels) - set(trials) if stale_figures else set()
             before = len(profile.kernels)
-            profile = _fit(
+            profile = fitted_to(
                 profile, {key: list(samples.get(key, {}).values()) for key in wanted | others}, bars
             )
             fitted = len(profile.kernels) - before
@@ -113,7 +110,7 @@ def calibrate_device(
 
         learned = 0
         if refit:
-            profile, learned = _refit(profile, samples, bars)
+            profile, learned = refitted(profile, samples, bars)
             fitted = len(profile.kernels)
             store.save_profile(profile)
 
@@ -153,83 +150,6 @@ def _alone(device: DeviceInfo, bars: Progress) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _sample(
-    bench: Workbench,
-    micro: Microbenchmarks,
-    families: Sequence[Family],
-    wanted: set[str],
-    unusable: set[str],
-    samples: store.Samples,
-    profile: Profile,
-    bars: Progress,
-) -> list[tuple[float, float]]:
-    """Fills `samples`, storing them as it goes, and returns the pulses taken on the way.
-
-    A shared machine is slow for seconds on end, so repeats of a timing come in later passes.
-    """
-    device = profile.device
-    roofline = CalibratedCostModel(replace(profile, kernels={}))
-
-    def passes() -> Iterator[Visit]:
-        made = []
-        for family in families:
-            keys = wanted & set(family.builds)
-            done = sum(min(family.quota, len(samples.get(key, {}))) for key in keys)
-            name = f"{device.id} sampling {family.operation.name} {family.dtype}"
-            task = bars.add_task(name, total=family.quota * len(keys), completed=done)
-            for visit in visits(family, keys, unusable, samples, device, roofline):
-                yield visit
-                made.append(visit)
-                done += len(visit.candidates)
-                bars.update(task, completed=done)
-            bars.update(task, total=done)
-        for number in range(2, _PASSES + 1):
-            made = [visit for visit in made if not visit.settled(samples)]
-            yield from bars.track(made, description=f"{device.id} timing again, pass {number}")
-
-    pulses = [micro.pulse()]
-    pulsed = saved = time.perf_counter()
-    try:
-        for visit in passes():
-            visit.time(bench, samples)
-            if time.perf_counter() > pulsed + _PULSE_EVERY_S:
-                pulses.append(micro.pulse())
-                pulsed = time.perf_counter()
-            if time.perf_counter() > saved + _SAVE_EVERY_S:
-                store.save_samples(device, samples)
-                saved = time.perf_counter()
-    finally:
-        store.save_samples(device, samples)
-    return [*pulses, micro.pulse()]
-
-
-def _fit(profile: Profile, samples: Mapping[str, list[Sample]], bars: Progress) -> Profile:
-    device, peak_gflops = profile.device, dict(profile.figures.peak_gflops)
-    enough = sorted(key for key, drawn in samples.items() if len(drawn) >= MIN_SAMPLES)
-    fits = {
-        key: fit_kernel(samples[key], device.compute_units, profile.figures)
-        for key in bars.track(enough, description=f"{device.id} fitting")
-    }
-    every = [sample for drawn in samples.values() for sample in drawn]
-    # A ceiling that a real kernel has passed was measured too low.
-    for work, timings_s, _ in every:
-        rate = work.flops / min(timings_s) / 1e9
-        peak_gflops[work.arithmetic] = max(peak_gflops.get(work.arithmetic, 0.0), rate)
-    return replace(
-        profile,
-        kernels={**profile.kernels, **with_own_errors(fits)},
-        figures=replace(profile.figures, peak_gflops=peak_gflops),
-        timing_noise=timing_noise(every) or profile.timing_noise,
-    )
-
-
-def _refit(profile: Profile, samples: store.Samples, bars: Progress) -> tuple[Profile, int]:
-    """Fit every kernel again with the timings of tuning, and say how many samples those made."""
-    tuned = samples_from(DecisionCache(profile.device).timings(), CalibratedCostModel(profile))
-    merged = {key: [*samples.get(key, {}).values(), *tuned.get(key, ())] for key in profile.kernels}
-    return _fit(profile, merged, bars), sum(map(len, tuned.values()))
 
 
 def _warn(outcome: Calibration, device: DeviceInfo) -> None:

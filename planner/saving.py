@@ -12,6 +12,7 @@ from costmodels import PlannerError
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.operand import Operand
 from planner.graph import Graph, Node
+from planner.layouts import operand_like
 from planner.schedule import Schedule
 from planner.selection import Option, Pins
 
@@ -53,6 +54,7 @@ def dumps(recipe: Recipe, schedule: Schedule) -> bytes:
             "addends": [index[each] for each in node.addends],
             "epilogue": asdict(node.epilogue),
             "axes": node.axes,
+            "strides": None if node.value is None else operand_like(node.value).strides,
         }
         for node in index
     ]
@@ -63,7 +65,9 @@ def dumps(recipe: Recipe, schedule: Schedule) -> bytes:
         "layouts": [asdict(layout) for layout in recipe.layouts],
         "effort": recipe.effort,
         "tune_budget": recipe.tune_budget,
-        "pins": list(recipe.pins.items()),
+        "pins": [
+            (key if isinstance(key, str) else int(key), pin) for key, pin in recipe.pins.items()
+        ],
         "device": [device.id, f"{device.name} with {device.driver}", device.fingerprint],
         "choices": [(c.chosen.name, c.settled_by, kernel_keys(c.chosen)) for c in schedule.choices],
     }
@@ -73,7 +77,7 @@ def dumps(recipe: Recipe, schedule: Schedule) -> bytes:
         for node, number in index.items():
             if node.value is not None:
                 with archive.open(f"{number}.npy", "w", force_zip64=True) as file:
-                    np.save(file, node.value, allow_pickle=False)
+                    np.save(file, node.value.ravel("K"), allow_pickle=False)
     return data.getvalue()
 
 
@@ -105,9 +109,11 @@ def loads(data: bytes, source: object) -> Saved:
 def _node(entry: dict[str, Any], before: list[Node], archive: zipfile.ZipFile) -> Node:
     shape, value = tuple(entry["shape"]), None
     if entry["op"] == "constant":
-        value = np.load(io.BytesIO(archive.read(f"{len(before)}.npy")), allow_pickle=False)
-        if (value.shape, value.dtype) != (shape, entry["dtype"]):
+        flat = np.load(io.BytesIO(archive.read(f"{len(before)}.npy")), allow_pickle=False)
+        operand = Operand(entry["dtype"], shape, tuple(entry["strides"]))
+        if (flat.size, flat.dtype) != (operand.size, operand.dtype):
             raise ValueError("a constant doesn't match its node")
+        value = operand.view(flat)
     inputs, addends = (tuple(before[n] for n in entry[name]) for name in ("inputs", "addends"))
     epilogue, axes = Epilogue(**entry["epilogue"]), tuple(entry["axes"])
     return Node(entry["op"], shape, entry["dtype"], inputs, addends, epilogue, axes, value)

@@ -1,5 +1,5 @@
-// out = epilogue(x, bias, residual) over operands with any strides. It serves copies, widening casts
-// and whatever didn't fit into a product's epilogue. A work-item takes runs of RUN elements.
+// out = epilogue(x, bias, residual) over operands with any strides. It serves copies, widening
+// casts and what didn't fit into a product's epilogue. A work-item takes runs of RUN elements.
 
 #include "types.h"
 #include "epilogue.h"
@@ -45,7 +45,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void strided(
             for (long i = 0; i < count; i++) {
                 real value = load_widened(x, x_at + i * l.x.strides[0], l.x_bytes) * e.alpha;
                 if (e.has_bias) value += LOAD(bias + bias_at + i * l.bias.strides[0]);
-                if (e.has_residual) value += LOAD(residual + residual_at + i * l.residual.strides[0]);
+                if (e.has_residual)
+                    value += LOAD(residual + residual_at + i * l.residual.strides[0]);
                 STORE(activate(value, e), out + out_at + i * l.out.strides[0]);
             }
             next += count;

@@ -1,8 +1,8 @@
 // The general CPU matrix product: see cpu_tile.h for the tile and cpu_task.h for the blocks.
 //
 // A task keeps its sums in private memory, tile by tile, and applies the epilogue at the end.
-// Rows of `a` are read where they lie if they are contiguous reals, and are copied a block at a time
-// if not. Panels of `b` come from one of three sources:
+// Rows of `a` are read where they lie if they are contiguous reals, and are copied a block at a
+// time if not. Panels of `b` come from one of three sources:
 //   PACKED    `panels`, which pack.cl filled: [matrix][panel][k][TILE_N]
 //   STREAMED  `b`, copied to private memory a block at a time
 //   IN_PLACE  `b` itself, whose rows are contiguous reals; only a ragged last panel is copied

@@ -1,5 +1,5 @@
-// How CPU kernels share out a product. A work-group is one work-item, and takes whole tasks: a block
-// of block_m × block_n results over one split of k, which it sums block_k terms at a time.
+// How CPU kernels share out a product. A work-group is one work-item, and takes whole tasks: a
+// block of block_m × block_n results over one split of k, which it sums block_k terms at a time.
 
 typedef struct {
     int block_m, block_n, block_k, tasks;

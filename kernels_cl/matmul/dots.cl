@@ -1,8 +1,8 @@
 // A matrix with contiguous rows times a few columns, or times a vector, on a CPU. Each result is a
 // dot product whose vectors run along k, so that no lane is wasted on columns that aren't there.
 //
-// A task takes COLUMNS columns, which it copies to private memory block_k terms at a time, and up to
-// MAX_ROWS rows, which it reads in place ROWS at a time. See cpu_task.h for tasks.
+// A task takes COLUMNS columns, which it copies to private memory block_k terms at a time, and up
+// to MAX_ROWS rows, which it reads in place ROWS at a time. See cpu_task.h for tasks.
 
 #include "types.h"
 #include "vector.h"
@@ -66,7 +66,8 @@ INLINE void run_task(PRODUCT_ARGUMENTS, const Blocking blocking, const Task task
             }
             if (ragged) ADD_TERMS(gather(rows[i] + whole * WIDTH, 1, ragged), whole)
             UNROLL for (int i = 0; i < ROWS; i++)
-                UNROLL for (int j = 0; j < COLUMNS; j++) sums[i0 + i][j] += sum_of_lanes(tile[i][j]);
+                UNROLL for (int j = 0; j < COLUMNS; j++)
+                    sums[i0 + i][j] += sum_of_lanes(tile[i][j]);
         }
     }
 

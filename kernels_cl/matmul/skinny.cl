@@ -1,6 +1,6 @@
-// A large matrix times a few columns, or times a vector, on a GPU. Memory sets the pace, so `a` goes
-// straight to registers, each element once, with many loads in flight. Only `b` is shared through
-// local memory.
+// A large matrix times a few columns, or times a vector, on a GPU. Memory sets the pace, so `a`
+// goes straight to registers, each element once, with many loads in flight. Only `b` is shared
+// through local memory.
 //
 // A work-group is ITEMS_M × ITEMS_K work-items, with neighbours along the contiguous axis of `a`.
 // Each holds ITEM_M rows × COLUMNS sums, and takes DEPTH fours of a row at a step (ALONG_K), or

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from calibration import calibrate
 from calibration.decisions import DecisionCache, Timing
+from calibration.fitting import fitted_to, refitted
 from calibration.progress import progress_bars
 from costmodels import Work
 from costmodels.calibrated import CalibratedCostModel
@@ -27,13 +27,11 @@ def refit(tmp_path, monkeypatch):
     monkeypatch.setenv("CLPLAN_HOME", str(tmp_path))
     launches = [work("k", steps) for steps in np.geomspace(10, 1000, 40).tolist()]
     samples = {"k": {n: Sample(each, (true_s(each),), str(n)) for n, each in enumerate(launches)}}
-    profile = calibrate._fit(
-        Profile(MADE_UP_GPU, FIGURES), {"k": list(samples["k"].values())}, BARS
-    )
+    profile = fitted_to(Profile(MADE_UP_GPU, FIGURES), {"k": list(samples["k"].values())}, BARS)
 
     def error_after(timings, launch):
         DecisionCache(MADE_UP_GPU).store([], timings)
-        model = CalibratedCostModel(calibrate._refit(profile, samples, BARS)[0])
+        model = CalibratedCostModel(refitted(profile, samples, BARS)[0])
         return abs(model.predict([launch]).predicted_s / (true_s(launch) + 2e-6) - 1)
 
     return error_after
@@ -61,6 +59,6 @@ def test_an_error_that_all_kernels_share_isnt_their_own():
         ]
         for key in "abcd"
     }
-    model = calibrate._fit(Profile(MADE_UP_GPU, FIGURES), samples, BARS).kernels["a"]
+    model = fitted_to(Profile(MADE_UP_GPU, FIGURES), samples, BARS).kernels["a"]
     assert model.median_error > 0.12
     assert max(model.own_errors) < 0.06

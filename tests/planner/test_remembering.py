@@ -124,6 +124,14 @@ def test_a_loaded_plan_makes_the_same_choices_and_bits(saved, monkeypatch):
         assert all(map(np.array_equal, loaded(x), plan(x)))
 
 
+def test_a_constant_keeps_its_order_of_axes(normal):
+    x, w = normal(3, 9, 40), normal(40, 3, 11).transpose(1, 0, 2)
+    plan = pl.plan(lambda x: x @ w, x, device="cpu")
+    loaded = pickle.loads(pickle.dumps(plan))
+    assert loaded._schedule.program.steps == plan._schedule.program.steps
+    assert np.array_equal(loaded(x), plan(x))
+
+
 def edited(path, old, new):
     copy = path.with_name("edited.clplan")
     with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w") as target:

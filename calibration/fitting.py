@@ -1,0 +1,41 @@
+"""Puts fitted kernel models into a profile."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rich.progress import Progress
+
+from calibration import store
+from calibration.decisions import DecisionCache
+from calibration.learning import samples_from
+from costmodels.calibrated import CalibratedCostModel
+from costmodels.fit import MIN_SAMPLES, fit_kernel, timing_noise, with_own_errors
+from costmodels.profile import Profile
+from costmodels.work import Sample
+
+
+def fitted_to(profile: Profile, samples: Mapping[str, list[Sample]], bars: Progress) -> Profile:
+    device, peak_gflops = profile.device, dict(profile.figures.peak_gflops)
+    enough = sorted(key for key, drawn in samples.items() if len(drawn) >= MIN_SAMPLES)
+    fits = {
+        key: fit_kernel(samples[key], device.compute_units, profile.figures)
+        for key in bars.track(enough, description=f"{device.id} fitting")
+    }
+    every = [sample for drawn in samples.values() for sample in drawn]
+    # A ceiling that a real kernel has passed was measured too low.
+    for work, timings_s, _ in every:
+        rate = work.flops / min(timings_s) / 1e9
+        peak_gflops[work.arithmetic] = max(peak_gflops.get(work.arithmetic, 0.0), rate)
+    return replace(
+        profile,
+        kernels={**profile.kernels, **with_own_errors(fits)},
+        figures=replace(profile.figures, peak_gflops=peak_gflops),
+        timing_noise=timing_noise(every) or profile.timing_noise,
+    )
+
+
+def refitted(profile: Profile, samples: store.Samples, bars: Progress) -> tuple[Profile, int]:
+    """Fit every kernel again with the timings of tuning, and say how many samples those made."""
+    tuned = samples_from(DecisionCache(profile.device).timings(), CalibratedCostModel(profile))
+    merged = {key: [*samples.get(key, {}).values(), *tuned.get(key, ())] for key in profile.kernels}
+    return fitted_to(profile, merged, bars), sum(map(len, tuned.values()))

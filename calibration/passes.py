@@ -1,0 +1,68 @@
+"""Runs the sampling of a calibration, with its repeats, its checkpoints and its pulse."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from rich.progress import Progress
+
+from calibration import store
+from calibration.microbenchmarks import Microbenchmarks
+from calibration.sampling import Family, Visit, visits
+from calibration.workbench import Workbench
+from costmodels.calibrated import CalibratedCostModel
+from costmodels.profile import Profile
+
+_PASSES = 3
+_PULSE_EVERY_S = 1.0
+_SAVE_EVERY_S = 3.0
+
+
+def sample_in_passes(
+    bench: Workbench,
+    micro: Microbenchmarks,
+    families: Sequence[Family],
+    wanted: set[str],
+    unusable: set[str],
+    samples: store.Samples,
+    profile: Profile,
+    bars: Progress,
+) -> list[tuple[float, float]]:
+    """Fills `samples`, storing them as it goes, and returns the pulses taken on the way.
+
+    A shared machine is slow for seconds on end, so repeats of a timing come in later passes.
+    """
+    device = profile.device
+    roofline = CalibratedCostModel(replace(profile, kernels={}))
+
+    def passes() -> Iterator[Visit]:
+        made = []
+        for family in families:
+            keys = wanted & set(family.builds)
+            done = sum(min(family.quota, len(samples.get(key, {}))) for key in keys)
+            name = f"{device.id} sampling {family.operation.name} {family.dtype}"
+            task = bars.add_task(name, total=family.quota * len(keys), completed=done)
+            for visit in visits(family, keys, unusable, samples, device, roofline):
+                yield visit
+                made.append(visit)
+                done += len(visit.candidates)
+                bars.update(task, completed=done)
+            bars.update(task, total=done)
+        for number in range(2, _PASSES + 1):
+            made = [visit for visit in made if not visit.settled(samples)]
+            yield from bars.track(made, description=f"{device.id} timing again, pass {number}")
+
+    pulses = [micro.pulse()]
+    pulsed = saved = time.perf_counter()
+    try:
+        for visit in passes():
+            visit.time(bench, samples)
+            if time.perf_counter() > pulsed + _PULSE_EVERY_S:
+                pulses.append(micro.pulse())
+                pulsed = time.perf_counter()
+            if time.perf_counter() > saved + _SAVE_EVERY_S:
+                store.save_samples(device, samples)
+                saved = time.perf_counter()
+    finally:
+        store.save_samples(device, samples)
+    return [*pulses, micro.pulse()]
