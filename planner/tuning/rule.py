@@ -11,7 +11,9 @@ from planner.selection import Option
 MOST_RIVALS = 3
 _WORTH_HAVING = 0.03
 """A smaller gain doesn't matter. Nor does one that the device's timing noise would hide."""
-_ALWAYS_WORTH_HAVING = 0.1
+_NOISE_SHARE = 0.6
+"""Noise raises the margin to at most this share of the ratio's error, or on a noisy machine
+nothing would ever be measured."""
 _CHANCE = 0.25
 _CLEARLY = 3.0
 _SAME_KERNEL = 0.5
@@ -50,7 +52,6 @@ def close_calls(
 ) -> list[tuple[Option, float]]:
     """The rivals that could well beat the leader by enough, each with the seconds that it is
     expected to save, largest first."""
-    margin = max(_WORTH_HAVING, min(model.timing_noise(), _ALWAYS_WORTH_HAVING))
     leader_s = leader.prediction.predicted_s
     rivals = []
     for option in options:
@@ -58,6 +59,7 @@ def close_calls(
         if option is leader or option.prediction.low_s > leader.prediction.high_s:
             continue
         behind, error = _behind(option, leader), ratio_error(option, leader, model)
+        margin = max(_WORTH_HAVING, min(model.timing_noise(), _NOISE_SHARE * error))
         if error > 0 and _NORMAL.cdf(-(behind + margin) / error) > _CHANCE:
             z = behind / error
             rivals.append((option, leader_s * error * (_NORMAL.pdf(z) - z * _NORMAL.cdf(-z))))
