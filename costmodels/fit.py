@@ -112,9 +112,9 @@ def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Fit:
     # The model is of a typical timing, and its interval is of all that were taken.
     timings_s = [np.array(sample.timings_s) for sample in samples]
     spreads: list[float] = []
-    halves = np.array_split(np.argsort(device_s), 2)
-    for half in halves:
-        late = np.concatenate([np.log(timings_s[i] / wall_s[i]) - held_out[i] for i in half])
+    by_length = np.argsort(device_s)
+    for quarter in np.array_split(by_length, 4):
+        late = np.concatenate([np.log(timings_s[i] / wall_s[i]) - held_out[i] for i in quarter])
         low, high = np.quantile(late, [_TAIL, 1 - _TAIL]).tolist()
         spreads += max(-low, _NARROWEST), max(high, _NARROWEST)
     fixed, latency, throughput, memory = (
@@ -128,12 +128,12 @@ def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Fit:
         throughput=throughput,
         memory=memory,
         longest_s=float(device_s.max()),
-        middle_s=float(np.median(device_s)),
+        quartiles_s=tuple(np.quantile(device_s, [0.25, 0.5, 0.75]).tolist()),
         spreads=tuple(spreads),
         median_error=float(np.median(np.abs(np.expm1(held_out)))),
         samples=len(samples),
     )
-    return Fit(model, samples, held_out, halves)
+    return Fit(model, samples, held_out, np.array_split(by_length, 2))
 
 
 def _terms(

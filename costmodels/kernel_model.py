@@ -10,6 +10,7 @@ With `per_unit` work-groups on the busiest unit, of which `resident` run at once
 `p` is 1 where the three add up, and larger the better the device overlaps them.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from operator import mul
 from typing import Any, Self
@@ -31,14 +32,15 @@ class KernelModel:
     memory: tuple[float, ...]
     longest_s: float
     """The device time of the longest sample."""
-    middle_s: float
+    quartiles_s: tuple[float, ...]
+    """Of the samples' device times. Relative errors shrink as launches get longer."""
     spreads: tuple[float, ...]
-    """`below` and `above` for launches of up to `middle_s`, and then for longer ones."""
+    """`below` and `above` for each quarter of the samples, shortest first."""
     median_error: float
     """Of held-out samples."""
     samples: int
     own_errors: tuple[float, ...] = (0.0, 0.0)
-    """`own_error` for launches of up to `middle_s`, and for longer ones."""
+    """`own_error` for the shorter half of the samples, and for the longer."""
 
     def cost(self, work: Work, units: int, stream_s: float, floor_s: float) -> LaunchCost:
         """`stream_s` is the time to stream the working set, and `floor_s` that of the FLOPs."""
@@ -50,8 +52,9 @@ class KernelModel:
         memory_s = self.memory[0] * stream_s + self.memory[1] * work.moved_bytes
         p = self.overlap
         device_s = self.fixed_s + (latency_s**p + throughput_s**p + memory_s**p) ** (1 / p)
-        below, above = self.spreads[2:] if device_s > self.middle_s else self.spreads[:2]
-        own, source = self.own_errors[device_s > self.middle_s], "calibrated"
+        quarter = bisect_left(self.quartiles_s, device_s)
+        below, above = self.spreads[2 * quarter : 2 * quarter + 2]
+        own, source = self.own_errors[quarter // 2], "calibrated"
         if device_s > _REACH * self.longest_s:
             below, above, own = below * _WIDENING, above * _WIDENING, own * _WIDENING
             source = "extrapolated"
@@ -61,6 +64,6 @@ class KernelModel:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        lists = ("latency", "throughput", "memory", "spreads", "own_errors")
+        lists = ("latency", "throughput", "memory", "quartiles_s", "spreads", "own_errors")
         tuples: dict[str, Any] = {name: tuple(map(float, data[name])) for name in lists}
         return cls(**data | tuples)

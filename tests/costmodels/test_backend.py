@@ -11,7 +11,7 @@ from tests.helpers import FIGURES, MADE_UP_GPU
 
 # A microsecond for each step of each group on a unit.
 KERNEL = KernelModel(
-    1, 1.0, 0.0, (0, 0), (0, 1e-6), (0, 0), 1.0, 1e-3, (0.1, 0.2, 0.1, 0.2), 0.05, 50
+    1, 1.0, 0.0, (0, 0), (0, 1e-6), (0, 0), 1.0, (1e-3,) * 3, (0.1, 0.2) * 4, 0.05, 50
 )
 PROFILE = Profile(MADE_UP_GPU, FIGURES, Curve((1e6, 1e10), (100.0, 4000.0)), {"fitted": KERNEL})
 MODEL = CalibratedCostModel(PROFILE)

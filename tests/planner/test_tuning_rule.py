@@ -26,7 +26,18 @@ from tests.helpers import FIGURES, MADE_UP_GPU, FakeClock
 def model_with(own_error=0.05, noise=0.0):
     """Kernels a to e take a millisecond for each step, and share a wide interval."""
     kernel = KernelModel(
-        1, 1.0, 0.0, (0, 0), (0, 1e-3), (0, 0), 0.2, 1e-3, (0.5,) * 4, 0.05, 50, (own_error,) * 2
+        1,
+        1.0,
+        0.0,
+        (0, 0),
+        (0, 1e-3),
+        (0, 0),
+        0.2,
+        (1e-3,) * 3,
+        (0.5,) * 8,
+        0.05,
+        50,
+        (own_error,) * 2,
     )
     kernels = dict.fromkeys([*"abcde", "b2"], kernel)
     return CalibratedCostModel(Profile(MADE_UP_GPU, FIGURES, None, kernels, timing_noise=noise))
