@@ -11,10 +11,10 @@ from planner.selection import Option
 MOST_RIVALS = 3
 _WORTH_HAVING = 0.03
 """A smaller gain doesn't matter. Nor does one that the device's timing noise would hide."""
-_NOISE_SHARE = 0.6
+_NOISE_SHARE = 0.9
 """Noise raises the margin to at most this share of the ratio's error, or on a noisy machine
 nothing would ever be measured."""
-_CHANCE = 0.25
+_CHANCE = 0.12
 _CLEARLY = 3.0
 _SAME_KERNEL = 0.5
 """The correlation between one kernel's errors on two different launches of one problem."""
@@ -51,7 +51,10 @@ def close_calls(
     leader: Option, options: Sequence[Option], model: BackendCostModel
 ) -> list[tuple[Option, float]]:
     """The rivals that could well beat the leader by enough, each with the seconds that it is
-    expected to save, largest first."""
+    expected to save, largest first.
+
+    Candidates with the same kernels err alike, so only the most promising of them is a rival.
+    """
     leader_s = leader.prediction.predicted_s
     rivals = []
     for option in options:
@@ -63,8 +66,10 @@ def close_calls(
         if error > 0 and _NORMAL.cdf(-(behind + margin) / error) > _CHANCE:
             z = behind / error
             rivals.append((option, leader_s * error * (_NORMAL.pdf(z) - z * _NORMAL.cdf(-z))))
-    rivals.sort(key=lambda rival: -rival[1])
-    return rivals[:MOST_RIVALS]
+    distinct: dict[frozenset[str], tuple[Option, float]] = {}
+    for option, saving_s in sorted(rivals, key=lambda rival: -rival[1]):
+        distinct.setdefault(frozenset(work.kernel for work in option.work), (option, saving_s))
+    return list(distinct.values())[:MOST_RIVALS]
 
 
 def clearly_worse(option: Option, leader: Option, model: BackendCostModel) -> bool:

@@ -70,6 +70,11 @@ def test_only_what_could_win_by_enough_is_a_close_call():
     ]
 
 
+def test_one_candidate_stands_for_those_with_its_kernels():
+    options = [option("a", 100), option("b", 101), option("b split", 100.5, kernel="b")]
+    assert rivals([*options, option("c", 102)]) == ["b split", "c"]
+
+
 def test_overlapping_intervals_alone_make_no_close_call():
     sure = model_with(own_error=0.01)
     a, b = option("a", 100, sure), option("b", 102, sure)
@@ -78,7 +83,7 @@ def test_overlapping_intervals_alone_make_no_close_call():
 
 
 def test_a_gain_that_noise_would_hide_isnt_measured():
-    assert rivals([option("a", 100), option("b", 101)], model_with(noise=0.15)) == []
+    assert rivals([option("a", 100), option("b", 103)], model_with(noise=0.15)) == []
 
 
 def test_shared_launches_and_shared_kernels_cancel():
@@ -91,8 +96,8 @@ def test_shared_launches_and_shared_kernels_cancel():
 
 
 def test_weaker_predictions_are_measured_more():
-    assert rivals([option("a", 100), option("b", 103)]) == []
-    far = [option("a", 1000), option("b", 1030)]
+    assert rivals([option("a", 100), option("b", 107)]) == []
+    far = [option("a", 1000), option("b", 1070)]
     assert (far[0].prediction.source, rivals(far)) == ("extrapolated", ["b"])
     assert rivals([option("a", 0.15), option("new", 0)]) == ["new"]
 
