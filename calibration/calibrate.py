@@ -12,11 +12,11 @@ from rich.progress import Progress
 
 from calibration import microbenchmarks, store
 from calibration.busy import why_busy
-from calibration.compiling import builds_of, compile_missing
+from calibration.compiling import compile_missing
+from calibration.families import families_of
 from calibration.fitting import fitted_to, refitted
 from calibration.microbenchmarks import Microbenchmarks
 from calibration.passes import sample_in_passes
-from calibration.sampling import Family
 from calibration.sgemm import measure_sgemm
 from calibration.workbench import Workbench
 from costmodels import DeviceInfo, PlannerError, PlannerWarning
@@ -57,10 +57,7 @@ def calibrate_device(
 ) -> Calibration:
     started = time.perf_counter()
     device = session.info
-    types = types_for(device, dtypes)
-    families = [
-        Family(op, dtype, builds_of(op, dtype, device)) for op in operations(ops) for dtype in types
-    ]
+    families = families_of(operations(ops), types_for(device, dtypes), device)
     trials = {key: build for family in families for key, build in family.builds.items()}
     with _alone(device, bars):
         profile, samples = store.load_profile(device), store.load_samples(device)

@@ -7,8 +7,9 @@ from dataclasses import replace
 from rich.progress import Progress
 
 from calibration import store
+from calibration.families import Family
 from calibration.microbenchmarks import Microbenchmarks
-from calibration.sampling import Family, Visit, visits
+from calibration.sampling import Visit, quota, visits
 from calibration.workbench import Workbench
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
@@ -39,9 +40,9 @@ def sample_in_passes(
         made = []
         for family in families:
             keys = wanted & set(family.builds)
-            done = sum(min(family.quota, len(samples.get(key, {}))) for key in keys)
+            done = sum(min(quota(family), len(samples.get(key, {}))) for key in keys)
             name = f"{device.id} sampling {family.operation.name} {family.dtype}"
-            task = bars.add_task(name, total=family.quota * len(keys), completed=done)
+            task = bars.add_task(name, total=quota(family) * len(keys), completed=done)
             for visit in visits(family, keys, unusable, samples, device, roofline):
                 yield visit
                 made.append(visit)

@@ -2,20 +2,21 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from calibration.families import Family
 from calibration.store import Samples
 from calibration.timing import burst
 from calibration.workbench import Workbench, runner
 from costmodels import BackendCostModel, DeviceInfo
 from costmodels.work import Sample
-from kernels_cl.algorithm import Candidate, Operation, Problem
+from kernels_cl.algorithm import Candidate, Problem
+from kernels_cl.compound import Compound
+from kernels_cl.offers import applicable
 from kernels_cl.operand import arithmetic_of
-from kernels_cl.registry import applicable
-from kernels_cl.runtime.compile_ahead import Build
 
 _TUNED_QUOTA = 100
 _OTHER_QUOTA = 40
@@ -27,19 +28,9 @@ _HOPELESS = 3
 """A candidate that the roofline puts this many times behind the best isn't worth its time."""
 
 
-@dataclass(frozen=True)
-class Family:
-    """The kernels of one operation and type on one device."""
-
-    operation: Operation
-    dtype: str
-    builds: Mapping[str, Build]
-    """By the name of a set of coefficients. One kernel may have several."""
-
-    @property
-    def quota(self) -> int:
-        """Samples for each set of coefficients. float32 is the tuned type."""
-        return _TUNED_QUOTA if self.dtype == "float32" else _OTHER_QUOTA
+def quota(family: Family) -> int:
+    """Samples for each set of coefficients. float32 is the tuned type."""
+    return _TUNED_QUOTA if family.dtype == "float32" else _OTHER_QUOTA
 
 
 @dataclass(frozen=True)
@@ -92,15 +83,20 @@ def visits(
     All kernels take turns on one stream of problems, so that a change in the machine's speed
     reaches them alike. The stream is seeded, and a resumed run goes on where it stopped.
     """
+
+    def best_way(ways: Sequence[Compound]) -> Sequence[Compound]:
+        return [min(ways, key=lambda way: roofline.predict(way.solver.work()).predicted_s)]
+
     for draw in range(_MAX_DRAWS):
-        short = {key for key in wanted if len(samples.get(key, {})) < family.quota}
+        short = {key for key in wanted if len(samples.get(key, {})) < quota(family)}
         if not short:
             return
         short = {key for key in short if draw > max(samples.get(key, ()), default=-1)}
         if short:
             rng = np.random.default_rng([zlib.crc32(family.operation.name.encode()), draw])
             problem = _draw(rng, family, device, roofline)
-            if chosen := _choose(rng, applicable(problem, device), short, unusable, roofline):
+            candidates = applicable(problem, device, shortlist=best_way)
+            if chosen := _choose(rng, candidates, short, unusable, roofline):
                 yield Visit(draw, problem, chosen)
 
 

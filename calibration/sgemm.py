@@ -5,7 +5,7 @@ from calibration.workbench import Workbench
 from costmodels import BackendCostModel
 from costmodels.profile import Curve
 from kernels_cl.matmul.examples import dense_product
-from kernels_cl.registry import applicable
+from kernels_cl.offers import applicable
 
 _SUSTAINED_S = 0.01
 

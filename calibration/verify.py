@@ -10,16 +10,19 @@ from numpy.typing import NDArray
 from rich.progress import Progress
 
 from calibration.accuracy import relative_error
-from calibration.compiling import builds_of, compile_missing
+from calibration.compiling import compile_missing
+from calibration.families import families_of
+from costmodels import DeviceInfo
 from kernels_cl.algorithm import Candidate, Operation, Problem
+from kernels_cl.compound import Compound
 from kernels_cl.errors import KernelError
+from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
-from kernels_cl.registry import applicable
 from kernels_cl.runtime.session import Session
 
-TOLERANCE = {"float16": 5e-4, "float32": 5e-7, "float64": 1e-15}
+TOLERANCE = {"float16": 5e-4, "float32": 5e-7, "float64": 1e-15, "int64": 0.0}
 """Relative, in norm. The inputs are small multiples of 1/4, so every sum is exact in any order,
-and only an activation or a float16 store rounds."""
+and only an activation or a float16 store rounds. A candidate that rounds more states its bound."""
 
 
 @dataclass(frozen=True)
@@ -35,19 +38,32 @@ def verify_device(
 ) -> Iterator[Check]:
     """Every candidate on every case of these operations and types."""
     device = session.info
-    families = [(operation, dtype) for operation in operations for dtype in dtypes]
-    builds = [build for family in families for build in builds_of(*family, device).values()]
-    compile_missing(session, builds, bars)
-    problems = [problem for operation, dtype in families for problem in operation.cases(dtype)]
+    families = families_of(operations, dtypes, device)
+    compile_missing(session, [build for each in families for build in each.builds.values()], bars)
+    problems = [case for each in operations for dtype in dtypes for case in each.cases(dtype)]
     for problem in bars.track(problems, description=f"{device.id} verifying"):
-        yield from check(session, problem, applicable(problem, device))
+        yield from check(session, problem, every_form(problem, device))
+
+
+def every_form(problem: Problem, device: DeviceInfo) -> list[Candidate]:
+    """The candidates, and the forms that they take with a third of their scratch memory."""
+    found = {candidate.name: candidate for candidate in applicable(problem, device)}
+    sizes = {
+        sum(each.own_scratch().values()) for each in found.values() if isinstance(each, Compound)
+    }
+    for size_bytes in sorted(sizes - {0}):
+        for each in applicable(problem, device, size_bytes // 3, lambda ways: ways[:1]):
+            found.setdefault(each.name, each)
+    return list(found.values())
 
 
 def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[Check]:
-    """Outputs, scratch memory and the gaps between inputs all start as NaN."""
+    """Outputs, scratch memory and the gaps between inputs all start with all bits set: NaN, or -1."""
     rng = np.random.default_rng(0)
     inputs = {name: operand for name, operand in problem.operands.items() if name != "out"}
-    host = {name: _filled(operand, rng) for name, operand in inputs.items()}
+    host = {name: _blank(operand) for name, operand in inputs.items()}
+    for name, operand in inputs.items():
+        operand.view(host[name])[...] = problem.example(rng, name)
     expected = problem.reference(
         {name: operand.view(host[name]).astype(np.float64) for name, operand in inputs.items()}
     )
@@ -59,10 +75,11 @@ def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -
             continue
         got = problem.operands["out"].view(after["out"])
         error_found = relative_error(got, expected)
+        tolerance = candidate.error_bounds.get(got.dtype.name, TOLERANCE[got.dtype.name])
         failure = None
-        if not error_found <= TOLERANCE[problem.dtype]:
-            failure = f"the error is {error_found:.3g}, over {TOLERANCE[problem.dtype]:g}"
-        elif np.count_nonzero(~np.isnan(after["out"])) != got.size:
+        if not error_found <= tolerance:
+            failure = f"the error is {error_found:.3g}, over {tolerance:g}"
+        elif np.count_nonzero(after["out"].view(f"i{got.itemsize}") != -1) > got.size:
             failure = "it wrote outside its result"
         elif any(not np.array_equal(host[name], after[name], equal_nan=True) for name in host):
             failure = "it changed an input"
@@ -90,10 +107,4 @@ def run_candidate(
 
 
 def _blank(operand: Operand) -> NDArray[Any]:
-    return np.full(operand.buffer_bytes // operand.item_bytes, np.nan, operand.dtype)
-
-
-def _filled(operand: Operand, rng: np.random.Generator) -> NDArray[Any]:
-    buffer = _blank(operand)
-    operand.view(buffer)[...] = rng.integers(-4, 5, operand.shape) / 4
-    return buffer
+    return np.full(operand.buffer_bytes, 0xFF, np.uint8).view(operand.dtype)

@@ -18,7 +18,7 @@ from kernels_cl.runtime.session import BoundLaunch, Session, out_of_memory
 
 _PERIOD = 262_139
 """Inputs repeat this many random values: a prime, so that no stride falls into step with it."""
-_TOLERANCE = {"float16": 5e-3, "float32": 1e-3, "float64": 1e-10}
+_TOLERANCE = {"float16": 5e-3, "float32": 1e-3, "float64": 1e-10, "int64": 1e-12}
 """Loose enough for sums of any length. It catches a broken kernel, not a slightly inexact one."""
 
 
@@ -47,6 +47,7 @@ class Workbench:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._buffers: dict[str, tuple[cl.Buffer, str | None]] = {}
+        self._expected: tuple[Problem, NDArray[np.float64]] | None = None
 
     def reserve(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         """Make room for these candidates. Launches that were bound before may lose their data."""
@@ -62,22 +63,31 @@ class Workbench:
     def checked_runner(self, problem: Problem, candidate: Candidate) -> Run:
         """Run a candidate once and check a few of its results. What runs once is left out after."""
         launches = [self.bind(launch) for launch in candidate.launches()]
+        if shortened := candidate.shortened():
+            self._check(shortened[0], candidate.name, list(map(self.bind, shortened[1].launches())))
+        else:
+            self._check(problem, candidate.name, launches)
+        return runner(self.session, [each for each in launches if not each.launch.once])
+
+    def _check(self, problem: Problem, name: str, launches: Sequence[BoundLaunch]) -> None:
         part = problem.excerpt()
+        dtype = part.operands["out"].dtype
         out, queue = self._buffers["out"][0], self.session.queue
         places = _places(part.operands["out"])
-        got = np.full(places.shape, np.nan, part.dtype)
+        got = np.full(places.shape, -1 if dtype == "int64" else np.nan, dtype)
         elements = list(zip(got.reshape(-1, 1), places.ravel() * got.itemsize, strict=True))
         for element, offset in elements:
             cl.enqueue_copy(queue, out, element, dst_offset=int(offset))
         runner(self.session, launches)()
         for element, offset in elements:
             cl.enqueue_copy(queue, element, out, src_offset=int(offset))
-        expected = part.reference(_inputs(part))
+        if self._expected is None or self._expected[0] != part:
+            self._expected = part, part.reference(_inputs(part))
+        expected = self._expected[1]
         # So few results may all be near zero by chance, so one of typical size is added to both.
         error = relative_error(np.append(got, 1.0), np.append(expected, 1.0))
-        if not error < _TOLERANCE[part.dtype]:
-            raise KernelError(f"The kernel {candidate.name} gave a result wrong by {error:.2g}.")
-        return runner(self.session, [each for each in launches if not each.launch.once])
+        if not error < _TOLERANCE[dtype]:
+            raise KernelError(f"The kernel {name} gave a result wrong by {error:.2g}.")
 
     def _reserve(self, name: str, size_bytes: int, dtype: str | None) -> None:
         if name in self._buffers:

@@ -1,9 +1,13 @@
 """OpenCL kernels, the algorithms that launch them, and a thin runtime under both."""
 
+from kernels_cl import conv2d as conv2d
+from kernels_cl import conv_transpose2d as conv_transpose2d
 from kernels_cl import elementwise as elementwise
 from kernels_cl import matmul as matmul
+from kernels_cl import reduce as reduce
 from kernels_cl.algorithm import Algorithm, Candidate
+from kernels_cl.compound import Compound
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.registry import register
 
-__all__ = ["Algorithm", "Candidate", "Kernel", "Launch", "register"]
+__all__ = ["Algorithm", "Candidate", "Compound", "Kernel", "Launch", "register"]

@@ -13,6 +13,8 @@ from kernels_cl.kernel import Launch
 from kernels_cl.keys import AutotuneKey
 from kernels_cl.operand import Operand
 
+GPU_KINDS = ("gpu", "accelerator")
+
 
 class Problem(ABC):
     """One operation on operands of known types, shapes and layouts. Frozen and hashable."""
@@ -41,12 +43,17 @@ class Problem(ABC):
     def __str__(self) -> str:
         """A short description for tables."""
 
+    def example(self, rng: np.random.Generator, name: str) -> NDArray[np.float64]:
+        """Values of an input to verify on. Sums of their products are exact in any order."""
+        return rng.integers(-4, 5, self.operands[name].shape) / 4
+
     def autotune_key(self) -> AutotuneKey | None:
         """What similar problems share. With None, a measured decision holds for this one alone."""
         return None
 
     @property
     def dtype(self) -> str:
+        """The type that its kernels are built for."""
         return self.operands["out"].dtype
 
     @property
@@ -62,6 +69,8 @@ class Candidate(ABC):
     strategy: ClassVar[str]
     layouts: ClassVar[tuple[str, ...]] = ("strided",)
     """The layout tags that it reads and writes."""
+    error_bounds: ClassVar[Mapping[str, float]] = {}
+    """By type, its relative error in norm, if it rounds more than a plain loop does."""
 
     @property
     @abstractmethod
@@ -75,6 +84,14 @@ class Candidate(ABC):
     def scratch(self) -> Mapping[str, int]:
         """The bytes of each buffer that its launches use beside the operands."""
         return {}
+
+    def within(self, scratch_bytes: int) -> Self | None:
+        """A form of it that needs no more scratch memory than this, if it has one."""
+        return None
+
+    def shortened(self) -> "tuple[Problem, Candidate] | None":
+        """The same kernels on less of the same buffers, where even one result is slow to check."""
+        return None
 
     @abstractmethod
     def work(self) -> tuple[Work, ...]:
@@ -105,3 +122,5 @@ class Operation:
     """Draws a problem of a type, at about a number of FLOPs or of bytes, whichever binds."""
     cases: Callable[[str], Iterable[Problem]]
     """Small awkward problems of a type that between them take every path of every kernel."""
+    uses: tuple[str, ...] = ()
+    """The operations whose kernels its candidates launch too."""

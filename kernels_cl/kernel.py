@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -59,6 +60,17 @@ class Launch:
     @property
     def buffers(self) -> list[str]:
         return [argument for argument in self.arguments if isinstance(argument, str)]
+
+    def renamed(self, names: Mapping[str, str]) -> "Launch":
+        """On other buffers. A name that `names` lacks stays."""
+        arguments = tuple(names.get(a, a) if isinstance(a, str) else a for a in self.arguments)
+        return replace(self, arguments=arguments)
+
+
+@cache
+def kernel_at(path: Path, name: str, dtype: str, **defines: int) -> Kernel:
+    """One object for each build, so that its key is computed once."""
+    return Kernel(name, path, dtype, tuple(defines.items()))
 
 
 @cache

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 
-ITEM_BYTES = {"float32": 4, "float16": 2, "float64": 8}
-FLOAT_TYPES = tuple(ITEM_BYTES)
+ITEM_BYTES = {"float32": 4, "float16": 2, "float64": 8, "int64": 8}
+FLOAT_TYPES = ("float32", "float16", "float64")
 
 
 def arithmetic_of(dtype: str) -> str:

@@ -1,10 +1,8 @@
 """The operations and algorithms that clplan knows."""
 
-from collections.abc import Iterator
-
 from costmodels import DeviceInfo, PlannerError
 from costmodels.errors import unknown
-from kernels_cl.algorithm import Algorithm, Candidate, Operation, Problem
+from kernels_cl.algorithm import Algorithm, Operation
 from kernels_cl.operand import FLOAT_TYPES
 
 _operations: dict[str, Operation] = {}
@@ -20,7 +18,10 @@ def register(algorithm: Algorithm) -> None:
     """Have an algorithm calibrated, verified and offered to the planner."""
     if algorithm.op not in _operations:
         raise unknown("operation", algorithm.op, _operations)
-    if any(known.strategy == algorithm.strategy for known in _algorithms[algorithm.op]):
+    if any(
+        known.strategy == algorithm.strategy and {*known.device_kinds} & {*algorithm.device_kinds}
+        for known in _algorithms[algorithm.op]
+    ):
         raise PlannerError(
             f"{algorithm.op} already has a strategy named {algorithm.strategy!r}. "
             "Give the new algorithm another name."
@@ -54,24 +55,7 @@ def require_type(dtype: str, device: DeviceInfo) -> None:
         )
 
 
-def offers(problem: Problem, device: DeviceInfo) -> Iterator[tuple[Candidate, str | None]]:
-    """Every candidate for a problem in order, each with the reason why it doesn't apply."""
-    tags = {operand.layout for operand in problem.operands.values()}
-    for algorithm in _algorithms[problem.op]:
-        if device.kind in algorithm.device_kinds or device.kind == "simulator":
-            for candidate in algorithm.candidates(problem, device):
-                if tags.issubset(candidate.layouts):
-                    yield candidate, candidate.rejected() or _too_much_scratch(candidate, device)
-                else:
-                    yield candidate, f"takes only the layouts {', '.join(candidate.layouts)}"
-
-
-def applicable(problem: Problem, device: DeviceInfo) -> list[Candidate]:
-    return [candidate for candidate, rejected in offers(problem, device) if rejected is None]
-
-
-def _too_much_scratch(candidate: Candidate, device: DeviceInfo) -> str | None:
-    for size in candidate.scratch().values():
-        if size > device.max_buffer_bytes:
-            return f"needs a buffer of {size:,} bytes, over the {device.max_buffer_bytes:,} allowed"
-    return None
+def algorithms_for(op: str, device: DeviceInfo) -> list[Algorithm]:
+    """A simulator stands in for every kind of device."""
+    kind = device.kind
+    return [each for each in _algorithms[op] if kind in each.device_kinds or kind == "simulator"]

@@ -1,7 +1,5 @@
 """Gives a schedule its buffers and its compiled kernels."""
 
-from dataclasses import replace
-
 from kernels_cl.kernel import Launch
 from kernels_cl.runtime.executable import Executable
 from kernels_cl.runtime.session import Session
@@ -10,14 +8,10 @@ from planner.schedule import Schedule
 
 def launches_of(schedule: Schedule) -> list[list[Launch]]:
     """Each step's launches, on the plan's buffers."""
-    steps = []
-    for choice, names in zip(schedule.choices, schedule.memory.names, strict=True):
-        launches = []
-        for launch in choice.chosen.candidate.launches():
-            arguments = tuple(names[a] if isinstance(a, str) else a for a in launch.arguments)
-            launches.append(replace(launch, arguments=arguments))
-        steps.append(launches)
-    return steps
+    return [
+        [launch.renamed(names) for launch in choice.chosen.candidate.launches()]
+        for choice, names in zip(schedule.choices, schedule.memory.names, strict=True)
+    ]
 
 
 def bind(schedule: Schedule, session: Session) -> Executable:

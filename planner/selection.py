@@ -7,7 +7,8 @@ from typing import NamedTuple
 from costmodels import BackendCostModel, DeviceInfo, PlannerError, Prediction, Work
 from costmodels.errors import unknown
 from kernels_cl.algorithm import Candidate
-from kernels_cl.registry import offers, operations
+from kernels_cl.offers import offers
+from kernels_cl.registry import operations
 from planner.lowering import Step
 
 Pins = Mapping[str | int, str]

@@ -10,8 +10,8 @@ from pyopencl.array import Array
 
 from costmodels import PlannerError
 from kernels_cl.elementwise import Elementwise
+from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
-from kernels_cl.registry import applicable
 from kernels_cl.runtime.executable import Executable, Port
 from kernels_cl.runtime.session import Session
 from planner.layouts import operand_like, operand_of

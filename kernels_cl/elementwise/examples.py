@@ -7,7 +7,7 @@ import numpy as np
 
 from kernels_cl.elementwise.problem import Elementwise
 from kernels_cl.epilogue import EXAMPLES, Epilogue
-from kernels_cl.operand import ITEM_BYTES, Operand
+from kernels_cl.operand import FLOAT_TYPES, ITEM_BYTES, Operand
 
 
 def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float) -> Elementwise:
@@ -25,9 +25,11 @@ def cases(dtype: str) -> Iterator[Elementwise]:
     yield Elementwise(Operand.dense(dtype, ()), Operand.dense(dtype, ()))
     shape = (3, 41, 37)
     out = Operand.dense(dtype, shape)
-    for source, size in ITEM_BYTES.items():
-        if size <= ITEM_BYTES[dtype]:
+    for source in FLOAT_TYPES:
+        if ITEM_BYTES[source] <= ITEM_BYTES[dtype]:
             yield Elementwise(Operand.dense(source, shape, (2, 0, 1)), out)
+    if dtype == "float32":
+        yield Elementwise(Operand.dense("int64", shape, (2, 0, 1)), Operand.dense("int64", shape))
     picks = (range(2, -1, -1), range(1, 42), range(0, 74, 2))
     gapped = Operand.dense(dtype, (3, 42, 74)).every(picks)
     yield Elementwise(gapped, out)

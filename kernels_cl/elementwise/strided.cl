@@ -1,5 +1,6 @@
 // out = epilogue(x, bias, residual) over operands with any strides. It serves copies, widening
 // casts and what didn't fit into a product's epilogue. A work-item takes runs of RUN elements.
+// An `x` that is wider than `real` holds indices, which are copied as they are.
 
 #include "types.h"
 #include "epilogue.h"
@@ -43,6 +44,11 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void strided(
                 }
             }
             for (long i = 0; i < count; i++) {
+                if (l.x_bytes > sizeof(real)) {
+                    ((global long *)out)[out_at + i * l.out.strides[0]] =
+                        ((global const long *)x)[x_at + i * l.x.strides[0]];
+                    continue;
+                }
                 real value = load_widened(x, x_at + i * l.x.strides[0], l.x_bytes) * e.alpha;
                 if (e.has_bias) value += LOAD(bias + bias_at + i * l.bias.strides[0]);
                 if (e.has_residual)

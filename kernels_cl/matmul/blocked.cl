@@ -99,13 +99,13 @@ INLINE void run_task(PRODUCT_ARGUMENTS, global const real *panels, const Blockin
 #define B_GLOBAL b_from + j * b_next, b_down, b_ahead
 #define B_PRIVATE (const real *)(b_block + (j - first_copied) * b_panel_step), TILE_N, 16 * TILE_N
                 if (A_IN_PLACE && j < first_copied)
-                    tile_global_global(A_GLOBAL, B_GLOBAL, depth, tile, done == 0);
+                    tile_global_global(A_GLOBAL, B_GLOBAL, depth, tile, VECTORS, done == 0);
                 else if (A_IN_PLACE)
-                    tile_global_private(A_GLOBAL, B_PRIVATE, depth, tile, done == 0);
+                    tile_global_private(A_GLOBAL, B_PRIVATE, depth, tile, VECTORS, done == 0);
                 else if (j < first_copied)
-                    tile_private_global(A_PRIVATE, B_GLOBAL, depth, tile, done == 0);
+                    tile_private_global(A_PRIVATE, B_GLOBAL, depth, tile, VECTORS, done == 0);
                 else
-                    tile_private_private(A_PRIVATE, B_PRIVATE, depth, tile, done == 0);
+                    tile_private_private(A_PRIVATE, B_PRIVATE, depth, tile, VECTORS, done == 0);
             }
         }
         done += blocking.block_k;

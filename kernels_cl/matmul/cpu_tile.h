@@ -10,31 +10,43 @@
 #define PANEL_M (CEIL_DIV(TILE_M, WIDTH) * WIDTH)
 #define PANEL_TILES (PANEL_M / TILE_M)
 
+#define NEW_TILE(tile)                                                                           \
+    vec tile[TILE_M][VECTORS];                                                                   \
+    UNROLL for (int i = 0; i < TILE_M; i++) UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] = 0;
+
+// One term: `a_of_row`, an expression in the row `i`, times the TILE_N reals at `b`.
+#define ADD_TERM(tile, a_of_row, b_space, b)                                                     \
+    do {                                                                                         \
+        vec y[VECTORS];                                                                          \
+        UNROLL for (int j = 0; j < VECTORS; j++) y[j] = LOAD_REALS(b_space, (b) + j * WIDTH);    \
+        UNROLL for (int i = 0; i < TILE_M; i++) {                                                \
+            const vec x = (vec)(a_of_row);                                                       \
+            UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] += x * y[j];                     \
+        }                                                                                        \
+    } while (0)
+
+// Adds a tile to the rows at `sums`, which lie `pitch` vectors apart, or starts them with it.
+INLINE void keep_tile(vec tile[TILE_M][VECTORS], vec *sums, int pitch, bool first) {
+    if (!first) {
+        UNROLL for (int i = 0; i < TILE_M; i++)
+            UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] += sums[i * pitch + j];
+    }
+    UNROLL for (int i = 0; i < TILE_M; i++)
+        UNROLL for (int j = 0; j < VECTORS; j++) sums[i * pitch + j] = tile[i][j];
+}
+
 // Adds `depth` terms to the tile at `sums`, or starts it. Only `rows` rows of `a` exist; the others
 // repeat the first. OpenCL C 1.2 has no generic pointers, so it is defined per pair of spaces.
 #define DEFINE_TILE(name, a_space, b_space)                                                      \
     INLINE void name(a_space const real *a, long a_down, long a_across, int rows,                \
                      b_space const real *b, long b_down, long b_ahead, int depth, vec *sums,     \
-                     bool first) {                                                               \
+                     int pitch, bool first) {                                                    \
         long row_at[TILE_M];                                                                     \
-        vec tile[TILE_M][VECTORS];                                                               \
-        UNROLL for (int i = 0; i < TILE_M; i++) {                                                \
-            row_at[i] = i < rows ? i * a_down : 0;                                               \
-            UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] = 0;                             \
-        }                                                                                        \
+        UNROLL for (int i = 0; i < TILE_M; i++) row_at[i] = i < rows ? i * a_down : 0;           \
+        NEW_TILE(tile)                                                                           \
         _Pragma("unroll 2") for (int k = 0; k < depth; k++, a += a_across, b += b_down) {        \
-            vec y[VECTORS];                                                                      \
-            UNROLL for (int j = 0; j < VECTORS; j++) y[j] = LOAD_REALS(b_space, b + j * WIDTH);  \
-            UNROLL for (int j = 0; j < TILE_N; j += 64 / sizeof(real)) PREFETCH(b + b_ahead + j); \
-            UNROLL for (int i = 0; i < TILE_M; i++) {                                            \
-                const vec x = (vec)(a[row_at[i]]);                                               \
-                UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] += x * y[j];                 \
-            }                                                                                    \
+            UNROLL for (int j = 0; j < TILE_N; j += 64 / sizeof(real)) PREFETCH(b + b_ahead + j);\
+            ADD_TERM(tile, a[row_at[i]], b_space, b);                                            \
         }                                                                                        \
-        if (!first) {                                                                            \
-            UNROLL for (int i = 0; i < TILE_M; i++)                                              \
-                UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] += sums[i * VECTORS + j];    \
-        }                                                                                        \
-        UNROLL for (int i = 0; i < TILE_M; i++)                                                  \
-            UNROLL for (int j = 0; j < VECTORS; j++) sums[i * VECTORS + j] = tile[i][j];         \
+        keep_tile(tile, sums, pitch, first);                                                     \
     }

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from costmodels import DeviceInfo, Work
-from kernels_cl.algorithm import Algorithm
+from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.matmul.combine import SplitCandidate, gpu_split_counts
 from kernels_cl.matmul.problem import Matmul
@@ -118,4 +118,4 @@ def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Skinny]:
                 yield Skinny(p, device, splits, team)
 
 
-ALGORITHM = Algorithm("matmul", Skinny.strategy, ("gpu", "accelerator"), _candidates)
+ALGORITHM = Algorithm("matmul", Skinny.strategy, GPU_KINDS, _candidates)

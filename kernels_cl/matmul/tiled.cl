@@ -1,16 +1,13 @@
-// The general GPU matrix product: see gpu_tile.h for the tile.
+// The general GPU matrix product: see gpu_tile.h for the tile and gpu_steps.h for the main loop.
 //
-// Local memory has two stages. While one is multiplied, the next step's operands travel from global
-// memory to registers, and then into the other. Each operand is read in fours along its contiguous
-// axis, which A_ALONG_K and B_ALONG_K name. Rows and columns past the edge reread the tile's first
-// one and are never stored. The first step takes the odd terms of k, padded with zeros, so that the
-// loop needs no test of k.
+// Each operand is read in fours along its contiguous axis, which A_ALONG_K and B_ALONG_K name.
 
 #include "types.h"
 #include "epilogue.h"
 #include "product.h"
 #include "gpu_load.h"
 #include "gpu_tile.h"
+#include "gpu_steps.h"
 
 // One build serves every layout. The branches are uniform, and a build for each is no faster.
 #define A_ALONG_K (p.a.across == 1)
@@ -19,43 +16,9 @@
 // Tiles are visited in bands of this many rows, so that groups in flight share both operands.
 #define BAND 8
 
-// `left` counts the rows or columns from the tile's first to the edge.
-INLINE global const stored *first_four(global const stored *tile, const uint side, bool along_k,
-                                       uint four, long side_stride, long k_stride, int left) {
-    const int i = FOUR_I(side, along_k, four);
-    return tile + (i < left ? i : 0) * side_stride + FOUR_K(side, along_k, four) * k_stride;
-}
-
-// A four at any address, of which only the first `terms` values of k count.
-INLINE real4 ragged_four(global const stored *from, const uint side, bool along_k, uint four,
-                         long side_stride, int left, int terms) {
-    const bool whole = terms == TILE_K;
-    terms -= FOUR_K(side, along_k, four);
-    if (along_k) return load_up_to_four(from, 1, whole ? 4 : terms);
-    const int count = left - FOUR_I(side, false, four);
-    return load_up_to_four(from, side_stride, whole || terms > 0 ? count : 0);
-}
-
-#define FETCH(x, side, along_k, side_stride, k_stride, left, terms)                         \
-    if (p.x##_aligned && terms == TILE_K) {                                                 \
-        UNROLL for (uint f = 0; f < FOURS(side); f++)                                       \
-            if (HAS_FOUR(side, item + f * ITEMS)) x##_next[f] = LOAD_ALIGNED4(x##_from[f]); \
-    } else {                                                                                \
-        UNROLL for (uint f = 0; f < FOURS(side); f++)                                       \
-            if (HAS_FOUR(side, item + f * ITEMS))                                           \
-                x##_next[f] = ragged_four(x##_from[f], side, along_k, item + f * ITEMS,     \
-                                          side_stride, left, terms);                        \
-    }                                                                                       \
-    UNROLL for (uint f = 0; f < FOURS(side); f++) x##_from[f] += terms * (k_stride);
-
 #define FETCH_BOTH(terms)                                                \
     FETCH(a, TILE_M, A_ALONG_K, p.a.down, p.a.across, p.m - row0, terms) \
     FETCH(b, TILE_N, B_ALONG_K, p.b.across, p.b.down, p.n - column0, terms)
-
-#define STASH(x, to, side, along_k)                   \
-    UNROLL for (uint f = 0; f < FOURS(side); f++)     \
-        if (HAS_FOUR(side, item + f * ITEMS))         \
-            stash_four(to, side, along_k, item + f * ITEMS, x##_next[f]);
 
 #define STASH_BOTH                               \
     STASH(a, tiles + stage, TILE_M, A_ALONG_K)   \
@@ -76,8 +39,6 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(PRODUCT_ARG
     const int column0 = in_band / band_rows * TILE_N;
     const int k0 = split * p.split_k;
     const int terms = MIN(p.split_k, p.k - k0);
-    int steps_left = (terms - 1) / TILE_K;
-    const int first_terms = terms - steps_left * TILE_K;
 
     a += START(a, batch);
     b += START(b, batch);
@@ -91,33 +52,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(PRODUCT_ARG
                                p.b.down, p.n - column0);
 
     const Seat seat = seat_of(item);
-    local const real *a_mine = tiles + PLACE(TILE_M, seat.slice * SLICE_K, 4 * seat.m);
-    local const real *b_mine = tiles + A_REALS + PLACE(TILE_N, seat.slice * SLICE_K, 4 * seat.n);
     real4 sums[ITEM_M][ITEM_N / 4];
-    UNROLL for (int i = 0; i < ITEM_M; i++)
-        UNROLL for (int j = 0; j < ITEM_N / 4; j++) sums[i][j] = 0;
-
-    int stage = 0;
-    Fragments fragments[2];
-    FETCH_BOTH(first_terms)
-    STASH_BOTH
-    barrier(CLK_LOCAL_MEM_FENCE);
-    read_fragments(&fragments[0], a_mine, b_mine, 0);
-    NO_UNROLL do {
-        if (steps_left > 0) {
-            FETCH_BOTH(TILE_K)
-        }
-        UNROLL for (int k = 0; k < SLICE_K - 1; k++) {
-            read_fragments(&fragments[(k + 1) % 2], a_mine + stage, b_mine + stage, k + 1);
-            accumulate(sums, &fragments[k % 2]);
-        }
-        // The last term is multiplied after the barrier, which hides the next stage's first read.
-        stage = STAGE_REALS - stage;
-        STASH_BOTH
-        barrier(CLK_LOCAL_MEM_FENCE);
-        read_fragments(&fragments[0], a_mine + stage, b_mine + stage, 0);
-        accumulate(sums, &fragments[1]);
-    } while (steps_left-- > 0);
+    MULTIPLY(terms, FETCH_BOTH, STASH_BOTH)
 
     SEEK_RESULTS(batch, split);
     const bool plain = e.activation == IDENTITY && !e.has_bias && p.out_aligned;

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from costmodels import DeviceInfo, Work
-from kernels_cl.algorithm import Algorithm
+from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.matmul.combine import SplitCandidate, gpu_split_counts
 from kernels_cl.matmul.problem import Matmul
@@ -28,9 +28,18 @@ class Tile:
     slices: int = 1
 
     @cached_property
-    def name(self) -> str:
+    def sizes(self) -> str:
         slices = f"x{self.slices}" if self.slices > 1 else ""
-        return f"tiled_{self.m}x{self.n}x{self.k}_{self.item_m}x{self.item_n}{slices}"
+        return f"{self.m}x{self.n}x{self.k}_{self.item_m}x{self.item_n}{slices}"
+
+    @cached_property
+    def name(self) -> str:
+        return f"tiled_{self.sizes}"
+
+    @cached_property
+    def defines(self) -> dict[str, int]:
+        group = {"TILE_M": self.m, "TILE_N": self.n, "TILE_K": self.k}
+        return group | {"ITEM_M": self.item_m, "ITEM_N": self.item_n, "SLICES": self.slices}
 
     @cached_property
     def items(self) -> int:
@@ -123,9 +132,7 @@ def group_too_large(items: int, local_bytes: int, device: DeviceInfo) -> str | N
 
 @cache
 def _kernel(tile: Tile, dtype: str) -> Kernel:
-    defines = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K": tile.k}
-    defines |= {"ITEM_M": tile.item_m, "ITEM_N": tile.item_n, "SLICES": tile.slices}
-    return Kernel(tile.name, Path(__file__).with_suffix(".cl"), dtype, tuple(defines.items()))
+    return Kernel(tile.name, Path(__file__).with_suffix(".cl"), dtype, tuple(tile.defines.items()))
 
 
 def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tiled]:
@@ -141,4 +148,4 @@ def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tiled]:
             yield Tiled(p, device, splits, tile)
 
 
-ALGORITHM = Algorithm("matmul", Tiled.strategy, ("gpu", "accelerator"), _candidates)
+ALGORITHM = Algorithm("matmul", Tiled.strategy, GPU_KINDS, _candidates)

@@ -6,7 +6,7 @@ import pytest
 
 import planner as pl
 from calibration import calibrate, sampling, store
-from calibration.compiling import builds_of
+from calibration.families import builds_of
 from calibration.progress import progress_bars
 from kernels_cl.elementwise import strided
 from kernels_cl.home import device_folder

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import planner as pl
 from calibration.verify import check
-from kernels_cl.registry import applicable, operations
+from kernels_cl.offers import applicable
+from kernels_cl.registry import operations
 from kernels_cl.runtime.session import session_of
 
 

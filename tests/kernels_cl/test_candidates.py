@@ -6,13 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calibration.accuracy import relative_error
-from calibration.compiling import builds_of
+from calibration.families import builds_of
 from calibration.verify import check, run_candidate
 from kernels_cl.epilogue import EXAMPLES
 from kernels_cl.matmul import blocked
 from kernels_cl.matmul.examples import dense_product
+from kernels_cl.offers import applicable, offers
 from kernels_cl.operand import FLOAT_TYPES, ceil_div
-from kernels_cl.registry import applicable, offers, operations
+from kernels_cl.registry import operations
 from kernels_cl.runtime.session import Session
 from tests.helpers import MADE_UP_GPU
 from tests.kernels_cl.gpu_subset import as_gpu, check_subset

@@ -43,7 +43,7 @@ def test_a_planted_stray_read_is_found(tmp_path):
     script = """
 import planner as pl
 from kernels_cl.matmul.examples import dense_product
-from kernels_cl.registry import applicable
+from kernels_cl.offers import applicable
 from kernels_cl.runtime.session import session_of
 session = session_of(pl.devices()[0])
 launch = applicable(dense_product("float32", 4, 4, 4), session.info)[0].launches()[0]

@@ -1,0 +1,63 @@
+"""The kernels that calibration and verification cover, by operation and type."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from costmodels import DeviceInfo
+from kernels_cl.algorithm import Operation
+from kernels_cl.offers import applicable
+from kernels_cl.operand import FLOAT_TYPES
+from kernels_cl.registry import operations
+from kernels_cl.runtime.compile_ahead import Build
+
+
+@dataclass(frozen=True)
+class Family:
+    """The kernels that are sampled on the problems of one operation and type."""
+
+    operation: Operation
+    dtype: str
+    builds: Mapping[str, Build]
+    """By the name of a set of coefficients. One kernel may have several."""
+
+
+def families_of(
+    ops: Sequence[Operation], dtypes: Sequence[str], device: DeviceInfo
+) -> list[Family]:
+    """These families, and those whose kernels they launch too. A kernel belongs to the first."""
+    found: dict[tuple[str, str], dict[str, Build]] = {}
+    waiting = [(operation, dtype) for operation in ops for dtype in dtypes]
+    while waiting:
+        operation, dtype = waiting.pop()
+        if (operation.name, dtype) not in found:
+            builds = found[operation.name, dtype] = builds_of(operation, dtype, device)
+            used = [operation, *(operations(list(operation.uses)) if operation.uses else ())]
+            types = {build.launch.kernel.dtype for build in builds.values()}
+            waiting += ((each, name) for each in used for name in types)
+
+    families, owned = [], set[str]()
+    for operation in sorted(operations(), key=lambda each: bool(each.uses)):
+        for dtype in FLOAT_TYPES:
+            builds = found.get((operation.name, dtype), {})
+            if own := {key: build for key, build in builds.items() if key not in owned}:
+                families.append(Family(operation, dtype, own))
+                owned.update(own)
+    return families
+
+
+def builds_of(operation: Operation, dtype: str, device: DeviceInfo) -> dict[str, Build]:
+    """By the name of a set of coefficients, of which one kernel may have several.
+
+    The operation's cases reach every kernel, and the first to reach one is its trial launch. Of the
+    ways to solve a sub-problem, one is enough here: the other operation's cases reach them all.
+    """
+    builds: dict[str, Build] = {}
+    for problem in operation.cases(dtype):
+        sizes = {name: operand.buffer_bytes for name, operand in problem.operands.items()}
+        for candidate in applicable(problem, device, shortlist=lambda ways: ways[:1]):
+            works = candidate.work()
+            if any(work.kernel not in builds for work in works):
+                launches = [launch for launch in candidate.launches() if not launch.once]
+                for work, launch in zip(works, launches, strict=True):
+                    builds.setdefault(work.kernel, Build(launch, {**sizes, **candidate.scratch()}))
+    return builds

@@ -1,0 +1,107 @@
+"""Implicit GEMM on a CPU with vectors along the output channels."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from costmodels import DeviceInfo, Work
+from kernels_cl.algorithm import Algorithm
+from kernels_cl.conv2d import cpu_blocks
+from kernels_cl.conv2d.candidate import arguments, cpu_launch
+from kernels_cl.conv2d.cpu_blocks import MAX_DEPTH, Blocked, Blocks, at_most
+from kernels_cl.conv2d.problem import Convolution
+from kernels_cl.conv2d.strategy import Conv2dStrategy
+from kernels_cl.kernel import Kernel, Launch
+from kernels_cl.matmul.blocked import Tile, tiles_for
+from kernels_cl.matmul.cpu_task import width_of
+from kernels_cl.matmul.pack import Panels
+from kernels_cl.matmul.product import Matrix
+from kernels_cl.operand import ceil_div, round_up
+
+_SOURCE = Path(__file__).with_suffix(".cl")
+_NO_BLOCKS = Blocks(0, 0, 0, 0, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class CpuImplicit(Blocked):
+    strategy = Conv2dStrategy.IMPLICIT_GEMM.value
+
+    packed: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self._kernel().name}_{self._source}"
+
+    def rejected(self) -> str | None:
+        m, width = self.product.m, self.tile.width
+        if m % width:
+            return f"needs a multiple of {width} output channels in a group, not {m}"
+        if self.blocks is _NO_BLOCKS:
+            window = "×".join(str((a.taps - 1) * a.dilation + 1) for a in self.problem.axes)
+            return f"has no room in a core's cache for a window that spans {window}"
+        return None
+
+    def scratch(self) -> Mapping[str, int]:
+        return {"panels": self._panels().bytes} if self.packed else {}
+
+    def work(self) -> tuple[Work, ...]:
+        problem, p, blocks, tile = self.problem, self.product, self.blocks, self.tile
+        cuts_n, _, cuts_m, cuts_y, cuts_x = blocks.cuts(problem)
+        planes, rows, pitch = blocks.patch(problem)
+        places = problem.groups * cuts_y * cuts_x
+        pixels = problem.images * p.n / (cuts_n * cuts_y * cuts_x)
+        tiles = places * cuts_n * -(-pixels // tile.rows) * ceil_div(p.m, tile.columns)
+        copies = (places * problem.images * cuts_m * problem.channels * planes, rows, pitch)
+        key = f"{self._kernel().key}/{self._source}"
+        main = self.blocked_work(key, tiles, copies, places * cuts_n * p.m * p.k)
+        return (*(self._panels().work() if self.packed else ()), main)
+
+    def launches(self) -> tuple[Launch, ...]:
+        given = arguments(self.problem, self.product, None if self.packed else "w")
+        given += (self.packed_blocks(), "panels" if self.packed else None)
+        packing = self._panels().launches() if self.packed else ()
+        main = cpu_launch(self._kernel(), self.tasks, given)
+        return (*(launch.renamed({"b": "w"}) for launch in packing), main)
+
+    @property
+    def _source(self) -> str:
+        return "packed" if self.packed else "streamed"
+
+    def _kernel(self) -> Kernel:
+        return self.kernel(_SOURCE, f"implicit_{self.tile.rows}x{self.tile.columns}")
+
+    def _panels(self) -> Panels:
+        """The weights of each group, transposed, are the `b` that matmul packs."""
+        p = self.product
+        weights = Matrix(p.a.offset, 0, p.a.inner, 1, p.a.down)
+        product = replace(p, n=p.m, b=weights, b_constant=self.problem.w.constant)
+        return Panels(product, self.device, self.tile.vectors, self.tile.width)
+
+
+def _blocks(problem: Convolution, tile: Tile, device: DeviceInfo) -> Blocks:
+    p, (y, x) = problem.product, problem.axes
+    sum_reals = cpu_blocks.SUM_BYTES // p.real_bytes
+    most_pixels = min(cpu_blocks.MAX_PIXELS, sum_reals // min(p.m, 128), sum_reals // 64)
+    whole = Blocks(1, 1, 1, 1, 1, 1, y.taps, x.taps)
+    blocks = cpu_blocks.with_patch(whole, problem, most_pixels - tile.rows, gaps=False)
+    if blocks is None or problem.taps > MAX_DEPTH:
+        return _NO_BLOCKS
+    pixels = blocks.rows * blocks.columns
+    patches = cpu_blocks.PATCH_BYTES // p.real_bytes // blocks.channel_reals(problem)
+    wanted = min(problem.channels, ceil_div(128, problem.taps))
+    images = at_most(problem.images, min((most_pixels - tile.rows) // pixels, patches // wanted))
+    m = at_most(p.m, sum_reals // round_up(images * pixels, tile.rows), tile.columns)
+    blocks = blocks._replace(images=images, m=m)
+    blocks = cpu_blocks.for_threads(blocks, problem, tile.columns, device)
+    return cpu_blocks.with_channels(blocks, problem, blocks.channel_reals(problem))
+
+
+def _candidates(problem: Convolution, device: DeviceInfo) -> Iterator[CpuImplicit]:
+    p = problem.product
+    tile = tiles_for(p.dtype, width_of(p, device), device.vector_registers)[0]
+    blocks = _blocks(problem, tile, device)
+    for packed in (False, True):
+        yield CpuImplicit(p, device, 1, problem, tile, blocks, packed)
+
+
+ALGORITHM = Algorithm("conv2d", CpuImplicit.strategy, ("cpu",), _candidates)

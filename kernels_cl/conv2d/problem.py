@@ -1,0 +1,245 @@
+"""The convolution problem, and what it shares with the transposed one."""
+
+import itertools
+import math
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from costmodels import PlannerError
+from kernels_cl.algorithm import Problem
+from kernels_cl.conv2d.geometry import Axis, Geometry
+from kernels_cl.epilogue import ADDENDS, Epilogue
+from kernels_cl.keys import AutotuneKey
+from kernels_cl.matmul.problem import MAX_LENGTH
+from kernels_cl.matmul.product import Product
+from kernels_cl.operand import Operand, scattered
+
+MAX_REACH = 2**28
+"""Of a side, a stride, a padding and a dilated window, so that their sums fit 32 bits."""
+
+
+@dataclass(frozen=True)
+class Convolution(Problem):
+    """`out = epilogue(w applied to x, *addends)`, with images as (batch, channel, row, column).
+
+    `x` may have any strides. `w` is in C order. In `out` and the addends, which have its shape,
+    rows and columns merge into one axis of pixels.
+    """
+
+    transposed: ClassVar[bool]
+
+    x: Operand
+    w: Operand
+    out: Operand
+    geometry: Geometry
+    addends: tuple[Operand, ...] = ()
+    epilogue: Epilogue = field(default_factory=Epilogue)
+
+    def check_limits(self) -> None:
+        """Kernels index the operands in 32 bits."""
+        for name, operand in self.operands.items():
+            if (span := operand.buffer_bytes // operand.item_bytes) > MAX_LENGTH:
+                raise PlannerError(
+                    f"{self.op} takes arrays of up to {MAX_LENGTH:,} elements, and its {name} of "
+                    f"shape {operand.shape} spans {span:,}. Compute it in parts of the batch."
+                )
+        for a in self.axes:
+            reach = max(a.length, a.out, a.stride, a.pad, a.taps * a.dilation)
+            if reach > MAX_REACH:
+                raise PlannerError(
+                    f"{self.op} takes sides, strides, paddings and dilated windows of up to "
+                    f"{MAX_REACH:,}, not {reach:,}. Compute it in parts."
+                )
+
+    @cached_property
+    def operands(self) -> Mapping[str, Operand]:
+        addends = dict(zip(ADDENDS, self.addends, strict=False))
+        return {"x": self.x, "w": self.w, **addends, "out": self.out}
+
+    @cached_property
+    def axes(self) -> tuple[Axis, Axis]:
+        g, x = self.geometry, self.x
+        rows, columns = (
+            Axis(
+                *(x.shape[2 + i], self.out.shape[2 + i], self.w.shape[2 + i], g.padding[2 * i]),
+                *(x.strides[2 + i] if x.shape[2 + i] > 1 else 1, g.stride[i], g.dilation[i]),
+                self.transposed,
+            )
+            for i in range(2)
+        )
+        return rows, columns
+
+    @property
+    def images(self) -> int:
+        return self.x.shape[0]
+
+    @property
+    def groups(self) -> int:
+        return self.geometry.groups
+
+    @property
+    def channels(self) -> int:
+        """The input channels of one group."""
+        return self.x.shape[1] // self.groups
+
+    @property
+    def taps(self) -> int:
+        return self.w.shape[2] * self.w.shape[3]
+
+    @cached_property
+    def phases(self) -> int:
+        return math.prod(axis.phases for axis in self.axes)
+
+    @cached_property
+    def phase_pixels(self) -> int:
+        """Of one image, in the largest phase."""
+        return math.prod(axis.phase_outputs for axis in self.axes)
+
+    @cached_property
+    def mean_terms(self) -> float:
+        """The terms of an output's sum, padding included."""
+        return self.channels * math.prod(axis.mean_taps for axis in self.axes)
+
+    @cached_property
+    def product(self) -> Product:
+        """For each image and group, weights (channels × terms) times windows (terms × pixels).
+
+        The windows lie nowhere, so `b` only leads to the group's channels in `x`.
+        """
+        return self._product(self.groups)
+
+    @cached_property
+    def ungrouped(self) -> Product:
+        """For a launch that numbers the channels of all groups in a row."""
+        return self._product(1)
+
+    @cached_property
+    def windows(self) -> bytes:
+        """The `Windows` struct."""
+        rows, columns = self.axes
+        x_size = self.x.buffer_bytes // self.x.item_bytes
+        w_channel = self.w.strides[0] if self.transposed else self.taps
+        sizes = (self.images, self.channels, x_size, w_channel)
+        return struct.pack("32i", *rows.fields(), *columns.fields(), *sizes)
+
+    def by_group(self, images: Operand, groups: int) -> Operand | None:
+        """As (image, group, channel, pixel), or None if that takes a copy."""
+        count, channels, rows, columns = images.shape
+        return images.reshape((count, groups, channels // groups, rows * columns))
+
+    def results(self, groups: int) -> list[Operand]:
+        """`out` and the addends, as `by_group` gives them."""
+        views = [self.by_group(each, groups) for each in (self.out, *self.addends)]
+        assert all(views), "the rows and columns of results merge"
+        return [view for view in views if view]
+
+    @property
+    def flops(self) -> float:
+        pixels = math.prod((self.x if self.transposed else self.out).shape[2:])
+        return 2.0 * self.images * pixels * self.w.size
+
+    def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
+        x, w = inputs["x"], inputs["w"]
+        x = x.reshape(self.images, self.groups, -1, *x.shape[2:])
+        w = w.reshape(self.groups, -1, *w.shape[1:])
+        sums = np.zeros(self.out.shape)
+        grouped = sums.reshape(self.images, self.groups, -1, *sums.shape[2:])
+        rule = f"ngchw,{'gcm' if self.transposed else 'gmc'}->ngmhw"
+        rows, columns = self.axes
+        for r, s in itertools.product(range(rows.taps), range(columns.taps)):
+            (y_in, y_out), (x_in, x_out) = rows.joined_by(r), columns.joined_by(s)
+            grouped[..., y_out, x_out] += np.einsum(rule, x[..., y_in, x_in], w[..., r, s])
+        return self.epilogue.reference(sums, inputs)
+
+    def excerpt(self) -> Self:
+        """The middle pixel of a few images, in a few channels of the last group."""
+        outputs = self.out.shape[1] // self.groups
+        images, mine = scattered((self.images, outputs))
+        before = (self.groups - 1) * outputs
+        out_channels = range(before + mine.start, before + mine.stop, mine.step)
+        in_channels = range(self.x.shape[1] - self.channels, self.x.shape[1])
+        (rows, top), (columns, left) = (axis.around(axis.out // 2) for axis in self.axes)
+        picks = (images, out_channels, *(range(a.out // 2, a.out // 2 + 1) for a in self.axes))
+        filters = (in_channels, mine) if self.transposed else (out_channels, range(self.channels))
+        return replace(
+            self,
+            x=self.x.every((images, in_channels, rows, columns)),
+            w=self.w.every((*filters, *map(range, self.w.shape[2:]))),
+            out=self.out.every(picks),
+            geometry=replace(self.geometry, padding=(top, 0, left, 0), groups=1),
+            addends=tuple(addend.every(picks) for addend in self.addends),
+        )
+
+    def __str__(self) -> str:
+        g = self.geometry
+
+        def brief(letter: str, values: tuple[int, ...], default: int) -> str:
+            if set(values) == {default}:
+                return ""
+            return f" {letter}{','.join(map(str, values[:1] if len({*values}) == 1 else values))}"
+
+        padding = g.padding[::2] if g.padding[::2] == g.padding[1::2] else g.padding
+        options = brief("s", g.stride, 1) + brief("p", padding, 0) + brief("d", g.dilation, 1)
+        options += brief("g", (g.groups,), 1) + brief("o", g.output_padding, 0)
+        shape, window = ("×".join(map(str, each)) for each in (self.x.shape, self.w.shape[2:]))
+        epilogue = self.epilogue.describe(len(self.addends))
+        return f"{shape} to {self.out.shape[1]} w{window}{options} {self.dtype}{epilogue}"
+
+    def _key_fields(self) -> dict[str, Any]:
+        g, (batch, in_channels, height, width) = self.geometry, self.x.shape
+        contiguous = self.x.strides[3] == 1 or width == 1
+        layout = ("NCHW" if contiguous else "strided") + " constant weights" * self.w.constant
+        return {
+            **{"batch": batch, "in_channels": in_channels, "height": height, "width": width},
+            **{"out_channels": self.out.shape[1], "window": self.w.shape[2:], "groups": g.groups},
+            **{"stride": g.stride, "padding": g.padding, "dilation": g.dilation},
+            **{"dtype": self.dtype, "layout": layout, "aligned": self.product.a_aligned},
+        }
+
+    def _product(self, groups: int) -> Product:
+        out, *addends = self.results(groups)
+        images, _, m, pixels = out.shape
+        channels = self.x.shape[1] // groups
+        k = self.channels * math.prod(axis.phase_taps for axis in self.axes)
+        w_strides = (0, self.w.size // groups, self.taps if self.transposed else k, 1)
+        a = replace(self.w, shape=(images, groups, m, k), strides=w_strides)
+        image, channel = self.x.strides[:2]
+        x_strides = (image, channels * channel, channel, 1)
+        b = replace(self.x, shape=(images, groups, k, pixels), strides=x_strides)
+        product = Product.of(a, b, out, tuple(addends), self.epilogue, swapped=False)
+        return replace(
+            product,
+            b=product.b._replace(down=channel),
+            a_aligned=not (k | self.w.offset) % 4,
+            input_bytes=self.unique_bytes - self.out.unique_bytes,
+        )
+
+
+@dataclass(frozen=True)
+class Conv2d(Convolution):
+    """`w` is (output channel, input channel of the group, row, column)."""
+
+    op = "conv2d"
+    transposed = False
+
+    def autotune_key(self) -> AutotuneKey:
+        return AutotuneKey.Conv2d(**self._key_fields())
+
+    def part(self, images: range, rows: range) -> Self:
+        """The problem of these images and these rows of the result."""
+        picks = (images, range(self.out.shape[1]), rows, range(self.out.shape[3]))
+        top, bottom, left, right = self.geometry.padding
+        top -= rows.start * self.geometry.stride[0]
+        return replace(
+            self,
+            x=self.x.every((images, *map(range, self.x.shape[1:]))),
+            out=self.out.every(picks),
+            geometry=replace(self.geometry, padding=(top, bottom, left, right)),
+            addends=tuple(addend.every(picks) for addend in self.addends),
+        )

@@ -1,0 +1,12 @@
+"""Direct transposed convolution: each output gathers from the taps that reach it, with no scratch.
+
+The kernels are those of the plain convolution, whose windows know of phases.
+"""
+
+from kernels_cl.algorithm import GPU_KINDS, Algorithm
+from kernels_cl.conv2d import cpu_direct, direct
+
+ALGORITHMS = (
+    Algorithm("conv_transpose2d", direct.Direct.strategy, GPU_KINDS, direct.candidates),
+    Algorithm("conv_transpose2d", direct.Direct.strategy, ("cpu",), cpu_direct.candidates),
+)

@@ -1,0 +1,69 @@
+"""The candidates for a problem on a device, and why some of them don't apply."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from costmodels import DeviceInfo
+from kernels_cl.algorithm import Candidate, Problem
+from kernels_cl.compound import Compound
+from kernels_cl.registry import algorithms_for
+
+Offer = tuple[Candidate, str | None]
+Shortlist = Callable[[Sequence[Compound]], Sequence[Compound]]
+
+
+def offers(
+    problem: Problem, device: DeviceInfo, room_bytes: float = math.inf, shortlist: Shortlist = list
+) -> Iterator[Offer]:
+    """Every candidate in order, each with the reason why it doesn't apply.
+
+    `room_bytes` limits a candidate's scratch memory. A compound candidate comes once for each way
+    to solve its sub-problem that `shortlist` keeps.
+    """
+    tags = {operand.layout for operand in problem.operands.values()}
+    for algorithm in algorithms_for(problem.op, device):
+        for candidate in algorithm.candidates(problem, device):
+            if not tags.issubset(candidate.layouts):
+                yield candidate, f"takes only the layouts {', '.join(candidate.layouts)}"
+            elif reason := candidate.rejected():
+                yield candidate, reason
+            elif reason := _too_much_scratch(candidate, device, room_bytes):
+                yield candidate, reason
+                if smaller := candidate.within(int(min(room_bytes, device.max_buffer_bytes))):
+                    yield from _resolved(smaller, device, room_bytes, shortlist)
+            else:
+                yield from _resolved(candidate, device, room_bytes, shortlist)
+
+
+def applicable(
+    problem: Problem, device: DeviceInfo, room_bytes: float = math.inf, shortlist: Shortlist = list
+) -> list[Candidate]:
+    offered = offers(problem, device, room_bytes, shortlist)
+    return [candidate for candidate, rejected in offered if rejected is None]
+
+
+def _resolved(
+    candidate: Candidate, device: DeviceInfo, room_bytes: float, shortlist: Shortlist
+) -> Sequence[Offer]:
+    if not isinstance(candidate, Compound):
+        return [(candidate, None)]
+    subproblem = candidate.subproblem()
+    left = room_bytes - sum(candidate.own_scratch().values())
+    ways = [replace(candidate, inner=each) for each in applicable(subproblem, device, left)]
+    if not ways:
+        return [(candidate, f"finds no kernel for its {subproblem.op} {subproblem}")]
+    return [(each, None) for each in shortlist(ways)]
+
+
+def _too_much_scratch(candidate: Candidate, device: DeviceInfo, room_bytes: float) -> str | None:
+    sizes = candidate.scratch().values()
+    if not sizes:
+        return None
+    if max(sizes) > device.max_buffer_bytes:
+        largest, allowed = max(sizes), device.max_buffer_bytes
+        return f"needs a buffer of {largest:,} bytes, over the {allowed:,} allowed"
+    if sum(sizes) > room_bytes:
+        left = max(0, int(room_bytes))
+        return f"needs {sum(sizes):,} bytes of scratch, and the memory limit leaves {left:,}"
+    return None
