@@ -21,7 +21,7 @@ def export_store(devices: Sequence[DeviceInfo], path: Path) -> list[DeviceInfo]:
         if profile is not None or cache.decisions():
             exported.append(device)
             entries[device.fingerprint] = {
-                "name": f"{device.name} with {device.driver}",
+                "name": device.with_driver,
                 "profile": profile and profile.to_json(),
                 "samples": store.samples_to_json(store.load_samples(device)),
                 "decisions": cache.decisions()[::-1],

@@ -58,7 +58,7 @@ def every_form(problem: Problem, device: DeviceInfo) -> list[Candidate]:
 
 
 def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[Check]:
-    """Outputs, scratch memory and the gaps between inputs all start with all bits set: NaN, or -1."""
+    """Outputs, scratch memory and the gaps between inputs start with all bits set: NaN."""
     rng = np.random.default_rng(0)
     inputs = {name: operand for name, operand in problem.operands.items() if name != "out"}
     host = {name: _blank(operand) for name, operand in inputs.items()}

@@ -43,5 +43,9 @@ class DeviceInfo:
         )
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
+    @property
+    def with_driver(self) -> str:
+        return f"{self.name} with {self.driver}"
+
     def __str__(self) -> str:
         return f"{self.id} ({self.name})"

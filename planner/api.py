@@ -30,7 +30,7 @@ from planner.tuning.events import Journal
 from planner.tuning.tuner import Tuner
 
 EFFORTS = ("estimate", "close_calls", "exhaustive")
-_OPTIONS = ("device", "effort", "tune_budget", "pin", "log")
+_OPTIONS = ("device", "effort", "tune_budget", "pin", "memory_limit", "log")
 _BUDGETS_S = {"close_calls": 2.0, "exhaustive": math.inf}
 
 
@@ -41,6 +41,7 @@ def plan(
     effort: str = "close_calls",
     tune_budget: float | None = None,
     pin: Pins | None = None,
+    memory_limit: int | None = None,
     log: str | os.PathLike[str] | None = None,
     **unknown_options: object,
 ) -> Plan:
@@ -55,6 +56,10 @@ def plan(
         raise unknown("effort", effort, EFFORTS)
     if tune_budget is not None and not (isinstance(tune_budget, Real) and tune_budget >= 0):
         raise PlannerError(f"tune_budget={tune_budget!r} isn't seconds. Give a number, 0 or more.")
+    if memory_limit is not None and not (
+        isinstance(memory_limit, Real) and 1 <= memory_limit < math.inf and memory_limit is not True
+    ):
+        raise PlannerError(f"memory_limit={memory_limit!r} isn't bytes. Give a number, like 2**30.")
     if not callable(fn):
         raise PlannerError(f"plan takes a function first, not a {type(fn).__name__}: plan(fn, x).")
     pins = {} if pin is None else pin
@@ -64,7 +69,8 @@ def plan(
     program = lower(graph, layouts)
     check_pins(pins, program.steps)
     budget = None if tune_budget is None else float(tune_budget)
-    recipe = Recipe(graph, layouts, effort, budget, dict(pins))
+    limit = None if memory_limit is None else int(memory_limit)
+    recipe = Recipe(graph, layouts, effort, budget, dict(pins), limit)
     on_host = [isinstance(arg, np.ndarray | np.generic) for arg in args]
     return _decide(recipe, program, _targets_for(device, args), on_host, Journal(log))
 
@@ -107,14 +113,14 @@ def _as_saved(saved: Saved, program: Program, device: DeviceInfo) -> Schedule | 
     if len(saved.choices) != len(program.steps):
         return None
     choices = []
-    for step, (name, settled_by, keys) in zip(program.steps, saved.choices, strict=True):
-        choice = choose(step, device, model, {})
+    for step, (name, settled_by, keys, room) in zip(program.steps, saved.choices, strict=True):
+        choice = choose(step, device, model, room_bytes=room, wanted=name)
         option = next((each for each in choice.ranked if each.name == name), None)
         if option is None or kernel_keys(option) != keys:
             return None
         pin = pin_for(step, saved.recipe.pins)
         choices.append(replace(choice, chosen=option, pin=pin, settled_by=settled_by))
-    return Schedule.of(program, device, model, choices)
+    return Schedule.of(program, device, model, choices, saved.recipe.memory_limit)
 
 
 def _decide(
@@ -124,13 +130,13 @@ def _decide(
     on_host: Sequence[bool],
     journal: Journal,
 ) -> Plan:
-    target, schedule = _fastest(program, allowed, on_host, recipe.pins)
+    target, schedule = _fastest(program, allowed, on_host, recipe)
     if recipe.effort != "estimate":
         model = cost_model_of(target.info)
         budget_s = _BUDGETS_S[recipe.effort] if recipe.tune_budget is None else recipe.tune_budget
         tuner = Tuner(target.info, target.session, model, journal, budget_s)
         choices = tuner.settle(schedule.choices, exhaustive=recipe.effort == "exhaustive")
-        schedule = Schedule.of(program, target.info, model, choices)
+        schedule = Schedule.of(program, target.info, model, choices, recipe.memory_limit)
     for choice in schedule.choices:
         journal.decided(choice)
     if program.steps and schedule.prediction.source == "uncalibrated":
@@ -149,14 +155,14 @@ def _targets_for(device: DeviceName, args: Sequence[Any]) -> list[Target]:
 
 
 def _fastest(
-    program: Program, allowed: Sequence[Target], on_host: Sequence[bool], pins: Pins
+    program: Program, allowed: Sequence[Target], on_host: Sequence[bool], recipe: Recipe
 ) -> tuple[Target, Schedule]:
     """A guessed time never beats a calibrated one. A device that can't run it is passed over."""
     ranked, errors = [], []
     for target in allowed:
         model = cost_model_of(target.info)
         try:
-            schedule = estimate(program, target.info, model, pins)
+            schedule = estimate(program, target.info, model, recipe.pins, recipe.memory_limit)
         except PlannerError as error:
             errors.append(error)
             continue

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from costmodels import PlannerError
+from kernels_cl.conv2d.geometry import Geometry
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.operand import FLOAT_TYPES, Shape
 
@@ -51,7 +52,8 @@ class Node:
     """One value. Nodes compare by identity.
 
     `op` is `input`, `constant`, a view (`transpose`, `reshape`) or a computation (`matmul`,
-    `elementwise`). A computation ends with `epilogue`, whose bias and residual are `addends`.
+    `conv2d`, `conv_transpose2d`, `reduce`, `elementwise`). All but a reduction end with `epilogue`,
+    whose bias and residual are `addends`. A reduction keeps its `axes`, with a length of one.
     """
 
     op: str
@@ -62,6 +64,8 @@ class Node:
     epilogue: Epilogue = field(default_factory=Epilogue)
     axes: Shape = ()
     value: NDArray[Any] | None = None
+    geometry: Geometry | None = None
+    reduction: str = ""
 
     @property
     def sources(self) -> tuple["Node", ...]:

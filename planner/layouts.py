@@ -15,12 +15,13 @@ def planned_layout(example: object, position: int) -> Operand:
     """The layout in which a plan takes an argument, so that its example needs no copy."""
     if isinstance(example, Spec):
         return Operand.dense(example.dtype, example.shape)
-    if isinstance(example, Array):
+    if isinstance(example, Array | np.ndarray | np.generic):
+        dtype = float_name(example.dtype)
+        if not isinstance(example, Array):
+            return operand_like(np.asarray(example))
         if example.size and 0 not in example.strides:
             return operand_of(example)
-        return Operand.dense(float_name(example.dtype), example.shape)
-    if isinstance(example, np.ndarray | np.generic):
-        return operand_like(np.asarray(example))
+        return Operand.dense(dtype, example.shape)
     raise PlannerError(
         f"Argument {position} is a {type(example).__name__}. Pass a NumPy array, a pyopencl array "
         "or a Spec, and let the function close over anything else."
@@ -29,7 +30,7 @@ def planned_layout(example: object, position: int) -> Operand:
 
 def operand_like(array: NDArray[Any]) -> Operand:
     """Without gaps, and with the axes in the array's own order."""
-    dtype = float_name(array.dtype)
+    dtype = _stored_name(array.dtype)
     if array.flags.c_contiguous or 0 in array.strides:
         return Operand.dense(dtype, array.shape)
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
@@ -46,4 +47,9 @@ def operand_of(array: Array) -> Operand:
         )
     strides = tuple(int(stride) // size for stride in array.strides)
     shape = tuple(map(int, array.shape))
-    return Operand(float_name(array.dtype), shape, strides, int(array.offset) // size)
+    return Operand(_stored_name(array.dtype), shape, strides, int(array.offset) // size)
+
+
+def _stored_name(dtype: np.dtype[Any]) -> str:
+    """Results may be indices too."""
+    return "int64" if (dtype.kind, dtype.itemsize) == ("i", 8) else float_name(dtype)

@@ -19,9 +19,10 @@ class Memory:
     """Constants that are read only while they are packed, and are freed then."""
     peak_bytes: int
     """With one call's inputs and outputs."""
+    largest_bytes: int
 
 
-def assign(program: Program, choices: Sequence[Choice], device: DeviceInfo) -> Memory:
+def assign(program: Program, choices: Sequence[Choice]) -> Memory:
     """Steps run in order on one queue, so a buffer is free once its last reader is enqueued."""
     last_use = {name: each.step.number for each in choices for name in each.step.buffers.values()}
     given = {*program.inputs, *program.constants, *program.outputs}
@@ -51,13 +52,12 @@ def assign(program: Program, choices: Sequence[Choice], device: DeviceInfo) -> M
                 placed[name] = take(step.problem.operands[role].buffer_bytes)
         mine = {role: placed[name] for role, name in step.buffers.items()}
         launches = candidate.launches() if program.constants else ()
-        kept = {name for launch in launches if launch.once for name in launch.buffers}
+        at_calls = {name for launch in launches if not launch.once for name in launch.buffers}
+        kept = at_calls & {name for launch in launches if launch.once for name in launch.buffers}
         scratch = {role: take(size, role not in kept) for role, size in candidate.scratch().items()}
         mine |= scratch
         names.append(mine)
-        read_at_calls.update(
-            mine[n] for launch in launches if not launch.once for n in launch.buffers
-        )
+        read_at_calls.update(mine[name] for name in at_calls)
         free += (name for role, name in scratch.items() if role not in kept)
         ended = (name for name in step.buffers.values() if last_use[name] == step.number)
         free += dict.fromkeys(placed[name] for name in ended if name not in given)
@@ -69,12 +69,33 @@ def assign(program: Program, choices: Sequence[Choice], device: DeviceInfo) -> M
         constants[name] for name in constants if name in read_at_calls
     )
     peak_bytes = lasting + max([sum(ports), *(constants[name] for name in packed_only)])
-    _check_fit(peak_bytes, max([0, *ports, *sizes.values(), *constants.values()]), device)
-    return Memory(tuple(names), sizes, packed_only, peak_bytes)
+    largest_bytes = max([0, *ports, *sizes.values(), *constants.values()])
+    return Memory(tuple(names), sizes, packed_only, peak_bytes, largest_bytes)
 
 
-def _check_fit(peak_bytes: int, largest_bytes: int, device: DeviceInfo) -> None:
+def limit_bytes(device: DeviceInfo, memory_limit: int | None) -> int:
+    return device.memory_bytes if memory_limit is None else min(memory_limit, device.memory_bytes)
+
+
+def scratch_rooms(program: Program, limit: int) -> list[int]:
+    """For each step, the most scratch memory that could fit beside what must be there anyway.
+
+    A step's own constants don't count, since it may pack them and let them go.
+    """
+    ports = {**program.inputs, **program.outputs}
+    constants = {name: values.nbytes for name, values in program.constants.items()}
+    left = limit - sum(each.buffer_bytes for each in ports.values()) - sum(constants.values())
+    rooms = []
+    for step in program.steps:
+        own = {name: step.problem.operands[role] for role, name in step.buffers.items()}
+        passing = (constants.get(n, -own[n].buffer_bytes) for n in own if n not in ports)
+        rooms.append(max(0, left + sum(passing)))
+    return rooms
+
+
+def check_fit(memory: Memory, device: DeviceInfo, memory_limit: int | None) -> None:
     """Drivers accept more than they have and fail later, so the bytes are counted here."""
+    peak_bytes, largest_bytes = memory.peak_bytes, memory.largest_bytes
     remedy = "Compute it in smaller parts, use float16, or choose a device with more memory."
     if largest_bytes > device.max_buffer_bytes:
         raise PlannerError(
@@ -85,4 +106,9 @@ def _check_fit(peak_bytes: int, largest_bytes: int, device: DeviceInfo) -> None:
         raise PlannerError(
             f"The plan needs {format_bytes(peak_bytes)} of memory, and {device} has "
             f"{format_bytes(device.memory_bytes)}. {remedy}"
+        )
+    if memory_limit is not None and peak_bytes > memory_limit:
+        raise PlannerError(
+            f"With the least scratch memory that its kernels allow, the plan needs {peak_bytes:,} "
+            f"bytes, and memory_limit is {memory_limit:,}. Raise the limit, or compute it in parts."
         )

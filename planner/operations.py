@@ -1,28 +1,16 @@
-"""Operations that work both while tracing and on real arrays, where they plan once and run."""
+"""The matrix product and the activations."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
-from pyopencl.array import Array
 
 from kernels_cl.epilogue import Epilogue
-from planner.api import plan
-from planner.layouts import planned_layout
-from planner.plans import Plan
-from planner.tracing import Traced
-
-_KEPT_PLANS = 32
-"""Plans hold device memory, so only those used last are kept."""
-_plans: OrderedDict[Hashable, Plan] = OrderedDict()
-_lock = threading.Lock()
+from planner.eager import trace_or_run
 
 
 def matmul(a: Any, b: Any) -> Any:
     """`a @ b`, with NumPy's rules for batches, broadcasting, vectors and types."""
-    return _trace_or_run("matmul", np.matmul, a, b)
+    return trace_or_run("matmul", np.matmul, a, b)
 
 
 def relu(x: Any) -> Any:
@@ -51,18 +39,4 @@ def hardswish(x: Any) -> Any:
 
 
 def _activation(x: Any, epilogue: Epilogue) -> Any:
-    return _trace_or_run(epilogue, lambda traced: traced.apply(epilogue), x)
-
-
-def _trace_or_run(name: Hashable, function: Callable[..., Any], *values: Any) -> Any:
-    if any(isinstance(value, Traced) for value in values):
-        return function(*values)
-    arrays = [value if isinstance(value, Array) else np.asarray(value) for value in values]
-    places = tuple(array.queue if isinstance(array, Array) else None for array in arrays)
-    key = (name, places, *(planned_layout(array, index) for index, array in enumerate(arrays)))
-    with _lock:
-        planned = _plans.pop(key, None) or plan(function, *arrays)
-        _plans[key] = planned
-        if len(_plans) > _KEPT_PLANS:
-            _plans.popitem(last=False)
-    return planned(*arrays)
+    return trace_or_run(epilogue, lambda traced: traced.apply(epilogue), x)

@@ -9,6 +9,7 @@ import numpy as np
 
 from calibration import files
 from costmodels import PlannerError
+from kernels_cl.conv2d.geometry import Geometry
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.operand import Operand
 from planner.graph import Graph, Node
@@ -26,6 +27,7 @@ class Recipe:
     effort: str
     tune_budget: float | None
     pins: Pins
+    memory_limit: int | None
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Saved:
     device_id: str
     device_name: str
     fingerprint: str
-    choices: list[tuple[str, str, list[str]]]
-    """For each step: the candidate's name, what settled it, and the keys of its kernels."""
+    choices: list[tuple[str, str, list[str], float]]
+    """For each step: the candidate's name, what settled it, its kernels' keys, and its room."""
 
 
 def kernel_keys(option: Option) -> list[str]:
@@ -54,6 +56,8 @@ def dumps(recipe: Recipe, schedule: Schedule) -> bytes:
             "addends": [index[each] for each in node.addends],
             "epilogue": asdict(node.epilogue),
             "axes": node.axes,
+            "geometry": node.geometry and asdict(node.geometry),
+            "reduction": node.reduction,
             "strides": None if node.value is None else operand_like(node.value).strides,
         }
         for node in index
@@ -65,11 +69,15 @@ def dumps(recipe: Recipe, schedule: Schedule) -> bytes:
         "layouts": [asdict(layout) for layout in recipe.layouts],
         "effort": recipe.effort,
         "tune_budget": recipe.tune_budget,
+        "memory_limit": recipe.memory_limit,
         "pins": [
             (key if isinstance(key, str) else int(key), pin) for key, pin in recipe.pins.items()
         ],
-        "device": [device.id, f"{device.name} with {device.driver}", device.fingerprint],
-        "choices": [(c.chosen.name, c.settled_by, kernel_keys(c.chosen)) for c in schedule.choices],
+        "device": [device.id, device.with_driver, device.fingerprint],
+        "choices": [
+            (c.chosen.name, c.settled_by, kernel_keys(c.chosen), c.room_bytes)
+            for c in schedule.choices
+        ],
     }
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
@@ -92,12 +100,9 @@ def loads(data: bytes, source: object) -> Saved:
         count = len(content["layouts"])
         outputs = tuple(nodes[number] for number in content["outputs"])
         graph = Graph(tuple(nodes[:count]), tuple(nodes[count:]), outputs, content["returns_tuple"])
-        layouts = tuple(
-            Operand(**each | {"shape": tuple(each["shape"]), "strides": tuple(each["strides"])})
-            for each in content["layouts"]
-        )
-        pins = dict(content["pins"])
-        recipe = Recipe(graph, layouts, content["effort"], content["tune_budget"], pins)
+        layouts = tuple(Operand(**_with_tuples(each)) for each in content["layouts"])
+        options = content["tune_budget"], dict(content["pins"]), content["memory_limit"]
+        recipe = Recipe(graph, layouts, content["effort"], *options)
         device_id, name, fingerprint = content["device"]
         return Saved(recipe, device_id, name, fingerprint, content["choices"])
     except (*files.DAMAGE, zipfile.BadZipFile, EOFError, OSError, RuntimeError) as error:
@@ -116,4 +121,11 @@ def _node(entry: dict[str, Any], before: list[Node], archive: zipfile.ZipFile) -
         value = operand.view(flat)
     inputs, addends = (tuple(before[n] for n in entry[name]) for name in ("inputs", "addends"))
     epilogue, axes = Epilogue(**entry["epilogue"]), tuple(entry["axes"])
-    return Node(entry["op"], shape, entry["dtype"], inputs, addends, epilogue, axes, value)
+    options = entry["geometry"] and Geometry(**_with_tuples(entry["geometry"])), entry["reduction"]
+    return Node(
+        entry["op"], shape, entry["dtype"], inputs, addends, epilogue, axes, value, *options
+    )
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(each) if isinstance(each, list) else each for name, each in fields.items()}

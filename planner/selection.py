@@ -1,5 +1,6 @@
 """Ranks a step's candidates by predicted time. Nothing here touches a device."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -7,11 +8,16 @@ from typing import NamedTuple
 from costmodels import BackendCostModel, DeviceInfo, PlannerError, Prediction, Work
 from costmodels.errors import unknown
 from kernels_cl.algorithm import Candidate
+from kernels_cl.compound import Compound
 from kernels_cl.offers import offers
 from kernels_cl.registry import operations
 from planner.lowering import Step
 
 Pins = Mapping[str | int, str]
+
+NO_PIN = "autotune"
+_WAYS = 3
+"""How many of a sub-problem's best candidates are kept, each with different kernels."""
 
 
 class Option(NamedTuple):
@@ -34,6 +40,8 @@ class Choice:
     pin: str | None
     settled_by: str
     """`model`, `measured` or `cache`: what chose among the candidates that the pin allows."""
+    room_bytes: float = math.inf
+    """The scratch memory that the candidates were allowed."""
 
     @property
     def decided_by(self) -> str:
@@ -60,9 +68,33 @@ class Choice:
         return replace(choice, chosen=leader(choice.allowed), settled_by="model")
 
 
-def choose(step: Step, device: DeviceInfo, model: BackendCostModel, pins: Pins) -> Choice:
+def choose(
+    step: Step,
+    device: DeviceInfo,
+    model: BackendCostModel,
+    pin: str | None = None,
+    room_bytes: float = math.inf,
+    wanted: str | None = None,
+) -> Choice:
+    """The candidate named `wanted` is among those ranked if it applies, however slow it looks."""
+
+    def shortlist(ways: Sequence[Compound]) -> Sequence[Compound]:
+        def rank(way: Compound) -> tuple[bool, float, frozenset[str]]:
+            work = way.solver.work()
+            predicted = model.predict(work)
+            kernels = frozenset(each.kernel for each in work)
+            return predicted.source == "uncalibrated", predicted.predicted_s, kernels
+
+        best: dict[frozenset[str], Compound] = {}
+        for (*_, kernels), way in sorted(
+            zip(map(rank, ways), ways, strict=True), key=lambda each: each[0][:2]
+        ):
+            best.setdefault(kernels, way)
+        named = (way for way in ways if way.name in (pin, wanted)) if pin or wanted else ()
+        return list({way.name: way for way in (*list(best.values())[:_WAYS], *named)}.values())
+
     options, rejected = [], []
-    for candidate, reason in offers(step.problem, device):
+    for candidate, reason in offers(step.problem, device, room_bytes, shortlist):
         if reason is None:
             work = candidate.work()
             options.append(Option(candidate, work, model.predict(work)))
@@ -70,11 +102,10 @@ def choose(step: Step, device: DeviceInfo, model: BackendCostModel, pins: Pins) 
             rejected.append((candidate, reason))
     options.sort(key=lambda option: option.prediction.predicted_s)
 
-    pin = pin_for(step, pins)
     allowed = allowed_by(pin, options)
     if not allowed:
         raise _nothing_applies(step, device, pin, options, rejected)
-    return Choice(step, tuple(options), tuple(rejected), leader(allowed), pin, "model")
+    return Choice(step, tuple(options), tuple(rejected), leader(allowed), pin, "model", room_bytes)
 
 
 def leader(ranked: Sequence[Option]) -> Option:
@@ -84,7 +115,8 @@ def leader(ranked: Sequence[Option]) -> Option:
 
 def pin_for(step: Step, pins: Pins) -> str | None:
     """A step's number goes before its operation's name."""
-    return pins.get(step.number, pins.get(step.problem.op))
+    pin = pins.get(step.number, pins.get(step.problem.op))
+    return None if pin in (None, NO_PIN) else str(pin)
 
 
 def allowed_by(pin: str | None, options: Sequence[Option]) -> Sequence[Option]:
@@ -110,6 +142,8 @@ def check_pins(pins: object, steps: Sequence[Step]) -> None:
 
 
 def _matches(pin: str, candidate: Candidate) -> bool:
+    if isinstance(candidate, Compound) and candidate.inner is None:
+        pin = pin.partition("+")[0]
     return pin in (candidate.strategy, candidate.name)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,26 @@ def axis(given: int, rank: int) -> int:
     if not -rank <= given < rank:
         raise PlannerError(f"There is no axis {given} in an array of {rank} axes. Check its shape.")
     return given % rank
+
+
+def reduced_axes(reduction: str, shape: Shape, given: Any) -> Shape:
+    """In order. Only a sum, a mean and a product have a value where there is no term."""
+    one = reduction.startswith("arg")
+    listed: Sequence[Any] = given if isinstance(given, Sequence) and not one else [given]
+    if given is None:
+        listed = range(len(shape))
+    elif not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in listed):
+        several = "" if one else ", a tuple of them"
+        raise PlannerError(f"{reduction} got axis={given!r}. Give a whole number{several} or None.")
+    axes = sorted(axis(int(each), len(shape)) for each in listed)
+    if len(set(axes)) < len(axes):
+        raise PlannerError(f"{reduction} of {shape} got axis={given!r}. Name each axis once.")
+    if reduction not in ("sum", "mean", "prod") and any(shape[each] == 0 for each in axes):
+        raise PlannerError(
+            f"{reduction} of {shape} over the axes {tuple(axes)} has no values to choose from. "
+            "Handle empty arrays before it."
+        )
+    return tuple(axes)
 
 
 def permutation(axes: Sequence[int] | None, rank: int) -> Shape:

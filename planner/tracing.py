@@ -4,6 +4,7 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partialmethod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,12 +14,13 @@ from pyopencl.array import Array
 from costmodels import PlannerError
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.operand import Shape
+from kernels_cl.reduce.problem import REDUCTIONS
 from planner import shapes
 from planner.graph import Graph, Node, Spec, float_name
 
 _SUPPORTED = (
     "It can plan @ and np.matmul, + and -, * and / by a scalar, np.maximum, np.minimum and np.clip "
-    "with scalars, transposes, reshapes, and the activations in `planner`."
+    "with scalars, transposes, reshapes, reductions, and the operations in `planner`."
 )
 
 
@@ -112,13 +114,36 @@ class Traced(NDArrayOperatorsMixin):
             return self.apply(Epilogue(alpha=math.nan), *bounds)
         return self.apply(Epilogue(activation="clip", low=low, high=high), *bounds)
 
+    def reduce(self, reduction: str, axis: Any = None, *more: Any, **options: Any) -> "Traced":
+        keepdims = options.pop("keepdims", False)
+        if any(value is not None for value in (*more, *options.values())):
+            _unsupported(f"{reduction} with other options than axis and keepdims=")
+        dtype = result_type(self)
+        axes = shapes.reduced_axes(reduction, self.shape, axis)
+        shape = tuple(1 if axis in axes else length for axis, length in enumerate(self.shape))
+        dtype = "int64" if reduction.startswith("arg") else dtype
+        node = Node("reduce", shape, dtype, (self.node,), axes=axes, reduction=reduction)
+        result = self.recorder.add(node)
+        kept = [length for axis, length in enumerate(self.shape) if axis not in axes]
+        return result if keepdims else result.reshape(kept)
+
+    sum = partialmethod(reduce, "sum")
+    mean = partialmethod(reduce, "mean")
+    prod = partialmethod(reduce, "prod")
+    min = partialmethod(reduce, "min")
+    max = partialmethod(reduce, "max")
+    argmin = partialmethod(reduce, "argmin")
+    argmax = partialmethod(reduce, "argmax")
+
     def apply(self, epilogue: Epilogue, *scalars: Any) -> "Traced":
         """`scalars` are those that went into the epilogue: NumPy's own can widen the result."""
-        dtype = _result_type(self, *scalars)
+        dtype = result_type(self, *scalars)
         node = Node("elementwise", self.shape, dtype, (self.node,), epilogue=epilogue)
         return self.recorder.add(node)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "reduce" and ufunc in _REDUCING_UFUNCS:
+            return self.reduce(_REDUCING_UFUNCS[ufunc], **{"axis": 0} | options)
         if method != "__call__" or ufunc not in _UFUNCS:
             _unsupported(f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__"))
         if options:
@@ -183,7 +208,7 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Graph:
 
 
 def _matmul(recorder: Recorder, a: Any, b: Any) -> Traced:
-    dtype = _result_type(a, b)
+    dtype = result_type(a, b)
     left, right = recorder.node_of(a, dtype), recorder.node_of(b, dtype)
     return recorder.add(
         Node("matmul", shapes.matmul(left.shape, right.shape), dtype, (left, right))
@@ -192,7 +217,7 @@ def _matmul(recorder: Recorder, a: Any, b: Any) -> Traced:
 
 def _add(recorder: Recorder, a: Any, b: Any, sign: float = 1.0) -> Traced:
     """`a + sign * b`."""
-    dtype = _result_type(a, b)
+    dtype = result_type(a, b)
     if sign != 1 and not isinstance(b, Traced | Array):
         b, sign = sign * np.asarray(b, dtype), 1.0
     left, right = recorder.node_of(a, dtype), recorder.node_of(b, dtype)
@@ -220,8 +245,10 @@ def _divide(recorder: Recorder, a: Any, b: Any) -> Traced:
     return result
 
 
-def _result_type(*values: Any) -> str:
+def result_type(*values: Any) -> str:
     def kind(value: Any) -> Any:
+        if isinstance(value, Traced) and value.node.dtype == "int64":
+            _unsupported("arithmetic on the indices that argmin and argmax give")
         if type(value) in (int, float, bool):
             return value
         return value.dtype if isinstance(value, Traced | Array) else np.asarray(value).dtype
@@ -266,6 +293,13 @@ _UFUNCS: dict[np.ufunc, Callable[..., Traced]] = {
     np.minimum: _with_scalar("minimum", lambda x, s: x.clip(max=s)),
 }
 
+_REDUCING_UFUNCS = {np.add: "sum", np.multiply: "prod", np.minimum: "min", np.maximum: "max"}
+
+
+def _reducing(reduction: str) -> Callable[..., Traced]:
+    return lambda a, *args, **options: Traced.reduce(a, reduction, *args, **options)
+
+
 _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.transpose: lambda a, axes=None: a.transpose(axes),
     np.matrix_transpose: lambda x: x.mT,
@@ -276,6 +310,9 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
         min if a_min is None else a_min,
         max if a_max is None else a_max,
     ),
+    **{getattr(np, name): _reducing(name) for name in REDUCTIONS},
+    np.amin: _reducing("min"),
+    np.amax: _reducing("max"),
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
 }

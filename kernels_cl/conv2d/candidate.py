@@ -56,7 +56,7 @@ def cpu_launch(kernel: Kernel, tasks: int, given: Arguments, once: bool = False)
 def streaming_build(
     source: Path, name: str, product: Product, device: DeviceInfo, **defines: int
 ) -> Kernel:
-    """A kernel that only moves data: on vectors for a CPU, and with an item an element otherwise."""
+    """A kernel that only moves data: with vectors on a CPU, and work-items otherwise."""
     if device.kind == "cpu":
         return kernel_at(
             source, f"cpu_{name}", product.dtype, WIDTH=width_of(product, device), **defines

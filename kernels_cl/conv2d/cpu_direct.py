@@ -27,7 +27,8 @@ class CpuDirect(Blocked):
 
     @property
     def name(self) -> str:
-        return f"{'direct' if self.tile.rows > 1 else 'depthwise'}_{self.tile.rows}x{self.tile.columns}"
+        form = "direct" if self.tile.rows > 1 else "depthwise"
+        return f"{form}_{self.tile.rows}x{self.tile.columns}"
 
     def rejected(self) -> str | None:
         if self.tile.rows == 1 and self.product.m > 4:

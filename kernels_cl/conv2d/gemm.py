@@ -66,7 +66,7 @@ class Gemm(Compound):
         x, size_bytes = part.axes[1], self._bytes(self.images, self.rows)
         elements = size_bytes / part.x.item_bytes
         jump, combs = x.step * x.pitch, elements / part.product.n * ceil_div(x.out, 8)
-        totals = (elements, elements * (jump == 2), elements * (jump not in (1, 2)), combs)
+        totals = [elements, elements * (jump == 2), elements * (jump not in (1, 2)), combs]
         totals += (combs * self.rows, elements / part.taps)
         read = part.x.unique_bytes * self.rows / self.problem.out.shape[2]
         im2col = streaming_work(self._im2col(part), totals, size_bytes + read)

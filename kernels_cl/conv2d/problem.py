@@ -196,10 +196,19 @@ class Convolution(Problem):
         contiguous = self.x.strides[3] == 1 or width == 1
         layout = ("NCHW" if contiguous else "strided") + " constant weights" * self.w.constant
         return {
-            **{"batch": batch, "in_channels": in_channels, "height": height, "width": width},
-            **{"out_channels": self.out.shape[1], "window": self.w.shape[2:], "groups": g.groups},
-            **{"stride": g.stride, "padding": g.padding, "dilation": g.dilation},
-            **{"dtype": self.dtype, "layout": layout, "aligned": self.product.a_aligned},
+            "batch": batch,
+            "in_channels": in_channels,
+            "height": height,
+            "width": width,
+            "out_channels": self.out.shape[1],
+            "window": self.w.shape[2:],
+            "groups": g.groups,
+            "stride": g.stride,
+            "padding": g.padding,
+            "dilation": g.dilation,
+            "dtype": self.dtype,
+            "layout": layout,
+            "aligned": self.product.a_aligned,
         }
 
     def _product(self, groups: int) -> Product:

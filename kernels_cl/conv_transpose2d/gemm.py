@@ -22,7 +22,7 @@ _CPU_BLOCK = 4096
 
 @dataclass(frozen=True, slots=True)
 class Gemm(Compound):
-    """The matmul multiplies each input by each tap exactly once, whatever the stride or dilation."""
+    """The matmul multiplies each input by each tap once, whatever the stride or dilation."""
 
     strategy = "gemm"
 

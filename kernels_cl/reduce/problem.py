@@ -56,7 +56,7 @@ class Reduce(Problem):
         shape = self.x.shape
         if self.reduction == "prod":
             scaled = rng.random(shape) < 4 / max(4, shape[1])
-            return rng.choice([-1.0, 1.0], shape) * 2.0 ** (rng.integers(-1, 2, shape) * scaled)
+            return np.ldexp(rng.choice([-1.0, 1.0], shape), rng.integers(-1, 2, shape) * scaled)
         if self.reduction in ("sum", "mean"):
             return super().example(rng, name)
         return np.round(rng.standard_normal(shape) * 3)

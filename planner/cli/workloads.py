@@ -16,7 +16,7 @@ from planner.workloads import Row, read_workload
 if TYPE_CHECKING:
     import pandas as pd
 
-WorkloadArgument = Annotated[Path, typer.Argument(help="A CSV file with the columns m, n and k.")]
+WorkloadArgument = Annotated[Path, typer.Argument(help="A CSV file with a problem in each row.")]
 EffortOption = Annotated[str, typer.Option(help="estimate, close_calls or exhaustive.")]
 
 

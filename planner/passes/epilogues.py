@@ -33,7 +33,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
 
 
 def _fused(before: Node, after: Node, addends: tuple[Node, ...]) -> Node | None:
-    if before.op not in ("matmul", "elementwise"):
+    if before.op not in ("matmul", "conv2d", "conv_transpose2d", "elementwise"):
         return None
     if (before.shape, before.dtype) != (after.shape, after.dtype):
         return None

@@ -43,6 +43,11 @@ def race_options(
     return result
 
 
+def _contest(choice: Choice) -> object:
+    """Equal for steps that choose between the same candidates for the same problem."""
+    return choice.step.problem, choice.pin, tuple(option.name for option in choice.ranked)
+
+
 class Tuner:
     """For one plan. It opens a session only if something has to be measured."""
 
@@ -64,22 +69,22 @@ class Tuner:
 
     def settle(self, choices: Sequence[Choice], exhaustive: bool) -> list[Choice]:
         """Steps with one problem are settled together, the largest expected saving first."""
-        alike: dict[tuple[Problem, str | None], list[Choice]] = {}
+        alike: dict[object, list[Choice]] = {}
         for choice in choices:
-            alike.setdefault((choice.step.problem, choice.pin), []).append(choice)
+            alike.setdefault(_contest(choice), []).append(choice)
         queue = []
-        for first, *rest in alike.values():
+        for contest, (first, *rest) in alike.items():
             calls = close_calls(first.chosen, first.allowed, self._model)
             saving_s = (1 + len(rest)) * max((saving for _, saving in calls), default=0.0)
-            queue.append((saving_s, first, [option for option, _ in calls]))
+            queue.append((saving_s, contest, first, [option for option, _ in calls]))
         settled = {}
-        for _, choice, rivals in sorted(queue, key=lambda entry: -entry[0]):
+        for _, contest, choice, rivals in sorted(queue, key=lambda entry: -entry[0]):
             if len(choice.allowed) > 1:
                 choice = (
                     self._exhaustive(choice) if exhaustive else self._close_call(choice, rivals)
                 )
-            settled[choice.step.problem, choice.pin] = choice
-        return [replace(settled[c.step.problem, c.pin], step=c.step) for c in choices]
+            settled[contest] = choice
+        return [replace(settled[_contest(c)], step=c.step) for c in choices]
 
     @cached_property
     def _bench(self) -> Workbench:

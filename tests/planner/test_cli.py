@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 import planner as pl
 from planner.cli import app, demo
 from planner.reports import EXPLAIN_COLUMNS, PROFILE_COLUMNS
-from planner.workloads import Row, read_workload
+from planner.workloads import read_workload
+from planner.workloads.rows import MatmulRow
 from tests.fakes import register_fakes
 from tests.helpers import clplan
 
@@ -85,7 +86,7 @@ def test_an_error_is_one_message_and_a_non_zero_exit(workload, text, options, me
 
 def test_only_m_n_and_k_are_required(workload):
     workload.write_bytes(b"\xef\xbb\xbfK, n ,M\r\n\r\n3,2,1\r\n")
-    assert read_workload(workload) == [Row(line=3, m=1, n=2, k=3)]
+    assert read_workload(workload) == [MatmulRow(3, "float32", 1, 2, 3, False, False)]
 
 
 @pytest.mark.parametrize(

@@ -156,9 +156,7 @@ def test_a_kernel_that_fails_at_the_first_call_gives_way(
 
 def test_even_a_roofline_splits_a_long_sum_and_not_a_large_product():
     def pick(m, n, k):
-        return choose(
-            Step(0, dense_product("float32", m, n, k), {}), MADE_UP_GPU, ROOFLINE, {}
-        ).chosen
+        return choose(Step(0, dense_product("float32", m, n, k), {}), MADE_UP_GPU, ROOFLINE).chosen
 
     assert pick(32, 32, 10**6).candidate.splits > 1
     assert pick(4096, 4096, 4096).candidate.splits == 1

@@ -1,0 +1,34 @@
+"""Lets an operation work both while tracing and on real arrays, where it plans once and runs."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from pyopencl.array import Array
+
+from planner.api import plan
+from planner.layouts import planned_layout
+from planner.plans import Plan
+from planner.tracing import Traced
+
+_KEPT_PLANS = 32
+"""Plans hold device memory, so only those used last are kept."""
+_plans: OrderedDict[Hashable, Plan] = OrderedDict()
+_lock = threading.Lock()
+
+
+def trace_or_run(name: Hashable, function: Callable[..., Any], *values: Any) -> Any:
+    """`name` stands for the function and its options."""
+    if any(isinstance(value, Traced) for value in values):
+        return function(*values)
+    arrays = [value if isinstance(value, Array) else np.asarray(value) for value in values]
+    places = tuple(array.queue if isinstance(array, Array) else None for array in arrays)
+    key = (name, places, *(planned_layout(array, index) for index, array in enumerate(arrays)))
+    with _lock:
+        planned = _plans.pop(key, None) or plan(function, *arrays)
+        _plans[key] = planned
+        if len(_plans) > _KEPT_PLANS:
+            _plans.popitem(last=False)
+    return planned(*arrays)

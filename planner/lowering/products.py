@@ -1,0 +1,43 @@
+"""Lowers matrix products."""
+
+from dataclasses import replace
+
+from kernels_cl.matmul import Matmul
+from kernels_cl.operand import merge_axes
+from planner.graph import Node
+from planner.lowering.program import Builder, Value
+
+
+def lower_matmul(builder: Builder, node: Node, sources: list[Value]) -> Value:
+    a, b, *addends = sources
+    out = builder.result(node.dtype, node.shape)
+    results = [*(each.broadcast_to(node.shape) for each in addends), out]
+    # A vector is a matrix with one more axis, which the result has too.
+    if len(b.operand.shape) == 1:
+        b, *results = (_with_axis(each, 0) for each in (b, *results))
+    if len(a.operand.shape) == 1:
+        a, *results = (_with_axis(each, 1) for each in (a, *results))
+
+    def problem_of(values: list[Value]) -> Matmul | None:
+        left, right, *extras, result = (each.operand for each in values)
+        return Matmul.of(left, right, result, tuple(extras), node.epilogue)
+
+    values = [a, b, *results]
+    problem = problem_of(values)
+    if problem is None:
+        batch = results[-1].operand.shape[:-2]
+        for index, value in enumerate(values[:-1]):
+            whole = value.broadcast_to(batch + value.operand.shape[-2:])
+            if len(merge_axes(batch, [whole.operand.strides[:-2]])[0]) > 1:
+                values[index] = builder.copy(whole)
+        problem = problem_of(values)
+    assert problem is not None, "dense batch axes merge into one"
+    builder.add(problem, *values)
+    return out
+
+
+def _with_axis(value: Value, from_end: int) -> Value:
+    shape, strides = list(value.operand.shape), list(value.operand.strides)
+    shape.insert(len(shape) - from_end, 1)
+    strides.insert(len(strides) - from_end, 0)
+    return Value(value.buffer, replace(value.operand, shape=tuple(shape), strides=tuple(strides)))
