@@ -1,4 +1,4 @@
-"""The wall time of `clplan calibrate --op matmul`, with our store and the drivers' caches empty."""
+"""The wall time of `clplan calibrate`, with our store and the drivers' caches empty."""
 
 import os
 import subprocess
@@ -13,6 +13,7 @@ import typer
 
 def main(
     device: str = "auto",
+    op: Annotated[list[str] | None, typer.Option(help="Only this operation.")] = None,
     store: Annotated[Path | None, typer.Option(help="A new folder to keep the profile in.")] = None,
 ) -> None:
     if store is not None and store.exists():
@@ -20,19 +21,12 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         caches = {name: f"{folder}/{name}" for name in ("POCL_CACHE_DIR", "CUDA_CACHE_PATH")}
         caches |= {"XDG_CACHE_HOME": folder, "CLPLAN_HOME": str(store or f"{folder}/store")}
-        command = [
-            sys.executable,
-            "-m",
-            "planner",
-            "calibrate",
-            "--op",
-            "matmul",
-            "--device",
-            device,
-        ]
+        command = [sys.executable, "-m", "planner", "calibrate", "--device", device]
+        command += (f"--op={name}" for name in op or ())
         started = time.perf_counter()
         subprocess.run(command, env=os.environ | caches, check=True)
-        print(f"Calibrating matmul from cold, every type: {time.perf_counter() - started:.1f} s")
+        what = ", ".join(op or ["everything"])
+        print(f"Calibrating {what} from cold, every type: {time.perf_counter() - started:.1f} s")
 
 
 if __name__ == "__main__":

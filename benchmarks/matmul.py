@@ -5,7 +5,6 @@ The whole workload is timed twice, so that the gap between two measurements is k
 """
 
 import math
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -14,13 +13,11 @@ import pandas as pd
 import typer
 
 import planner as pl
-from benchmarks.operands import OWN_WORKLOAD, Operands, float32_rows
+from benchmarks.contest import contest, float32_rows, summarise
+from benchmarks.operands import OWN_WORKLOAD, Operands
 from benchmarks.peers import Peer, installed_peers
-from calibration.timing import measure
 from planner.reports import as_text
-from planner.workloads import Row
-
-_ROUNDS = 2
+from planner.workloads.rows import MatmulRow
 
 
 def main(
@@ -30,7 +27,7 @@ def main(
     exhaustive: Annotated[bool, typer.Option(help="Compare with exhaustive search.")] = True,
     output: Annotated[Path | None, typer.Option(help="A CSV file for every timing.")] = None,
 ) -> None:
-    rows = float32_rows(workload, max_gflop)
+    rows = float32_rows(workload, max_gflop, {"matmul"})
     device = pl.calibrate(device, op="matmul", dtype="float32").device()
     (info,) = (each for each in pl.devices() if each.id == device)
     data = Operands.of(rows, device)
@@ -57,41 +54,16 @@ def main(
     if output:
         frame.to_csv(output, index=False)
     print(as_text(frame[["key", "kernel", "predicted_s", *first.columns]]))
-    _summarise(frame, [name for name in first.columns if name != "ours_s"])
+    summarise(frame, [name for name in first.columns if name != "ours_s"])
 
 
 def _time_row(
-    row: Row, plans: dict[str, pl.Plan], peers: list[Peer], data: Operands
+    row: MatmulRow, plans: dict[str, pl.Plan], peers: list[Peer], data: Operands
 ) -> dict[str, float]:
     contestants = [(name, [data.checked_call(row, plan)], 0.0) for name, plan in plans.items()]
     for peer in peers:
-        runs = peer.prepare(row, *data.arrays(row))
-        for run in runs:
-            run()
-        time.sleep(peer.settle_s)
-        contestants.append((peer.name, runs, peer.settle_s))
-
-    best = {f"{name}_s": math.inf for name, _, _ in contestants}
-    for _ in range(_ROUNDS):
-        for name, runs, settle_s in contestants:
-            best[f"{name}_s"] = min(best[f"{name}_s"], *measure(runs, rounds=2))
-            time.sleep(settle_s)
-    return best
-
-
-def _summarise(frame: pd.DataFrame, others: list[str]) -> None:
-    print(f"\nOver {len(frame)} shapes, our speed against (geometric mean; worst; best):")
-    for name in others:
-        speed = frame[name] / frame["ours_s"]
-        mean = np.exp(np.log(speed).mean())
-        print(f"  {name[:-2]:<12}{mean:6.3f}×; {speed.min():.2f}×; {speed.max():.2f}×")
-    measured = frame[["first_s", "second_s"]].to_numpy().T
-    predicted, low, high = (frame[name].to_numpy() for name in ("predicted_s", "low_s", "high_s"))
-    error, gap = (np.median(abs(each - 1)) for each in (predicted / measured, np.divide(*measured)))
-    inside = np.mean((low <= measured) & (measured <= high))
-    print(f"Median error of the predicted time: {error:.1%}")
-    print(f"Median gap between two measurements: {gap:.1%}")
-    print(f"Measurements inside the 90% interval: {inside:.1%}")
+        contestants.append((peer.name, peer.prepare(row, *data.arrays(row)), peer.settle_s))
+    return contest(contestants)
 
 
 if __name__ == "__main__":

@@ -13,21 +13,14 @@ from pyopencl.array import Array
 import planner as pl
 from calibration.accuracy import relative_error
 from calibration.timing import Run
-from planner.workloads import Row, read_workload
+from planner.workloads.rows import MatmulRow
 
 OWN_WORKLOAD = Path(__file__).with_name("matmul.csv")
 
 Pools = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 
-def float32_rows(workload: Path, max_gflop: float) -> list[Row]:
-    rows = [row for row in read_workload(workload) if row.gflop <= max_gflop]
-    if not rows or any(row.dtype != "float32" for row in rows):
-        sys.exit("The benchmark needs a row at least, and only float32.")
-    return rows
-
-
-def matrices(row: Row, pools: Any) -> tuple[Any, Any]:
+def matrices(row: MatmulRow, pools: Any) -> tuple[Any, Any]:
     """A and B, as views of NumPy arrays or of tensors."""
     shapes = [spec.shape for spec in row.specs]
     a, b = (pool[: r * c].reshape(r, c) for pool, (r, c) in zip(pools, shapes, strict=True))
@@ -41,7 +34,7 @@ class Operands:
     """Both pools, and room for a result."""
 
     @classmethod
-    def of(cls, rows: list[Row], device: str) -> Self:
+    def of(cls, rows: list[MatmulRow], device: str) -> Self:
         rng = np.random.default_rng(0)
         sizes = [max(math.prod(row.specs[side].shape) for row in rows) for side in (0, 1)]
         a, b = (rng.random(size, np.float32) - np.float32(0.5) for size in sizes)
@@ -49,7 +42,7 @@ class Operands:
         uploader = pl.plan(lambda x: x, pl.Spec(0), device=device)
         return cls((a, b), [uploader.put(pool) for pool in (a, b, results)])
 
-    def arrays(self, row: Row) -> list[Array]:
+    def arrays(self, row: MatmulRow) -> list[Array]:
         """A, B and the result on the device, as they are stored."""
         shapes = [*(spec.shape for spec in row.specs), (row.m, row.n)]
         return [
@@ -57,7 +50,7 @@ class Operands:
             for pool, shape in zip(self.on_device, shapes, strict=True)
         ]
 
-    def checked_call(self, row: Row, plan: pl.Plan) -> Run:
+    def checked_call(self, row: MatmulRow, plan: pl.Plan) -> Run:
         """A call and its wait, once the end of its last row has been held to float64."""
         a, b, out = self.arrays(row)
         out[row.m - 1].set(np.full(row.n, np.nan, np.float32))

@@ -12,14 +12,14 @@ from pyopencl.array import Array
 
 from benchmarks.operands import Pools, matrices
 from calibration.timing import Run
-from planner.workloads import Row
+from planner.workloads.rows import MatmulRow
 
 
 @dataclass(frozen=True)
 class Peer:
     name: str
     version: str
-    prepare: Callable[[Row, Array, Array, Array], list[Run]]
+    prepare: Callable[[MatmulRow, Array, Array, Array], list[Run]]
     """Its ways to run a row, given our own operands. The fastest counts."""
     settle_s: float = 0.0
     """How long its threads spin after a product."""
@@ -31,7 +31,7 @@ def installed_peers(kind: str, pools: Pools) -> list[Peer]:
 
 
 def _numpy(pools: Pools) -> Peer:
-    def prepare(row: Row, *_: Array) -> list[Run]:
+    def prepare(row: MatmulRow, *_: Array) -> list[Run]:
         a, b = matrices(row, pools)
         out = np.empty((row.m, row.n), np.float32)
         return [lambda: np.matmul(a, b, out=out)]
@@ -50,7 +50,7 @@ def _cublas(pools: Pools) -> Peer | None:
     on_device = [torch.from_numpy(pool).cuda() for pool in pools]
     wait = torch.cuda.current_stream().synchronize
 
-    def prepare(row: Row, *_: Array) -> list[Run]:
+    def prepare(row: MatmulRow, *_: Array) -> list[Run]:
         a, b = matrices(row, on_device)
         out = torch.empty(row.m, row.n, device="cuda")
         return [lambda: (torch.mm(a, b, out=out), wait())]
@@ -69,7 +69,7 @@ def _clblast() -> Peer | None:
         if status:
             raise RuntimeError(f"CLBlast returned the status {status}")
 
-    def prepare(row: Row, a: Array, b: Array, out: Array) -> list[Run]:
+    def prepare(row: MatmulRow, a: Array, b: Array, out: Array) -> list[Run]:
         queue = a.queue
         handle = ctypes.byref(ctypes.c_void_p(queue.int_ptr))
         head = (row_major, 111 + row.trans_a, 111 + row.trans_b, *map(size, (row.m, row.n, row.k)))

@@ -5,11 +5,8 @@ It works in a copy of the store. All picks are timed afresh, in turns, after all
 
 import logging
 import math
-import os
-import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Annotated
@@ -19,11 +16,11 @@ import pandas as pd
 import typer
 
 import planner as pl
-from benchmarks.operands import OWN_WORKLOAD, Operands, float32_rows
+from benchmarks.contest import empty_tuning_cache, float32_rows
+from benchmarks.operands import OWN_WORKLOAD, Operands
 from calibration.timing import measure
-from kernels_cl.home import home
 from planner.api import EFFORTS
-from planner.workloads import Row
+from planner.workloads.rows import MatmulRow
 
 
 def main(
@@ -33,17 +30,15 @@ def main(
     output: Annotated[Path | None, typer.Option(help="A CSV file for every timing.")] = None,
     second_process: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
-    rows = float32_rows(workload, max_gflop)
+    rows = float32_rows(workload, max_gflop, {"matmul"})
     if second_process:
         _again(rows, device)
         return
     device = pl.calibrate(device, op="matmul", dtype="float32").device()
     print(next(each for each in pl.devices() if each.id == device))
-    store, plans, planning_s = home(), {}, {}
-    with tempfile.TemporaryDirectory() as folder:
-        for effort in EFFORTS:
-            os.environ["CLPLAN_HOME"] = copy = f"{folder}/{effort}"
-            shutil.copytree(store, copy, ignore=shutil.ignore_patterns("tuning.*"))
+    plans, planning_s = {}, {}
+    for effort in EFFORTS:
+        with empty_tuning_cache():
             started = time.perf_counter()
             plans[effort] = [_plan(row, device, effort) for row in rows]
             planning_s[effort] = time.perf_counter() - started
@@ -52,7 +47,6 @@ def main(
                 subprocess.run(
                     [sys.executable, "-m", __spec__.name, workload, *options], check=True
                 )
-        os.environ["CLPLAN_HOME"] = str(store)
 
     data = Operands.of(rows, device)
     timings = [
@@ -79,7 +73,7 @@ def main(
     print(f"Over {len(rows)} shapes:\n{pd.DataFrame(table).to_string()}")
 
 
-def _plan(row: Row, device: str, effort: str) -> pl.Plan:
+def _plan(row: MatmulRow, device: str, effort: str) -> pl.Plan:
     return pl.plan(row.function, *row.specs, device=device, effort=effort)
 
 
@@ -87,7 +81,7 @@ def _measured(plan: pl.Plan) -> int:
     return sum(isinstance(event, pl.TuningStep) for event in plan.events)
 
 
-def _again(rows: list[Row], device: str) -> None:
+def _again(rows: list[MatmulRow], device: str) -> None:
     compiled: list[logging.LogRecord] = []
     log = logging.getLogger("clplan.build")
     log.setLevel(logging.INFO)
