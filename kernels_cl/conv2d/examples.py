@@ -106,7 +106,7 @@ def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
     stride = weighted(rng, {1: 0.66, 2: 0.3, 3: 0.02, 4: 0.02})
     dilation = weighted(rng, {1: 0.95, 2: 0.03, 6: 0.02})
     top, left = ((taps - 1) * dilation // 2 * (rng.random() < 0.85) for taps in window)
-    options = {"stride": (stride,) * 2, "dilation": (dilation,) * 2}
+    options: dict[str, Any] = {"stride": (stride,) * 2, "dilation": (dilation,) * 2}
     options["padding"] = (top, top, left, left)
     return grown(Conv2d, rng, dtype, (flops, size_bytes / 4), window, grouping, **options)
 

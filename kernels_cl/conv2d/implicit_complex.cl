@@ -20,8 +20,8 @@ INLINE int4 term_of(uint k, bool exists, const Share share, const Product p, con
     return (int4)(k * (uint)p.b.down + INPUT_AT(row, column), row, column, 0);
 }
 
-#define FETCH_BOTH(terms)                                                                        \
-    FETCH_WEIGHTS(terms)                                                                         \
+#define FETCH_BOTH(count)                                                                        \
+    FETCH_WEIGHTS(count)                                                                         \
     UNROLL for (uint t = 0; t < B_TERMS; t++) {                                                  \
         const int4 term = table[half_read + team * B_TERMS + t];                                 \
         const bool inside =                                                                      \
