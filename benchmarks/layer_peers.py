@@ -1,6 +1,8 @@
 """Other libraries' convolutions and reductions in float32, NCHW in and out, each at its best."""
 
+import ctypes
 import importlib.util
+import platform
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +19,15 @@ class Rivals(NamedTuple):
     contestants: list[Contestant]
     result: NDArray[Any] | None
     """What the first of them computed."""
+
+
+def keep_freed_memory() -> None:
+    """PyTorch's convolutions allocate their result. By default glibc gives a large block back to
+    the system each time, and the page faults take ten times as long as the convolution."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)
 
 
 def rivals_for(row: Row, arrays: Sequence[NDArray[Any]], kind: str) -> Rivals:

@@ -23,7 +23,7 @@ from benchmarks.contest import (
     speed_line,
     summarise,
 )
-from benchmarks.layer_peers import rivals_for, versions
+from benchmarks.layer_peers import keep_freed_memory, rivals_for, versions
 from calibration.accuracy import relative_error
 from planner.reports import as_text
 from planner.workloads import Row
@@ -40,6 +40,7 @@ def main(
     exhaustive: Annotated[bool, typer.Option(help="Compare with exhaustive search.")] = True,
     output: Annotated[Path | None, typer.Option(help="A CSV file for every timing.")] = None,
 ) -> None:
+    keep_freed_memory()
     paths = workloads or [Path(__file__).with_suffix(".csv")]
     files = {path: float32_rows(path, max_gflop, _OPS) for path in paths}
     ops = sorted({row.op for rows in files.values() for row in rows})
@@ -102,9 +103,10 @@ def _time(row: Row, plans: dict[str, pl.Plan], kind: str, check: bool) -> dict[s
 
 
 def _best_by_strategy(plan: pl.Plan) -> pd.Series:
-    """From the timings of its exhaustive search."""
+    """From the timings of its exhaustive search, which doesn't time a lone candidate."""
     offered = plan.candidates()
     seconds = {event.name: event.duration_s for event in plan.events}
+    seconds = seconds or {plan.explain()["kernel"][0]: plan.predicted_s}
     return offered["kernel"].map(seconds).groupby(offered["strategy"]).min()
 
 
@@ -113,9 +115,7 @@ def _strategies(seconds: pd.DataFrame) -> None:
     slowdown = seconds.div(seconds.min(axis="columns"), axis="index")
     table = {
         "applies": seconds.count(),
-        "wins": seconds.idxmin(axis="columns")
-        .value_counts()
-        .reindex(seconds.columns, fill_value=0),
+        "wins": (slowdown == 1).sum(),
         "time against the best, where it applies": slowdown.apply(geometric_mean).round(2),
     }
     print(pd.DataFrame(table).rename_axis(None).to_string())
