@@ -92,7 +92,8 @@ def calibrate_device(
             )
             if not profile.kernels:
                 again = micro.figures(lambda: None)
-                profile = replace(profile, figures=profile.figures.best_of(again))
+                figures = replace(profile.figures.best_of(again), **micro.overheads())
+                profile = replace(profile, figures=figures)
             # Coefficients are relative to the figures, so new figures refit what else was sampled.
             others = set(samples) - set(profile.kernels) - set(trials) if stale_figures else set()
             before = len(profile.kernels)

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
+from typing import TypedDict
 
 import numpy as np
 import pyopencl as cl
@@ -21,6 +22,14 @@ from kernels_cl.runtime.session import Session
 _STEADY_S = 0.004
 """How long a launch must last for its overheads not to matter."""
 _STREAM = 50
+_OVERHEAD_ROUNDS = 5
+
+
+class Overheads(TypedDict):
+    dispatch_ns: float
+    roundtrip_ns: float
+    launch_gap_ns: float
+    call_ns: float
 
 
 def builds(device: DeviceInfo) -> list[Build]:
@@ -43,6 +52,7 @@ class Microbenchmarks:
         values = np.full(self._kernels.small_bytes // 4, 0.5, np.float32)
         self._buffers = {name: session.upload(values) for name in ("a", "b", "out")}
         self._rounds: dict[str, int] = {}
+        self._overhead_rounds: list[list[float]] = []
 
     def figures(self, advance: Callable[[], None]) -> Figures:
         """`advance` is called four times on the way."""
@@ -51,17 +61,16 @@ class Microbenchmarks:
         }
         threads = self._threads()
         advance()
-        roundtrip_s, dispatch_s, gap_s, call_s = self._overheads_s()
+        for _ in range(_OVERHEAD_ROUNDS):
+            self.time_overheads()
+        overheads = self.overheads()
         advance()
-        bandwidth = self._bandwidth(roundtrip_s)
+        bandwidth = self._bandwidth(1e-9 * overheads["roundtrip_ns"])
         advance()
         upload, download = self._transfers()
         advance()
         return Figures(
-            dispatch_ns=dispatch_s * 1e9,
-            roundtrip_ns=roundtrip_s * 1e9,
-            launch_gap_ns=gap_s * 1e9,
-            call_ns=call_s * 1e9,
+            **overheads,
             threads=threads,
             peak_gflops=peak_gflops,
             bandwidth=bandwidth,
@@ -79,6 +88,22 @@ class Microbenchmarks:
             run()
         wall = time.perf_counter() - wall
         return wall, (time.process_time() - cpu) / wall
+
+    def time_overheads(self) -> None:
+        self._overhead_rounds.append(measure(self._overhead_runs, rounds=1))
+
+    def overheads(self) -> Overheads:
+        """They drift with the host's load and its sleeping threads, so the typical round counts."""
+        medians_ns = 1e9 * np.median(self._overhead_rounds, axis=0)
+        one, many, one_short, many_short, calls = medians_ns.tolist()
+        dispatch = max(0.0, many - one) / _STREAM
+        gap = (many_short - one_short) / _STREAM - (one_short - one)
+        return Overheads(
+            dispatch_ns=dispatch,
+            roundtrip_ns=one,
+            launch_gap_ns=min(max(gap, 0.0), dispatch),
+            call_ns=calls / _STREAM,
+        )
 
     def _runner(self, launches: Sequence[Launch], **buffers: cl.Buffer) -> Run:
         bound = [self._session.bind(launch, self._buffers | buffers) for launch in launches]
@@ -112,8 +137,9 @@ class Microbenchmarks:
         share = one_s / all_s
         return self._units if share > 0.85 else max(1, round(self._units * share))
 
-    def _overheads_s(self) -> tuple[float, float, float, float]:
-        """Roundtrip, dispatch, the gap between launches, and what a call adds to a launch."""
+    @cached_property
+    def _overhead_runs(self) -> list[Run]:
+        """One launch and a stream, of empty ones and of short ones; and what calls add to them."""
         empty = self._kernels.empty()
         short = self._kernels.arithmetic(
             "float32", self._units, self._steady_rounds("float32") // 64
@@ -132,12 +158,7 @@ class Microbenchmarks:
                 call.run(arrays)
 
         runs = [self._runner([launch] * n) for launch in (empty, short) for n in (1, 1 + _STREAM)]
-        # Overheads move with the state of sleeping threads, so the typical round counts.
-        rounds = [measure([*runs, calls], rounds=1) for _ in range(15)]
-        one_s, many_s, one_short_s, many_short_s, calls_s = np.median(rounds, axis=0).tolist()
-        dispatch_s = max(0.0, many_s - one_s) / _STREAM
-        gap_s = (many_short_s - one_short_s) / _STREAM - (one_short_s - one_s)
-        return one_s, dispatch_s, min(max(gap_s, 0.0), dispatch_s), calls_s / _STREAM
+        return [*runs, calls]
 
     def _bandwidth(self, roundtrip_s: float) -> Curve:
         """From 2 MiB, below which a launch's latency hides it, to well past any cache."""

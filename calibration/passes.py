@@ -31,7 +31,8 @@ def sample_in_passes(
 ) -> list[tuple[float, float]]:
     """Fills `samples`, storing them as it goes, and returns the pulses taken on the way.
 
-    A shared machine is slow for seconds on end, so repeats of a timing come in later passes.
+    A shared machine is slow for seconds on end, so repeats of a timing come in later passes, and
+    the overheads are timed again at each pulse.
     """
     device = profile.device
     roofline = CalibratedCostModel(replace(profile, kernels={}))
@@ -60,6 +61,7 @@ def sample_in_passes(
             visit.time(bench, samples)
             if time.perf_counter() > pulsed + _PULSE_EVERY_S:
                 pulses.append(micro.pulse())
+                micro.time_overheads()
                 pulsed = time.perf_counter()
             if time.perf_counter() > saved + _SAVE_EVERY_S:
                 store.save_samples(device, samples)

@@ -10,7 +10,7 @@ import numpy as np
 from calibration.families import Family
 from calibration.store import Samples
 from calibration.timing import burst
-from calibration.workbench import Workbench, runner
+from calibration.workbench import Workbench
 from costmodels import BackendCostModel, DeviceInfo
 from costmodels.work import Sample
 from kernels_cl.algorithm import Candidate, Problem
@@ -47,10 +47,10 @@ class Visit:
         for key, candidate in self.candidates.items():
             works = candidate.work()
             index = [work.kernel for work in works].index(key)
-            *before, launch = (bench.bind(each) for each in candidate.launches()[: index + 1])
-            if before:
-                runner(bench.session, before)()
-            wall_s = burst(runner(bench.session, [launch]), _BURST_S)
+            *before, launch = candidate.launches()[: index + 1]
+            for each in before:
+                bench.lone_runner(each)()
+            wall_s = burst(bench.lone_runner(launch), _BURST_S)
             if math.isfinite(wall_s):
                 drawn = samples.setdefault(key, {})
                 earlier = drawn[self.draw].timings_s if self.draw in drawn else ()

@@ -46,7 +46,9 @@ class Workbench:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._buffers: dict[str, tuple[cl.Buffer, str | None]] = {}
+        self._buffers: dict[str, cl.Buffer] = {}
+        self._filled: dict[str, tuple[str | None, int]] = {}
+        self._spares: dict[str, cl.Kernel] = {}
         self._expected: tuple[Problem, NDArray[np.float64]] | None = None
 
     def reserve(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
@@ -58,7 +60,13 @@ class Workbench:
                 self._reserve(name, size_bytes, None)
 
     def bind(self, launch: Launch) -> BoundLaunch:
-        return self.session.bind(launch, {name: self._buffers[name][0] for name in launch.buffers})
+        return self.session.bind(launch, {name: self._buffers[name] for name in launch.buffers})
+
+    def lone_runner(self, launch: Launch) -> Run:
+        """Cheap to make, and good only until the next one is made."""
+        bound = self.session.bind(launch, self._buffers, self._spares.get(launch.kernel.key))
+        self._spares[launch.kernel.key] = bound.kernel
+        return runner(self.session, [bound])
 
     def checked_runner(self, problem: Problem, candidate: Candidate) -> Run:
         """Run a candidate once and check a few of its results. What runs once is left out after."""
@@ -72,7 +80,7 @@ class Workbench:
     def _check(self, problem: Problem, name: str, launches: Sequence[BoundLaunch]) -> None:
         part = problem.excerpt()
         dtype = part.operands["out"].dtype
-        out, queue = self._buffers["out"][0], self.session.queue
+        out, queue = self._buffers["out"], self.session.queue
         places = _places(part.operands["out"])
         got = np.full(places.shape, -1 if dtype == "int64" else np.nan, dtype)
         elements = list(zip(got.reshape(-1, 1), places.ravel() * got.itemsize, strict=True))
@@ -90,21 +98,25 @@ class Workbench:
             raise KernelError(f"The kernel {name} gave a result wrong by {error:.2g}.")
 
     def _reserve(self, name: str, size_bytes: int, dtype: str | None) -> None:
-        if name in self._buffers:
-            buffer, filled_with = self._buffers[name]
-            if buffer.size >= size_bytes and filled_with == dtype:
-                return
-            del buffer, self._buffers[name]
-        buffer = self.session.buffer(size_bytes)
+        filled_with, filled_bytes = self._filled.get(name, (None, -1))
+        if filled_with == dtype and filled_bytes >= size_bytes:
+            return
+        self._filled.pop(name, None)
+        if name not in self._buffers or self._buffers[name].size < size_bytes:
+            self._buffers.pop(name, None)
+            self._buffers[name] = self.session.buffer(size_bytes)
+        buffer = self._buffers[name]
+        size_bytes = min(buffer.size, max(1, 2 * size_bytes))
+        period = _values(name, dtype) if dtype else np.zeros(_PERIOD, np.float32)
         try:
-            self._fill(buffer, _values(name, dtype) if dtype else np.zeros(_PERIOD, np.float32))
+            self._fill(buffer, period, size_bytes)
         except cl.Error as error:
             raise out_of_memory(self.session.info, size_bytes, error) from error
-        self._buffers[name] = buffer, dtype
+        self._filled[name] = dtype, size_bytes
 
-    def _fill(self, buffer: cl.Buffer, period: NDArray[Any]) -> None:
+    def _fill(self, buffer: cl.Buffer, period: NDArray[Any], size: int) -> None:
         """Upload one period and double it on the device."""
-        queue, size = self.session.queue, buffer.size
+        queue = self.session.queue
         done = min(size, period.nbytes)
         cl.enqueue_copy(queue, buffer, period.view(np.uint8)[:done])
         while done < size:

@@ -71,10 +71,15 @@ class Session:
                 raise out_of_memory(self.info, values.nbytes, error) from error
         return buffer
 
-    def bind(self, launch: Launch, buffers: Mapping[str, cl.Buffer]) -> BoundLaunch:
-        """Set every argument but the buffers that `buffers` lacks. The caller keeps them alive."""
+    def bind(
+        self, launch: Launch, buffers: Mapping[str, cl.Buffer], spare: cl.Kernel | None = None
+    ) -> BoundLaunch:
+        """Set every argument but the buffers that `buffers` lacks. The caller keeps them alive.
+
+        `spare` is an object for the same kernel that is no longer needed. A new one is slow to make.
+        """
         try:
-            kernel = cl.Kernel(self.program(launch.kernel), launch.kernel.entry)
+            kernel = spare or cl.Kernel(self.program(launch.kernel), launch.kernel.entry)
         except cl.Error as error:
             raise self._build_error(launch.kernel, error) from error
         for index, argument in enumerate(launch.arguments):

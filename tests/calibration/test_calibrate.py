@@ -87,12 +87,12 @@ def test_ctrl_c_keeps_what_was_measured(session, cpu, monkeypatch):
     monkeypatch.setattr(sampling.Visit, "time", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(session)
-    roundtrip_ns = store.load_profile(cpu).figures.roundtrip_ns
+    upload = store.load_profile(cpu).figures.upload
     (kept,) = store.load_samples(cpu).values()
     assert len(kept) == 7
 
     resumed = run(session)
-    assert (resumed.fitted, resumed.model.roundtrip_overhead_ns()) == (1, roundtrip_ns)
+    assert (resumed.fitted, resumed.model.profile.figures.upload) == (1, upload)
     assert not set(timed[8:]) & set(kept)
 
 
