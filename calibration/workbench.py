@@ -91,7 +91,9 @@ class Workbench:
             cl.enqueue_copy(queue, element, out, src_offset=int(offset))
         if self._expected is None or self._expected[0] != part:
             self._expected = part, part.reference(_inputs(part))
-        expected = self._expected[1]
+        # The mean of no terms is rightly NaN.
+        compared = ~(np.isnan(got) & np.isnan(self._expected[1]))
+        got, expected = got[compared], self._expected[1][compared]
         # So few results may all be near zero by chance, so one of typical size is added to both.
         error = relative_error(np.append(got, 1.0), np.append(expected, 1.0))
         if not error < _TOLERANCE[dtype]:

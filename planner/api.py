@@ -162,7 +162,8 @@ def _fastest(
     for target in allowed:
         model = cost_model_of(target.info)
         try:
-            schedule = estimate(program, target.info, model, recipe.pins, recipe.memory_limit)
+            options = recipe.pins, recipe.memory_limit, recipe.effort == "exhaustive"
+            schedule = estimate(program, target.info, model, *options)
         except PlannerError as error:
             errors.append(error)
             continue

@@ -70,12 +70,13 @@ def estimate(
     model: BackendCostModel,
     pins: Pins,
     memory_limit: int | None = None,
+    every_way: bool = False,
 ) -> Schedule:
     for step in program.steps:
         require_type(step.problem.dtype, device)
     rooms = scratch_rooms(program, limit_bytes(device, memory_limit))
     choices = [
-        choose(step, device, model, pin_for(step, pins), room_bytes)
+        choose(step, device, model, pin_for(step, pins), room_bytes, every_way=every_way)
         for step, room_bytes in zip(program.steps, rooms, strict=True)
     ]
     return Schedule.of(program, device, model, choices, memory_limit)

@@ -75,8 +75,10 @@ def choose(
     pin: str | None = None,
     room_bytes: float = math.inf,
     wanted: str | None = None,
+    every_way: bool = False,
 ) -> Choice:
-    """The candidate named `wanted` is among those ranked if it applies, however slow it looks."""
+    """Only the best ways to solve a sub-problem are ranked, unless `every_way`. The candidate named
+    `wanted` is among them if it applies, however slow it looks."""
 
     def shortlist(ways: Sequence[Compound]) -> Sequence[Compound]:
         def rank(way: Compound) -> tuple[bool, float, frozenset[str]]:
@@ -94,7 +96,8 @@ def choose(
         return list({way.name: way for way in (*list(best.values())[:_WAYS], *named)}.values())
 
     options, rejected = [], []
-    for candidate, reason in offers(step.problem, device, room_bytes, shortlist):
+    offered = offers(step.problem, device, room_bytes, list if every_way else shortlist)
+    for candidate, reason in offered:
         if reason is None:
             work = candidate.work()
             options.append(Option(candidate, work, model.predict(work)))

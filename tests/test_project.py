@@ -34,6 +34,11 @@ def test_the_benchmarks_run(tmp_path, calibrated):
     assert "measured 0 candidates and compiled 0" in done.stdout, done.stderr
     done = run_python("-m", "benchmarks.overheads", workload, "--device", "cpu")
     assert "with out=" in done.stdout, done.stderr
+    workload.write_text(
+        "in_channels,height,width,out_channels,kernel_h,kernel_w,length\n4,9,9,8,3,3,\n,,,,,,5000\n"
+    )
+    done = run_python("-m", "benchmarks.layers", workload, "--device", "cpu")
+    assert "time against the best" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/interface.md"])

@@ -13,7 +13,7 @@ typedef struct {
     Phase y, x;
 } Region;
 
-#define CUT(first, count, length, block)                      \
+#define CUT(first, count, length, block)                           \
     region.first = take(&rest, CEIL_DIV(length, block)) * (block); \
     region.count = MIN(block, (length) - region.first);
 
@@ -63,7 +63,7 @@ INLINE Slab next_slab(const Slab slab, const Region region, const Windows w, con
 }
 
 // A region without terms still has one slab, which zeroes its sums.
-#define FOR_EACH_SLAB(slab)                                                      \
+#define FOR_EACH_SLAB(slab)                                                       \
     NO_UNROLL for (Slab slab = slab_at(region.channel0, 0, 0, region, w, blocks); \
                    slab.first || slab.depth > 0; slab = next_slab(slab, region, w, blocks))
 

@@ -68,11 +68,11 @@ typedef struct {
     global real *partial;
 } Sink;
 
-#define SINK(image, group, channel, split)                                              \
-    (Sink) {                                                                            \
+#define SINK(image, group, channel, split)                                                  \
+    (Sink) {                                                                                \
         out + PLANE(out, image, group, channel), bias + PLANE(bias, image, group, channel), \
-            residual + PLANE(residual, image, group, channel),                          \
-            partial + PARTIAL_PLANE(split, image, group, channel)                       \
+            residual + PLANE(residual, image, group, channel),                              \
+            partial + PARTIAL_PLANE(split, image, group, channel)                           \
     }
 
 // Finishes `rows` × `columns` sums whose rows lie `pitch` apart, and may be read a vector further.

@@ -1,9 +1,9 @@
 // Implicit GEMM on a CPU with vectors along the output channels, which must come in whole vectors.
 //
-// A register tile is TILE_M pixels × TILE_N channels. Each pixel's input is broadcast from the patch
-// (see cpu_patch.h), so no window is ever written out and no lane is lost on a small image. The
-// weights come as panels, [term][TILE_N]: from `panels`, which matmul/pack.cl filled, or else packed
-// here just before their use. A slab has whole windows. Sums are transposed on their way out.
+// A register tile is TILE_M pixels × TILE_N channels. Each pixel's input is broadcast from the
+// patch (see cpu_patch.h), so no window is ever written out and no lane is lost on a small image.
+// The weights come as panels, [term][TILE_N]: from `panels`, which matmul/pack.cl filled, or else
+// packed here just before their use. A slab has whole windows. Sums are transposed as they leave.
 
 #include "types.h"
 #include "vector.h"

@@ -45,7 +45,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_implicit_complex(
                 copy_filters(filters, a + PLANE(a, 0, group, region.m0 + m),
                              MIN(TILE_M, region.m - m), slab, region, p, w);
                 NO_UNROLL for (int t = 0; t < tiles; t++)
-                    multiply(filters, FILTER_PITCH, 1, TILE_M, (const real *)(windows + t * VECTORS),
+                    multiply(filters, FILTER_PITCH, 1, TILE_M, (const real *)windows + t * TILE_N,
                              pitch * WIDTH, 8 * pitch * WIDTH, slab.depth,
                              sums + m * pitch + t * VECTORS, pitch, slab.first);
             }

@@ -1,9 +1,9 @@
 // The three transforms of Winograd's convolution on a CPU: see winograd.h. STAGE picks one.
 //
 // Vectors run along the channels, so that a small image wastes no lanes. A plane of filters is
-// [input channel][output channel], and one of inputs or of products is [tile][channel], with rows of
-// whole vectors. A task takes CHANNELS channels of RUN tiles in one row, or of RUN input channels.
-// `p` numbers the channels of all groups in a row.
+// [input channel][output channel], and one of inputs or of products is [tile][channel], with rows
+// of whole vectors. A task takes CHANNELS channels of RUN tiles in one row, or of RUN input
+// channels. `p` numbers the channels of all groups in a row.
 
 #include "types.h"
 #include "vector.h"
@@ -18,24 +18,26 @@
 #define VECTORS (CHANNELS / WIDTH)
 #define COLUMNS (CEIL_DIV(RUN * TILE + 2, WIDTH) * WIDTH)
 
-#define STORE_SQUARE(square, to) \
-    UNROLL for (int i = 0; i < SIZE * SIZE; i++) STORE_REALS(global, square[i], to + i * planes.plane);
+#define STORE_SQUARE(square, to)                 \
+    UNROLL for (int i = 0; i < SIZE * SIZE; i++) \
+        STORE_REALS(global, square[i], to + i * planes.plane);
 
 #if STAGE == FILTERS
 
 DEFINE_PACK(pack_private, private)
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_winograd(WINOGRAD_ARGUMENTS) {
-    vec filters[VECTORS][RUN * 9], square[SIZE * SIZE];
+    vec filters[VECTORS * RUN * 9], square[SIZE * SIZE];
     FOR_EACH_OF(task, planes.tasks) {
         uint rest = task;
         const int m0 = take(&rest, CEIL_DIV(p.m, CHANNELS)) * CHANNELS, c0 = rest * RUN;
         const int outputs = MIN(CHANNELS, p.m - m0), inputs = MIN(RUN, w.channels - c0);
         pack_private(a + p.a.offset + (long)m0 * p.k + c0 * 9, 1, p.k, inputs * 9, outputs, outputs,
-                     filters[0], WIDTH, 1, RUN * 9);
+                     filters, WIDTH, 1, RUN * 9);
         NO_UNROLL for (int c = 0; c < inputs; c++) {
             NO_UNROLL for (int v = 0; v * WIDTH < outputs; v++) {
-                UNROLL for (int i = 0; i < 9; i++) square[i / 3 * SIZE + i % 3] = filters[v][c * 9 + i];
+                UNROLL for (int i = 0; i < 9; i++)
+                    square[i / 3 * SIZE + i % 3] = filters[(v * RUN + c) * 9 + i];
                 TRANSFORM(filter, square, 3, SIZE)
                 STORE_SQUARE(square, transformed + (long)(c0 + c) * planes.pitch + m0 + v * WIDTH)
             }
@@ -50,12 +52,13 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_winograd(WINOGRAD
     const int channels = STAGE == INPUTS ? w.channels * p.inner_batches : p.m;
     FOR_EACH_OF(task, planes.tasks) {
         uint rest = task;
-        const int tile0 = take(&rest, CEIL_DIV(TILES_X, RUN)) * RUN, tile_row = take(&rest, TILES_Y);
+        const int tile0 = take(&rest, CEIL_DIV(TILES_X, RUN)) * RUN;
+        const int tile_row = take(&rest, TILES_Y);
         const int c0 = take(&rest, CEIL_DIV(channels, CHANNELS)) * CHANNELS, image = rest;
         const int tiles = MIN(RUN, TILES_X - tile0), row0 = tile_row * TILE, column0 = tile0 * TILE;
         const int vectors = CEIL_DIV(MIN(CHANNELS, channels - c0), WIDTH);
-        global real *first =
-            transformed + (((long)image * TILES_Y + tile_row) * TILES_X + tile0) * planes.pitch + c0;
+        const long tile = ((long)image * TILES_Y + tile_row) * TILES_X + tile0;
+        global real *first = transformed + tile * planes.pitch + c0;
 
 #if STAGE == INPUTS
         NO_UNROLL for (int v = 0; v < vectors; v++) {
@@ -105,8 +108,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_winograd(WINOGRAD
                 }
             }
             NO_UNROLL for (int m = c0 + v * WIDTH; m < MIN(c0 + (v + 1) * WIDTH, channels); m++)
-                deliver((const real *)lines[m % WIDTH], columns, rows, columns, SINK(image, 0, m, 0),
-                        row0 * w.x.out + column0, w.x.out, 1, p, e);
+                deliver((const real *)lines[m % WIDTH], columns, rows, columns,
+                        SINK(image, 0, m, 0), row0 * w.x.out + column0, w.x.out, 1, p, e);
         }
 #endif
     }

@@ -1,8 +1,8 @@
 // Direct convolution on a GPU, plain or transposed: no scratch memory and no local memory.
 //
-// A work-item sums CHANNELS output channels of PIXELS pixels. Neighbours take neighbouring pixels of
-// one phase, so they read neighbouring inputs and the same weight. Taps are the outer loop, which
-// leaves the loop over input channels without a test of bounds.
+// A work-item sums CHANNELS output channels of PIXELS pixels. Neighbours take neighbouring pixels
+// of one phase, so they read neighbouring inputs and the same weight. Taps are the outer loop,
+// which leaves the loop over input channels without a test of bounds.
 
 #include "types.h"
 #include "epilogue.h"

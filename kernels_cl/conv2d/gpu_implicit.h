@@ -2,7 +2,8 @@
 //
 // The tile is that of matmul/gpu_tile.h, with output channels for rows and pixels for columns. The
 // pixels of a phase run on through all images. Each work-item gathers B_TERMS terms of one pixel at
-// a step, and later stores results of the same pixel. The weights are a matrix with contiguous rows.
+// a step, and later stores results of the same pixel. The weights are a matrix with contiguous
+// rows.
 
 #define TEAMS (ITEMS / TILE_N)
 #define B_TERMS (TILE_K / TEAMS)
@@ -56,26 +57,26 @@ INLINE Share share_of(uint rest, uint item, const Product p, const Windows w) {
 
 // Results go through local memory, where the slices meet and each work-item finds its own pixel.
 // Each divergent part ends at a barrier. PoCL miscompiles one that ends at the loop's test.
-#define DELIVER_TILE                                                                             \
-    const Spot spot = share.spot;                                                                \
-    const bool plain = e.activation == IDENTITY && !e.has_bias;                                  \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                                \
-    NO_UNROLL for (int m0 = share.row0; m0 < MIN(p.m, share.row0 + TILE_M); m0 += PASS_ROWS) {   \
-        stash_pass(tiles, sums, seat);                                                           \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                            \
-        const int rows = spot.exists ? MIN(PASS_ROWS, p.m - m0) : 0;                             \
-        if (p.splits > 1) {                                                                      \
-            global real *to = partial + PARTIAL_PLANE(share.split, spot.image, share.group, m0); \
-            _Pragma("unroll 4") for (int i = team; i < rows; i += TEAMS)                         \
-                to[i * p.n + spot.pixel] = sum_of_slices(tiles, i, item % TILE_N);               \
-        } else if (plain) {                                                                      \
-            global stored *to = RESULT(out, spot.image, share.group, m0, spot.pixel);            \
-            _Pragma("unroll 4") for (int i = team; i < rows; i += TEAMS)                         \
+#define DELIVER_TILE                                                                               \
+    const Spot spot = share.spot;                                                                  \
+    const bool plain = e.activation == IDENTITY && !e.has_bias;                                    \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                  \
+    NO_UNROLL for (int m0 = share.row0; m0 < MIN(p.m, share.row0 + TILE_M); m0 += PASS_ROWS) {     \
+        stash_pass(tiles, sums, seat);                                                             \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                              \
+        const int rows = spot.exists ? MIN(PASS_ROWS, p.m - m0) : 0;                               \
+        if (p.splits > 1) {                                                                        \
+            global real *to = partial + PARTIAL_PLANE(share.split, spot.image, share.group, m0);   \
+            _Pragma("unroll 4") for (int i = team; i < rows; i += TEAMS)                           \
+                to[i * p.n + spot.pixel] = sum_of_slices(tiles, i, item % TILE_N);                 \
+        } else if (plain) {                                                                        \
+            global stored *to = RESULT(out, spot.image, share.group, m0, spot.pixel);              \
+            _Pragma("unroll 4") for (int i = team; i < rows; i += TEAMS)                           \
                 STORE(sum_of_slices(tiles, i, item % TILE_N) * e.alpha, to + i * (int)p.out.down); \
-        } else {                                                                                 \
-            _Pragma("unroll 2") for (int i = team; i < rows; i += TEAMS)                         \
-                FINISH_PIXEL(sum_of_slices(tiles, i, item % TILE_N), spot.image, share.group,    \
-                             m0 + i, spot.pixel);                                                \
-        }                                                                                        \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                            \
+        } else {                                                                                   \
+            _Pragma("unroll 2") for (int i = team; i < rows; i += TEAMS)                           \
+                FINISH_PIXEL(sum_of_slices(tiles, i, item % TILE_N), spot.image, share.group,      \
+                             m0 + i, spot.pixel);                                                  \
+        }                                                                                          \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                              \
     }

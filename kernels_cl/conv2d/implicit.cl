@@ -21,17 +21,17 @@
              INPUT_AT(row, column);                                              \
     }
 
-#define FETCH_BOTH(terms)                                         \
-    FETCH_WEIGHTS(TILE_K)                                         \
-    UNROLL for (uint t = 0; t < B_TERMS; t++)                     \
+#define FETCH_BOTH(terms)                                             \
+    FETCH_WEIGHTS(TILE_K)                                             \
+    UNROLL for (uint t = 0; t < B_TERMS; t++)                         \
         b_next[t] = inside ? LOAD(b + (at + t * (uint)p.b.down)) : 0; \
-    at += TILE_K * (uint)p.b.down;                                \
-    channel += TILE_K;                                            \
-    if (channel == w.channels) {                                  \
-        channel = 0;                                              \
-        r += s + 1 == w.x.taps;                                   \
-        s = s + 1 == w.x.taps ? 0 : s + 1;                        \
-        SEEK_TAP                                                  \
+    at += TILE_K * (uint)p.b.down;                                    \
+    channel += TILE_K;                                                \
+    if (channel == w.channels) {                                      \
+        channel = 0;                                                  \
+        r += s + 1 == w.x.taps;                                       \
+        s = s + 1 == w.x.taps ? 0 : s + 1;                            \
+        SEEK_TAP                                                      \
     }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void implicit(CONV_ARGUMENTS) {

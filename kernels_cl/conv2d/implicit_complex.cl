@@ -1,7 +1,7 @@
 // Implicit GEMM on a GPU for any shape, with terms in the weights' own order: channel, row, column.
 //
-// The first TILE_K work-items look up where each term of a step lies, a step ahead of the loads, and
-// leave that in local memory. For a transposed convolution, reorder.cl has put the terms of
+// The first TILE_K work-items look up where each term of a step lies, a step ahead of the loads,
+// and leave that in local memory. For a transposed convolution, reorder.cl has put the terms of
 // each phase together, p.k apart.
 
 #include "types.h"

@@ -1,8 +1,8 @@
 // Reorders the weights for a GPU's implicit GEMM. Each output channel of each group gets a row.
 //
 // For a plain convolution its terms are [row][column][channel]. For a transposed one, a row has a
-// slot of p.k terms, rounded up to fours, for each set of taps that serves a phase, and the terms in
-// a slot are [channel][row][column], last tap first. A work-item moves one term of FILTERS rows.
+// slot of p.k terms, rounded up to fours, for each set of taps that serves a phase, and the terms
+// in a slot are [channel][row][column], last tap first. A work-item moves one term of FILTERS rows.
 
 #include "types.h"
 #include "epilogue.h"

@@ -1,8 +1,8 @@
 // The arguments of every convolution kernel. problem.py and geometry.py pack them.
 //
 // A convolution is described as a product for each image and group (see matmul/product.h): `a` is
-// the weights, with a row for each output channel, and `out` has a column for each pixel. `b` is the
-// input, whose channels lie p.b.down apart. Offsets into the operands fit 32 bits.
+// the weights, with a row for each output channel, and `out` has a column for each pixel. `b` is
+// the input, whose channels lie p.b.down apart. Offsets into the operands fit 32 bits.
 //
 // The outputs along an axis of a transposed convolution fall into phases, each of which is a plain
 // convolution with some of the taps. A plain convolution has one phase, so one kernel serves both.
@@ -75,7 +75,7 @@ INLINE int take(uint *index, uint base) {
                  (e.has_bias ? LOAD(RESULT(bias, image, group, channel, pixel)) : 0) +      \
                  (e.has_residual ? LOAD(RESULT(residual, image, group, channel, pixel)) : 0), e)
 
-#define FINISH_PIXEL(sum, image, group, channel, pixel) \
+#define FINISH_PIXEL(sum, image, group, channel, pixel)        \
     STORE(THROUGH_EPILOGUE(sum, image, group, channel, pixel), \
           RESULT(out, image, group, channel, pixel))
 

@@ -51,7 +51,8 @@ INLINE void transform_output(vec *v, const int n) {
 
 INLINE void transform_filter(vec *v, const int n) {
     const vec g0 = v[0], g1 = v[n], g2 = v[2 * n];
-    const real over_p = 1 / (2 * P * P * (P * P - Q * Q)), over_q = 1 / (2 * Q * Q * (Q * Q - P * P));
+    const real over_p = 1 / (2 * P * P * (P * P - Q * Q));
+    const real over_q = 1 / (2 * Q * Q * (Q * Q - P * P));
     v[0] = g0 * (1 / (P * P * Q * Q));
     v[n] = (g0 + P * P * g2 + P * g1) * over_p;
     v[2 * n] = (g0 + P * P * g2 - P * g1) * over_p;
@@ -84,6 +85,6 @@ INLINE void transform_output(vec *v, const int n) {
 #endif
 
 // Along the first `rows` rows of a SIZE × SIZE square, and then down its first `columns` columns.
-#define TRANSFORM(what, square, rows, columns)                                 \
+#define TRANSFORM(what, square, rows, columns)                                      \
     UNROLL for (int i = 0; i < (rows); i++) transform_##what(square + i * SIZE, 1); \
     UNROLL for (int j = 0; j < (columns); j++) transform_##what(square + j, SIZE);

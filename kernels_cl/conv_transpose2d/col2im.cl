@@ -14,7 +14,7 @@
 #include "conv2d/windows.h"
 
 #define PIXELS ((long)w.y.in * w.x.in)
-#define ROW_OF(image, channel, r, s, row)                                                      \
+#define ROW_OF(image, channel, r, s, row)                                                         \
     (columns + ((((long)(image) * p.m + (channel)) * w.y.taps + (r)) * w.x.taps + (s)) * PIXELS + \
      (long)(row) * w.x.in)
 
@@ -71,8 +71,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void col2im(
             }
         }
         NO_UNROLL for (int m = 0; m < channels; m++)
-            deliver((const real *)sums + m * plane, wide, high, wide, SINK((int)image, 0, m0 + m, 0),
-                    y0 * w.x.out + x0, w.x.out, 1, p, e);
+            deliver((const real *)sums + m * plane, wide, high, wide,
+                    SINK((int)image, 0, m0 + m, 0), y0 * w.x.out + x0, w.x.out, 1, p, e);
     }
 }
 
@@ -84,7 +84,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void col2im(
     uint j = take(&rest, w.x.out), i = take(&rest, w.y.out);
     const int pixel = i * w.x.out + j, m0 = take(&rest, CEIL_DIV(p.m, CHANNELS)) * CHANNELS;
     if (rest >= w.images) return;
-    const Phase y = phase_of(w.y, take(&i, w.y.out_step)), x = phase_of(w.x, take(&j, w.x.out_step));
+    const Phase y = phase_of(w.y, take(&i, w.y.out_step));
+    const Phase x = phase_of(w.x, take(&j, w.x.out_step));
     const int image = rest;
     const long channel_step = w.y.taps * w.x.taps * PIXELS;
 

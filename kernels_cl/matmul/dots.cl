@@ -19,9 +19,9 @@ INLINE real sum_of_lanes(vec v) {
 }
 
 // Adds one vector of terms from each row, which `load` gives.
-#define ADD_TERMS(load, v)                                                       \
-    UNROLL for (int i = 0; i < ROWS; i++) {                                      \
-        const vec x = load;                                                      \
+#define ADD_TERMS(load, v)                                                        \
+    UNROLL for (int i = 0; i < ROWS; i++) {                                       \
+        const vec x = load;                                                       \
         UNROLL for (int j = 0; j < COLUMNS; j++) tile[i][j] += x * columns[v][j]; \
     }
 

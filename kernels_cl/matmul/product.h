@@ -30,7 +30,7 @@ typedef struct {
         global const stored *UNIQUE bias, global const stored *UNIQUE residual, \
         global stored *UNIQUE out, global real *UNIQUE partial, const Product p, const Epilogue e
 
-#define START(matrix, batch)                                      \
+#define START(matrix, batch)                                        \
     (p.matrix.offset + (batch) / p.inner_batches * p.matrix.outer + \
      (batch) % p.inner_batches * p.matrix.inner)
 
@@ -51,12 +51,12 @@ typedef struct {
 #ifdef WIDTH
 
 // Finishes `count` results of one row, WIDTH at most.
-#define FINISH(sum, row, column, count)                                                     \
-    do {                                                                                    \
-        vec x = (sum) * e.alpha;                                                            \
-        if (e.has_bias) x += gather(AT(bias, row, column), p.bias.across, count);           \
+#define FINISH(sum, row, column, count)                                                       \
+    do {                                                                                      \
+        vec x = (sum) * e.alpha;                                                              \
+        if (e.has_bias) x += gather(AT(bias, row, column), p.bias.across, count);             \
         if (e.has_residual) x += gather(AT(residual, row, column), p.residual.across, count); \
-        scatter(activate(x, e), AT(out, row, column), p.out.across, count);                 \
+        scatter(activate(x, e), AT(out, row, column), p.out.across, count);                   \
     } while (0)
 
 #else

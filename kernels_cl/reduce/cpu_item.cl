@@ -11,7 +11,8 @@
 INLINE vec load_lanes(global const stored *x, long at, long count, const Reduction r) {
     if (r.inner_stride == 1 && at + WIDTH <= r.x_size) return LOAD_VEC(x + at);
     Lanes v;
-    UNROLL for (int l = 0; l < WIDTH; l++) v.lane[l] = LOAD(x + at + MIN(l, count - 1) * r.inner_stride);
+    UNROLL for (int l = 0; l < WIDTH; l++)
+        v.lane[l] = LOAD(x + at + MIN(l, count - 1) * r.inner_stride);
     return v.whole;
 }
 
@@ -28,7 +29,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_item(
         NO_UNROLL for (int v = 0; v < vectors; v++) states[v] = EMPTY;
         NO_UNROLL for (int done = 0; done < count; done += BLOCK, row += BLOCK * r.length_stride) {
             const long last = r.length_stride > 0 ? row + (BLOCK - 1) * r.length_stride : row;
-            if (r.inner_stride == 1 && done + BLOCK <= count && last + vectors * WIDTH <= r.x_size) {
+            const bool whole = done + BLOCK <= count && last + vectors * WIDTH <= r.x_size;
+            if (r.inner_stride == 1 && whole) {
                 NO_UNROLL for (int v = 0; v < vectors; v++) {
                     vec terms[BLOCK];
                     UNROLL for (int i = 0; i < BLOCK; i++)

@@ -1,8 +1,8 @@
 // What every reduction kernel shares: its arguments, and the fold that FOLD names.
 //
 // The input is [outer][length][inner]. A launch cuts `length` into `parts` and writes a result for
-// each, as [outer][part][inner]. With several parts, a second launch reduces those results. The order
-// of all arithmetic is fixed. `min` and `argmin` are `max` and `argmax` of the negated values.
+// each, as [outer][part][inner]. With several parts, a second launch reduces those results. The
+// order of all arithmetic is fixed. `min` and `argmin` are `max` and `argmax` of negated values.
 
 // In the order of FOLDS in passes.py.
 #define SUM 0
@@ -17,8 +17,8 @@ typedef struct {
 
 // `values` and `places` take the results, and either may be null. In a second launch, `earlier` has
 // the places of the first one's results.
-#define REDUCE_ARGUMENTS                                                       \
-    global const stored *x, global const long *earlier, global real *values,  \
+#define REDUCE_ARGUMENTS                                                     \
+    global const stored *x, global const long *earlier, global real *values, \
         global long *places, const Reduction r
 
 #define SIGN (FOLD >= MAX && r.negate ? (real)-1 : (real)1)
@@ -26,7 +26,7 @@ typedef struct {
 #define NOTHING (FOLD == SUM ? 0 : FOLD == PROD ? 1 : -INFINITY * SIGN)
 
 #define TERMS_OF(part) ((int)MIN(r.part_length, r.length - (long)(part) * r.part_length))
-#define START_OF(outer, part, inner)                                                     \
+#define START_OF(outer, part, inner)                                                        \
     (r.offset + (outer) * r.outer_stride + (long)(part) * r.part_length * r.length_stride + \
      (inner) * r.inner_stride)
 
@@ -94,16 +94,16 @@ INLINE vec finished(const State s, const Reduction r) {
 }
 
 // `place` counts from the start of the part.
-#define STORE_RESULT(value, place, outer_index, part, inner_index)                               \
-    do {                                                                                         \
-        const long at = ((outer_index) * r.parts + (part)) * r.inner + (inner_index);            \
-        if (FOLD == ARGMAX) {                                                                    \
-            const long term = (long)(part) * r.part_length + (place);                            \
-            places[at] =                                                                         \
-                earlier ? earlier[((outer_index) * r.length + term) * r.inner + (inner_index)] : term; \
-        }                                                                                        \
-        if (r.half_result) vstore_half(value, at, (global half *)values);                        \
-        else if (values) values[at] = (value);                                                   \
+#define STORE_RESULT(value, place, outer_index, part, inner_index)                         \
+    do {                                                                                   \
+        const long at = ((outer_index) * r.parts + (part)) * r.inner + (inner_index);      \
+        if (FOLD == ARGMAX) {                                                              \
+            const long term = (long)(part) * r.part_length + (place);                      \
+            const long from = ((outer_index) * r.length + term) * r.inner + (inner_index); \
+            places[at] = earlier ? earlier[from] : term;                                   \
+        }                                                                                  \
+        if (r.half_result) vstore_half(value, at, (global half *)values);                  \
+        else if (values) values[at] = (value);                                             \
     } while (0)
 
 #if FOLD == ARGMAX
@@ -126,15 +126,16 @@ INLINE State fold_lanes(State s) {
 }
 
 // The first `count` lanes are the results of neighbours along `inner`.
-#define STORE_LANES(s, count, outer_index, part, inner_index)                                 \
-    do {                                                                                      \
-        Lanes results;                                                                        \
-        Naturals found;                                                                       \
-        results.whole = finished(s, r);                                                       \
-        found.with_sign = PLACE_IN(s);                                                        \
-        for (int l = 0; l < WIDTH; l++)                                                       \
-            if (l < (count))                                                                  \
-                STORE_RESULT(results.lane[l], found.lane[l], outer_index, part, (inner_index) + l); \
+#define STORE_LANES(s, count, outer_index, part, inner_index)                   \
+    do {                                                                        \
+        Lanes results;                                                          \
+        Naturals found;                                                         \
+        results.whole = finished(s, r);                                         \
+        found.with_sign = PLACE_IN(s);                                          \
+        for (int l = 0; l < WIDTH; l++)                                         \
+            if (l < (count))                                                    \
+                STORE_RESULT(results.lane[l], found.lane[l], outer_index, part, \
+                             (inner_index) + l);                                \
     } while (0)
 
 INLINE ivec lanes_from(int first) {

@@ -23,7 +23,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void group(
     const uint item = get_local_id(0), teams = ITEMS / team;
     const uint member = along_rows ? item % team : item / teams;
     const ulong strips = along_rows ? 1 : CEIL_DIV((ulong)r.inner, 4 * teams);
-    const ulong layer = along_rows ? get_group_id(0) * teams + item / team : get_group_id(0) / strips;
+    const ulong layer =
+        along_rows ? get_group_id(0) * teams + item / team : get_group_id(0) / strips;
     const long inner = along_rows ? 0 : (get_group_id(0) % strips * teams + item % teams) * 4;
     const long outer = layer / r.parts;
     const int part = layer % r.parts;
@@ -57,7 +58,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void group(
                     terms[i] = at + i * team < count ? LOAD_ALIGNED4(x + i * step) : (vec)(NOTHING);
             } else {
                 UNROLL for (int i = 0; i < BLOCK; i++)
-                    terms[i] = some_of_four(x + i * step, at + i * team < count ? outputs : 0, NOTHING);
+                    terms[i] =
+                        some_of_four(x + i * step, at + i * team < count ? outputs : 0, NOTHING);
             }
             s = absorb(s, terms, (ivec)(at), team, SIGN);
         }
@@ -66,8 +68,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void group(
     states[item] = s;
     barrier(CLK_LOCAL_MEM_FENCE);
     for (uint left = team / 2; left > 0; left /= 2) {
-        if (member < left)
-            states[item] = merge(states[item], states[item + left * (along_rows ? 1 : teams)], false);
+        const uint other = item + left * (along_rows ? 1 : teams);
+        if (member < left) states[item] = merge(states[item], states[other], false);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     if (busy && member == 0) {

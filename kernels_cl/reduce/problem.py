@@ -49,8 +49,8 @@ class Reduce(Problem):
 
     def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            result: NDArray[np.float64] = getattr(np, self.reduction)(inputs["x"], axis=1)
-        return result.astype(np.float64)
+            result: NDArray[np.float64] = getattr(np, self.reduction)(inputs["x"], axis=1) * 1.0
+        return result
 
     def example(self, rng: np.random.Generator, name: str) -> NDArray[np.float64]:
         """A product stays near one, and an extreme is rare but may come twice."""

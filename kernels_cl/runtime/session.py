@@ -76,7 +76,7 @@ class Session:
     ) -> BoundLaunch:
         """Set every argument but the buffers that `buffers` lacks. The caller keeps them alive.
 
-        `spare` is an object for the same kernel that is no longer needed. A new one is slow to make.
+        `spare` is an unneeded object for the same kernel, since a new one is slow to make.
         """
         try:
             kernel = spare or cl.Kernel(self.program(launch.kernel), launch.kernel.entry)

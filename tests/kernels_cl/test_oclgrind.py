@@ -21,22 +21,34 @@ def under_oclgrind(tmp_path, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("kind", "dtype", "most_flops", "kernels"),
+    ("kind", "op", "dtype", "most_flops", "candidates", "kernels"),
     [
-        ("gpu", "float32", 6e5, ("tiled_128x64",)),
-        ("gpu", "float32", 6e5, ("tiled_128x48",)),
-        ("gpu", "float32", 3e5, ("tiled_32x32", "strided")),
-        ("gpu", "float32", 3e5, ("skinny",)),
-        ("gpu", "float16", 1e5, ("tiled_32x32", "skinny", "strided")),
-        ("cpu", "float32", 1e5, ("blocked_6x8", "dots", "strided")),
+        ("gpu", "matmul", "float32", 6e5, "tiled_128x64", "tiled"),
+        ("gpu", "matmul", "float32", 6e5, "tiled_128x48", "tiled"),
+        ("gpu", "matmul", "float32", 3e5, "tiled_32x32 skinny", "tiled skinny combine"),
+        ("gpu", "matmul", "float16", 1e5, "tiled_32x32 skinny", "tiled skinny"),
+        ("cpu", "matmul", "float32", 1e5, "blocked_6x8 dots", "blocked dots pack"),
+        ("gpu", "elementwise", "float32", 1e5, "strided", "strided"),
+        ("cpu", "elementwise", "float16", 1e5, "strided", "strided"),
+        ("gpu", "conv2d", "float32", 6e5, "direct_4x1 depthwise", "direct depthwise_3s2"),
+        ("gpu", "conv2d", "float32", 6e5, "implicit_32x32 implicit_complex_32x32", "reorder"),
+        ("gpu", "conv2d", "float32", 3e5, "im2col", "im2col"),
+        ("gpu", "conv2d", "float32", 5e6, "winograd_4x4", "winograd_4x4_outputs"),
+        ("cpu", "conv2d", "float32", 3e5, "direct_6 depthwise implicit_6", "direct implicit_6"),
+        ("cpu", "conv2d", "float32", 3e5, "implicit_complex_6 im2col winograd", "complex im2col"),
+        ("gpu", "conv_transpose2d", "float32", 6e5, "direct_4 implicit_complex_32x32", "reorder"),
+        ("gpu", "conv_transpose2d", "float32", 6e5, "col2im", "col2im"),
+        ("cpu", "conv_transpose2d", "float32", 1e5, "direct_6 implicit_complex_6 col2im", "col2im"),
+        ("gpu", "reduce", "float32", 3e4, "item group two_pass", "item_sum group_argmax"),
+        ("cpu", "reduce", "float32", 3e4, "lanes rows two_pass", "item_max group_argmax"),
     ],
 )
-def test_no_race_and_no_stray_access(tmp_path, kind, dtype, most_flops, kernels):
-    script = ("-m", "tests.kernels_cl.gpu_subset", kind, dtype, most_flops, *kernels)
-    done, log = under_oclgrind(tmp_path, *script)
+def test_no_race_and_no_stray_access(tmp_path, kind, op, dtype, most_flops, candidates, kernels):
+    script = ("-m", "tests.kernels_cl.gpu_subset", kind, op, dtype, most_flops)
+    done, log = under_oclgrind(tmp_path, *script, *candidates.split())
     assert done.returncode == 0, done.stderr
     assert log == ""
-    assert all(kernel in done.stdout for kernel in kernels)
+    assert all(kernel in done.stdout for kernel in kernels.split())
 
 
 def test_a_planted_stray_read_is_found(tmp_path):

@@ -28,7 +28,7 @@ X = np.ones((4, 4), np.float32)
         (lambda x: None, [X], {}, "returned None"),
         (np.tanh, [X], {}, r"can't plan np\.tanh"),
         (np.linalg.inv, [X], {}, r"can't plan np\.inv"),
-        (lambda x: x.sum(), [X], {}, r"method \.sum"),
+        (lambda x: x.cumsum(), [X], {}, r"method \.cumsum"),
         (lambda x: x * x, [X], {}, r"np\.multiply with an array"),
         (lambda x: x if x else -x, [X], {}, "tested by `if`"),
         (lambda x: x.reshape(5, -1), [X], {}, "can't be reshaped"),

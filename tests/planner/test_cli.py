@@ -15,6 +15,8 @@ from tests.helpers import clplan
 
 pytestmark = pytest.mark.usefixtures("calibrated")
 
+LAYER = "in_channels,height,width,out_channels,kernel_h,kernel_w"
+
 
 def invoke(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
@@ -84,6 +86,22 @@ def test_an_error_is_one_message_and_a_non_zero_exit(workload, text, options, me
     assert message in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("text", "ops"),
+    [
+        (f"{LAYER}\n3,9,9,4,3,3\n", ["conv2d"]),
+        (f"{LAYER},stride_h,output_pad_h\n3,9,9,4,3,3,2,1\n", ["conv_transpose2d"]),
+        (f"op,{LAYER}\nconv_transpose2d,3,9,9,4,3,3\n", ["conv_transpose2d"]),
+        ("reduction,length,m,n,k\nargmax,99,,,\n,,2,3,4\n", ["reduce", "matmul"]),
+    ],
+)
+def test_the_columns_say_which_operation_it_is(workload, text, ops):
+    workload.write_text(text)
+    for command in ("explain", "report"):
+        rows = json.loads(invoke(command, workload, "--format", "json").stdout)
+        assert [row["op"] for row in rows] == ops
+
+
 def test_only_m_n_and_k_are_required(workload):
     workload.write_bytes(b"\xef\xbb\xbfK, n ,M\r\n\r\n3,2,1\r\n")
     assert read_workload(workload) == [MatmulRow(3, "float32", 1, 2, 3, False, False)]
@@ -100,6 +118,9 @@ def test_only_m_n_and_k_are_required(workload):
         (b"m,n,k\n1,024,2,3\n", "4 values for 3 columns"),
         (b"m,n,k,trans_a\n1,2,3,2\n", "column trans_a: '2' isn't 0 or 1"),
         (b"m,n,k,dtype\n1,2,3,int8\n", "column dtype"),
+        (b"length,reduction\n5,median\n", "column reduction: 'median' isn't one of sum"),
+        (b"length,m,n,k\n1,2,3,4\n", "exactly one operation"),
+        (f"{LAYER},groups\n4,9,9,6,3,3,4\n".encode(), r"column groups.*\(4, 6\)"),
         (b"\xff\xfe\x00", "isn't a CSV file"),
     ],
 )
