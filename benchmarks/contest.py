@@ -45,14 +45,17 @@ def empty_tuning_cache() -> Iterator[None]:
 
 
 def contest(contestants: Sequence[Contestant]) -> dict[str, float]:
-    """Each one's seconds, as `NAME_s`. They take turns, after a run that may tune or build."""
+    """Each one's seconds, as `NAME_s`. They take turns, after a run that may tune or build.
+
+    The order reverses in each round, since whoever follows a peer finds the caches cold.
+    """
     for _, runs, settle_s in contestants:
         for run in runs:
             run()
         time.sleep(settle_s)
     best = {f"{name}_s": math.inf for name, _, _ in contestants}
-    for _ in range(_ROUNDS):
-        for name, runs, settle_s in contestants:
+    for turn in range(_ROUNDS):
+        for name, runs, settle_s in contestants[:: (-1) ** turn]:
             best[f"{name}_s"] = min(best[f"{name}_s"], *measure(runs, rounds=2))
             time.sleep(settle_s)
     return best

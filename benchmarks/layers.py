@@ -1,7 +1,7 @@
 """Convolutions and reductions in float32: the three efforts beside a peer, and which strategy wins.
 
 Times are wall times of a call and the wait for it, with arguments and result on the device. Each
-effort starts from an empty tuning cache. All picks are timed afresh, in two passes over the file.
+effort starts from an empty tuning cache. Picks are timed afresh, in two passes over all files.
 """
 
 import math
@@ -32,6 +32,8 @@ _OPS = ("conv2d", "conv_transpose2d", "reduce")
 _EFFORTS = {"ours": "close_calls", "estimate": "estimate", "exhaustive": "exhaustive"}
 _LARGE_BYTES = 256e6
 
+Plans = dict[str, pl.Plan]
+
 
 def main(
     workloads: Annotated[list[Path] | None, typer.Argument()] = None,
@@ -47,25 +49,36 @@ def main(
     device = pl.calibrate(device, op=ops, dtype="float32").device()
     (info,) = (each for each in pl.devices() if each.id == device)
     print(info, info.driver, "|", versions())
+    plans = {path: _planned(rows, device, exhaustive) for path, rows in files.items()}
+    first, second = (
+        {path: _timed(files[path], plans[path], info.kind, check) for path in files}
+        for check in (True, False)
+    )
     frames = []
     for path, rows in files.items():
         print(f"\n{path.name}")
-        frames.append(_compare(rows, device, info.kind, exhaustive).assign(file=path.name))
-        if output:
-            pd.concat(frames).to_csv(output, index=False)
+        frames.append(_report(rows, plans[path], first[path], second[path]).assign(file=path.name))
+    if output:
+        pd.concat(frames).to_csv(output, index=False)
 
 
-def _compare(rows: list[Row], device: str, kind: str, exhaustive: bool) -> pd.DataFrame:
-    plans: list[dict[str, pl.Plan]] = [{} for _ in rows]
+def _planned(rows: list[Row], device: str, exhaustive: bool) -> list[Plans]:
+    plans: list[Plans] = [{} for _ in rows]
     for name, effort in _EFFORTS.items():
         if exhaustive or effort != "exhaustive":
             with empty_tuning_cache():
                 for row, each in zip(rows, plans, strict=True):
                     each[name] = pl.plan(row.function, *row.specs, device=device, effort=effort)
-    first, second = (
-        pd.DataFrame([_time(*pair, kind, check) for pair in zip(rows, plans, strict=True)])
-        for check in (True, False)
-    )
+    return plans
+
+
+def _timed(rows: list[Row], plans: list[Plans], kind: str, check: bool) -> pd.DataFrame:
+    return pd.DataFrame([_time(*pair, kind, check) for pair in zip(rows, plans, strict=True)])
+
+
+def _report(
+    rows: list[Row], plans: list[Plans], first: pd.DataFrame, second: pd.DataFrame
+) -> pd.DataFrame:
     frame = pd.concat([each["ours"].explain() for each in plans], ignore_index=True)
     frame = frame.join(np.minimum(first, second))
     frame["first_s"], frame["second_s"] = first["ours_s"], second["ours_s"]
@@ -77,7 +90,7 @@ def _compare(rows: list[Row], device: str, kind: str, exhaustive: bool) -> pd.Da
         large = frame[[4 * math.prod(row.specs[0].shape) >= _LARGE_BYTES for row in rows]]
         share = large["copy_s"] / large["ours_s"] / 2
         print(f"Bandwidth from 256 MB up against a copy's:\n{speed_line('read', share)}")
-    if exhaustive:
+    if "exhaustive_s" in frame:
         print('The pick of "estimate" against:')
         print(speed_line("exhaustive", frame["exhaustive_s"] / frame["estimate_s"]))
         by_strategy = pd.DataFrame([_best_by_strategy(each["exhaustive"]) for each in plans])
@@ -86,7 +99,7 @@ def _compare(rows: list[Row], device: str, kind: str, exhaustive: bool) -> pd.Da
     return frame
 
 
-def _time(row: Row, plans: dict[str, pl.Plan], kind: str, check: bool) -> dict[str, float]:
+def _time(row: Row, plans: Plans, kind: str, check: bool) -> dict[str, float]:
     """Copies of the plans run, so that their buffers go when the row is done."""
     arrays = row.arrays()
     rivals = rivals_for(row, arrays, kind)

@@ -108,7 +108,9 @@ def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
     top, left = ((taps - 1) * dilation // 2 * (rng.random() < 0.85) for taps in window)
     options: dict[str, Any] = {"stride": (stride,) * 2, "dilation": (dilation,) * 2}
     options["padding"] = (top, top, left, left)
-    return grown(Conv2d, rng, dtype, (flops, size_bytes / 4), window, grouping, **options)
+    # Memory sets a depthwise layer's pace, so its samples have to reach past the caches.
+    limits = (flops, size_bytes / (2 if grouping == "depthwise" else 4))
+    return grown(Conv2d, rng, dtype, limits, window, grouping, **options)
 
 
 def cases(dtype: str) -> Iterator[Conv2d]:

@@ -49,15 +49,15 @@ class Reduce(Problem):
 
     def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            result: NDArray[np.float64] = getattr(np, self.reduction)(inputs["x"], axis=1) * 1.0
-        return result
+            return np.asarray(getattr(np, self.reduction)(inputs["x"], axis=1), np.float64)
 
     def example(self, rng: np.random.Generator, name: str) -> NDArray[np.float64]:
         """A product stays near one, and an extreme is rare but may come twice."""
         shape = self.x.shape
         if self.reduction == "prod":
             scaled = rng.random(shape) < 4 / max(4, shape[1])
-            return np.ldexp(rng.choice([-1.0, 1.0], shape), rng.integers(-1, 2, shape) * scaled)
+            powers = rng.integers(-1, 2, shape) * scaled
+            return np.asarray(np.ldexp(rng.choice([-1.0, 1.0], shape), powers))
         if self.reduction in ("sum", "mean"):
             return super().example(rng, name)
         return np.round(rng.standard_normal(shape) * 3)
