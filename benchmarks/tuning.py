@@ -19,7 +19,7 @@ import planner as pl
 from benchmarks.contest import empty_tuning_cache, float32_rows
 from benchmarks.operands import OWN_WORKLOAD, Operands
 from calibration.timing import measure
-from planner.api import EFFORTS
+from planner.deciding import EFFORTS
 from planner.workloads.rows import MatmulRow
 
 

@@ -59,7 +59,7 @@ def calibrate_device(
     device = session.info
     families = families_of(operations(ops), types_for(device, dtypes), device)
     trials = {key: build for family in families for key, build in family.builds.items()}
-    with _alone(device, bars):
+    with alone(device, bars):
         profile, samples = store.load_profile(device), store.load_samples(device)
         stale_figures = (
             force or not profile or profile.figures.measured_with != microbenchmarks.version(device)
@@ -69,6 +69,7 @@ def calibrate_device(
             store.save_samples(device, samples)
 
         builds = [*trials.values(), *microbenchmarks.builds(device)]
+        builds += (build for family in families for build in family.others)
         compiled, broken = compile_missing(session, builds, bars)
         failures = {
             key: broken[build.launch.kernel.key]
@@ -130,7 +131,7 @@ def calibrate_device(
 
 
 @contextlib.contextmanager
-def _alone(device: DeviceInfo, bars: Progress) -> Iterator[None]:
+def alone(device: DeviceInfo, bars: Progress) -> Iterator[None]:
     """Two calibrations would spoil each other's timings. The second finds the work done."""
     if not is_writable(device_folder(device)):
         raise PlannerError(

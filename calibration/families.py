@@ -19,18 +19,20 @@ class Family:
     dtype: str
     builds: Mapping[str, Build]
     """By the name of a set of coefficients. One kernel may have several."""
+    others: Sequence[Build]
+    """Kernels that share their coefficients with one of `builds`, as generated ones do."""
 
 
 def families_of(
     ops: Sequence[Operation], dtypes: Sequence[str], device: DeviceInfo
 ) -> list[Family]:
     """These families, and those whose kernels they launch too. A kernel belongs to the first."""
-    found: dict[tuple[str, str], dict[str, Build]] = {}
+    found: dict[tuple[str, str], dict[tuple[str, str], Build]] = {}
     waiting = [(operation, dtype) for operation in ops for dtype in dtypes]
     while waiting:
         operation, dtype = waiting.pop()
         if (operation.name, dtype) not in found:
-            builds = found[operation.name, dtype] = builds_of(operation, dtype, device)
+            builds = found[operation.name, dtype] = _builds(operation, dtype, device)
             used = [operation, *(operations(list(operation.uses)) if operation.uses else ())]
             types = {build.launch.kernel.dtype for build in builds.values()}
             waiting += ((each, name) for each in used for name in types)
@@ -39,25 +41,30 @@ def families_of(
     for operation in sorted(operations(), key=lambda each: bool(each.uses)):
         for dtype in FLOAT_TYPES:
             builds = found.get((operation.name, dtype), {})
-            if own := {key: build for key, build in builds.items() if key not in owned}:
-                families.append(Family(operation, dtype, own))
+            if own := {key: build for (key, _), build in builds.items() if key not in owned}:
+                others = [b for (key, _), b in builds.items() if own.get(key, b) is not b]
+                families.append(Family(operation, dtype, own, others))
                 owned.update(own)
     return families
 
 
 def builds_of(operation: Operation, dtype: str, device: DeviceInfo) -> dict[str, Build]:
-    """By the name of a set of coefficients, of which one kernel may have several.
+    """By the name of a set of coefficients, of which one kernel may have several."""
+    return {key: build for (key, _), build in _builds(operation, dtype, device).items()}
+
+
+def _builds(operation: Operation, dtype: str, device: DeviceInfo) -> dict[tuple[str, str], Build]:
+    """By the name of a set of coefficients and the key of a kernel.
 
     The operation's cases reach every kernel, and the first to reach one is its trial launch. Of the
     ways to solve a sub-problem, one is enough here: the other operation's cases reach them all.
     """
-    builds: dict[str, Build] = {}
+    builds: dict[tuple[str, str], Build] = {}
     for problem in operation.cases(dtype):
         sizes = {name: operand.buffer_bytes for name, operand in problem.operands.items()}
         for candidate in applicable(problem, device, shortlist=lambda ways: ways[:1]):
-            works = candidate.work()
-            if any(work.kernel not in builds for work in works):
-                launches = [launch for launch in candidate.launches() if not launch.once]
-                for work, launch in zip(works, launches, strict=True):
-                    builds.setdefault(work.kernel, Build(launch, {**sizes, **candidate.scratch()}))
+            launches = [launch for launch in candidate.launches() if not launch.once]
+            for work, launch in zip(candidate.work(), launches, strict=True):
+                if (key := (work.kernel, launch.kernel.key)) not in builds:
+                    builds[key] = Build(launch, {**sizes, **candidate.scratch()})
     return builds

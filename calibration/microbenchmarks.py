@@ -16,13 +16,17 @@ from kernels_cl.kernel import Launch
 from kernels_cl.microkernels import Microkernels
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.compile_ahead import Build
-from kernels_cl.runtime.executable import Executable
+from kernels_cl.runtime.executable import FORK, Executable, Route
 from kernels_cl.runtime.session import Session
 
+_REVISION = 1
+"""Raise it when a figure is added or changes its meaning, to have them measured again."""
 _STEADY_S = 0.004
 """How long a launch must last for its overheads not to matter."""
 _STREAM = 50
 _OVERHEAD_ROUNDS = 5
+_QUEUES = 8
+_PAGE_BYTES = 4096
 
 
 class Overheads(TypedDict):
@@ -30,6 +34,8 @@ class Overheads(TypedDict):
     roundtrip_ns: float
     launch_gap_ns: float
     call_ns: float
+    fork_ns: float
+    event_ns: float
 
 
 def builds(device: DeviceInfo) -> list[Build]:
@@ -41,7 +47,7 @@ def builds(device: DeviceInfo) -> list[Build]:
 
 
 def version(device: DeviceInfo) -> str:
-    return " ".join(build.launch.kernel.key for build in builds(device))
+    return " ".join([*(build.launch.kernel.key for build in builds(device)), str(_REVISION)])
 
 
 class Microbenchmarks:
@@ -72,6 +78,7 @@ class Microbenchmarks:
         return Figures(
             **overheads,
             threads=threads,
+            queues=self._queues(),
             peak_gflops=peak_gflops,
             bandwidth=bandwidth,
             upload=upload,
@@ -95,7 +102,10 @@ class Microbenchmarks:
     def overheads(self) -> Overheads:
         """They drift with the host's load and its sleeping threads, so the typical round counts."""
         medians_ns = 1e9 * np.median(self._overhead_rounds, axis=0)
-        one, many, one_short, many_short, calls = medians_ns.tolist()
+        one, many, one_short, many_short, calls, *forks = medians_ns.tolist()
+        two, two_forked, all_in_turn, all_forked = forks
+        # Each further queue waits for the fork, and is waited for.
+        event = max(0.0, (all_forked - all_in_turn) - (two_forked - two)) / (_QUEUES - 2) / 2
         dispatch = max(0.0, many - one) / _STREAM
         gap = (many_short - one_short) / _STREAM - (one_short - one)
         return Overheads(
@@ -103,6 +113,8 @@ class Microbenchmarks:
             roundtrip_ns=one,
             launch_gap_ns=min(max(gap, 0.0), dispatch),
             call_ns=calls / _STREAM,
+            fork_ns=max(0.0, two_forked - two - 2 * event),
+            event_ns=event,
         )
 
     def _runner(self, launches: Sequence[Launch], **buffers: cl.Buffer) -> Run:
@@ -137,9 +149,30 @@ class Microbenchmarks:
         share = one_s / all_s
         return self._units if share > 0.85 else max(1, round(self._units * share))
 
+    def _queues(self) -> int:
+        """The speed of launches of one group, on a queue each, over that on one queue."""
+        count = min(_QUEUES, self._units)
+        in_turn_s, forked_s = measure(self._forked(self._arithmetic("float32", 1), count), rounds=3)
+        share = in_turn_s / forked_s / count
+        return count if share > 0.75 else max(1, int(count * share))
+
+    def _forked(self, launch: Launch, count: int) -> list[Run]:
+        """Copies of a launch on one queue, and on a queue each."""
+        routes = [Route(queue, (FORK,) * (queue > 0)) for queue in range(count)]
+        call = Executable(
+            self._session, [launch] * count, self._buffers, {}, {}, routes, range(1, count)
+        )
+        finish = self._session.queue.finish
+
+        def run(part: slice | None) -> None:
+            call.run((), part)
+            finish()
+
+        return [partial(run, slice(count)), partial(run, None)]
+
     @cached_property
     def _overhead_runs(self) -> list[Run]:
-        """One launch and a stream, of empty ones and of short ones; and what calls add to them."""
+        """One launch and a stream, of empty ones and of short ones; what calls add; and forks."""
         empty = self._kernels.empty()
         short = self._kernels.arithmetic(
             "float32", self._units, self._steady_rounds("float32") // 64
@@ -158,7 +191,7 @@ class Microbenchmarks:
                 call.run(arrays)
 
         runs = [self._runner([launch] * n) for launch in (empty, short) for n in (1, 1 + _STREAM)]
-        return [*runs, calls]
+        return [*runs, calls, *self._forked(empty, 2), *self._forked(empty, _QUEUES)]
 
     def _bandwidth(self, roundtrip_s: float) -> Curve:
         """From 2 MiB, below which a launch's latency hides it, to well past any cache."""
@@ -182,16 +215,34 @@ class Microbenchmarks:
         return Curve(tuple(map(float, sizes)), tuple(rates.tolist()))
 
     def _transfers(self) -> tuple[Curve, Curve]:
-        queue = self._session.queue
-        sizes = [2**exponent for exponent in range(10, 27, 4)]
+        """What a NumPy argument adds to an empty launch and its wait, and what a result does."""
+        link, queue = self._session.link, self._session.queue
+        sizes = [2**exponent for exponent in (10, 14, 17, 20, 23, 26)]
         host = np.ones(sizes[-1], np.uint8)
         data = self._session.upload(host)
-        uploads = [partial(cl.enqueue_copy, queue, data, host[:size]) for size in sizes]
-        downloads = [partial(cl.enqueue_copy, queue, host[:size], data) for size in sizes]
-        upload, download = (
-            Curve(tuple(sizes), tuple((np.array(sizes) / measure(runs) / 1e9).tolist()))
-            for runs in (uploads, downloads)
-        )
+        empty = self._session.bind(self._kernels.empty(), self._buffers)
+
+        def send(size: int) -> None:
+            if size and link.shares_memory:
+                link.lend(host[:size], writable=False)
+            elif size:
+                link.write(data, host[:size])
+            empty.enqueue(queue)
+            queue.finish()
+
+        def receive(size: int) -> None:
+            result, source = np.empty(size, np.uint8), data
+            if link.shares_memory:
+                result[::_PAGE_BYTES] = 0
+                source = link.lend(result, writable=True)
+            empty.enqueue(queue)
+            link.read(source, result)
+
+        runs = [partial(way, size) for way in (send, receive) for size in sizes]
+        alone_s, *seconds = measure([partial(send, 0), *runs])
+        added_s = np.maximum(np.reshape(seconds, (2, -1)) - alone_s, alone_s / 20)
+        rates = np.array(sizes) / np.maximum.accumulate(added_s, axis=1) / 1e9
+        upload, download = (Curve(tuple(sizes), tuple(each)) for each in rates.tolist())
         return upload, download
 
 

@@ -20,7 +20,7 @@ from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.session import Session
 
-TOLERANCE = {"float16": 5e-4, "float32": 5e-7, "float64": 1e-15, "int64": 0.0}
+TOLERANCE = {"float16": 5e-4, "float32": 5e-7, "float64": 1e-15}
 """Relative, in norm. The inputs are small multiples of 1/4, so every sum is exact in any order,
 and only an activation or a float16 store rounds. A candidate that rounds more states its bound."""
 
@@ -39,8 +39,14 @@ def verify_device(
     """Every candidate on every case of these operations and types."""
     device = session.info
     families = families_of(operations, dtypes, device)
-    compile_missing(session, [build for each in families for build in each.builds.values()], bars)
-    problems = [case for each in operations for dtype in dtypes for case in each.cases(dtype)]
+    builds = [build for each in families for build in (*each.builds.values(), *each.others)]
+    compile_missing(session, builds, bars)
+    problems = [
+        problem
+        for each in operations
+        for dtype in dtypes
+        for problem in (*each.cases(dtype), *each.checks(dtype))
+    ]
     for problem in bars.track(problems, description=f"{device.id} verifying"):
         yield from check(session, problem, every_form(problem, device))
 
@@ -64,8 +70,9 @@ def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -
     host = {name: _blank(operand) for name, operand in inputs.items()}
     for name, operand in inputs.items():
         operand.view(host[name])[...] = problem.example(rng, name)
+    views = {name: operand.view(host[name]) for name, operand in inputs.items()}
     expected = problem.reference(
-        {name: operand.view(host[name]).astype(np.float64) for name, operand in inputs.items()}
+        {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in views.items()}
     )
     for candidate in candidates:
         try:
@@ -75,7 +82,7 @@ def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -
             continue
         got = problem.operands["out"].view(after["out"])
         error_found = relative_error(got, expected)
-        tolerance = candidate.error_bounds.get(got.dtype.name, TOLERANCE[got.dtype.name])
+        tolerance = candidate.error_bounds.get(got.dtype.name, TOLERANCE.get(got.dtype.name, 0))
         failure = None
         if not error_found <= tolerance:
             failure = f"the error is {error_found:.3g}, over {tolerance:g}"

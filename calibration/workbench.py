@@ -1,7 +1,7 @@
 """Scratch data on a device, on which candidates are run without touching a user's arrays."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from calibration.accuracy import relative_error
 from calibration.timing import Run
+from kernels_cl import host
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.errors import KernelError
 from kernels_cl.kernel import Launch
@@ -36,6 +37,15 @@ def runner(session: Session, launches: Sequence[BoundLaunch]) -> Run:
             raise KernelError(f"The kernel {names} failed while running: {error}.") from error
 
     return run
+
+
+def host_runner(problem: Problem) -> Run:
+    """Compute a problem with NumPy, on scratch data of its own."""
+    buffers = {
+        name: np.resize(_values(name, each.dtype), each.buffer_bytes // each.item_bytes)
+        for name, each in problem.operands.items()
+    }
+    return partial(host.run, problem, buffers)
 
 
 class Workbench:
@@ -79,6 +89,9 @@ class Workbench:
 
     def _check(self, problem: Problem, name: str, launches: Sequence[BoundLaunch]) -> None:
         part = problem.excerpt()
+        if part is None:
+            runner(self.session, launches)()
+            return
         dtype = part.operands["out"].dtype
         out, queue = self._buffers["out"], self.session.queue
         places = _places(part.operands["out"])

@@ -4,7 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from costmodels.work import SOURCES, LaunchCost, Prediction, Work
+from costmodels.device import DeviceInfo
+from costmodels.work import LaunchCost, Prediction, Work
 
 _SPREAD = math.log(4)
 _OWN_ERROR = 0.5
@@ -38,6 +39,23 @@ class BackendCostModel(ABC):
     def num_threads(self) -> int:
         """How many compute units' worth of arithmetic really runs at once."""
 
+    def info(self) -> DeviceInfo:
+        """What decides the kernels on offer. By default, a guess from the id and the figures."""
+        on_gpu = "gpu" in self.device() or ("cpu" not in self.device() and self.num_threads() > 32)
+        return DeviceInfo(
+            *(self.device(), self.device(), "gpu" if on_gpu else "cpu", "", ""),
+            compute_units=self.num_threads(),
+            clock_mhz=0,
+            memory_bytes=2**62,
+            max_buffer_bytes=2**62,
+            cache_bytes=2**20,
+            local_bytes=2**15,
+            max_group_size=256,
+            vector_bytes=4 if on_gpu else 32,
+            vector_registers=16,
+            float64=True,
+        )
+
     def bandwidth(self, working_set_bytes: float) -> float:
         """Bytes per nanosecond for a working set of this size."""
         return self.memory_bw()
@@ -47,7 +65,7 @@ class BackendCostModel(ABC):
         return self.sgemm_gflops(_LARGE, _LARGE, _LARGE) / (2 if arithmetic == "float64" else 1)
 
     def transfer_s(self, size_bytes: int, to_device: bool) -> float:
-        """A blocking copy between a NumPy array and the device."""
+        """What a NumPy argument, or a NumPy result, adds to a call."""
         return 1e-9 * (self.roundtrip_overhead_ns() + 2 * size_bytes / self.memory_bw())
 
     def call_overhead_ns(self) -> float:
@@ -57,6 +75,22 @@ class BackendCostModel(ABC):
     def launch_gap_ns(self) -> float:
         """How long the device idles between two launches that are both waiting."""
         return 0.0
+
+    def concurrent_queues(self) -> int:
+        """How many queues are known to run small launches side by side."""
+        return 1
+
+    def fork_overhead_ns(self) -> float:
+        """What forking from the main queue, and joining it again, adds to a call."""
+        return self.dispatch_overhead_ns()
+
+    def event_overhead_ns(self) -> float:
+        """What waiting for a launch on another queue adds to a dispatch."""
+        return self.dispatch_overhead_ns() / 2
+
+    def demand(self, work: Work) -> float:
+        """The share of the device that a launch keeps from others while it runs."""
+        return self.launch_cost(work).fill
 
     def timing_noise(self) -> float:
         """The typical relative gap between two timings of one launch."""
@@ -86,19 +120,10 @@ class BackendCostModel(ABC):
         dispatch_s, gap_s = 1e-9 * self.dispatch_overhead_ns(), 1e-9 * self.launch_gap_ns()
         costs = [self.launch_cost(work) for work in launches]
         end_s = -gap_s
-        busy_s, below, above, source = 0.0, 0.0, 0.0, 0
         for index, cost in enumerate(costs):
             end_s = max(end_s + gap_s, index * dispatch_s) + cost.device_s
-            busy_s += cost.device_s
-            below += cost.below * (cost.device_s + dispatch_s)
-            above += cost.above * (cost.device_s + dispatch_s)
-            source = max(source, SOURCES.index(cost.source))
         total_s = end_s + 1e-9 * (self.roundtrip_overhead_ns() + self.call_overhead_ns())
-        weight = busy_s + len(costs) * dispatch_s or 1.0
-        low_s, high_s = total_s / math.exp(below / weight), total_s * math.exp(above / weight)
-        longest = max(costs)
-        bound = longest.bound if 2 * busy_s > total_s else "dispatch"
-        return Prediction(total_s, low_s, high_s, SOURCES[source], bound, longest.fill)
+        return Prediction.of(total_s, costs, dispatch_s)
 
     def source(self) -> str:
         """What the five figures rest on."""

@@ -1,6 +1,7 @@
 """The cost model of a device that has a profile."""
 
 from costmodels.backend import BackendCostModel
+from costmodels.device import DeviceInfo
 from costmodels.profile import Profile
 from costmodels.work import LaunchCost, Work
 
@@ -14,6 +15,9 @@ class CalibratedCostModel(BackendCostModel):
 
     def device(self) -> str:
         return self.profile.device.id
+
+    def info(self) -> DeviceInfo:
+        return self.profile.device
 
     def sgemm_gflops(self, m: int, k: int, n: int) -> float:
         """The rate of a square product of as many FLOPs, or less where memory sets the pace."""
@@ -49,6 +53,26 @@ class CalibratedCostModel(BackendCostModel):
 
     def launch_gap_ns(self) -> float:
         return self._figures.launch_gap_ns
+
+    def concurrent_queues(self) -> int:
+        return self._figures.queues
+
+    def fork_overhead_ns(self) -> float:
+        return self._figures.fork_ns
+
+    def event_overhead_ns(self) -> float:
+        return self._figures.event_ns
+
+    def demand(self, work: Work) -> float:
+        """A CPU's unit runs one work-group at a time, and a GPU's has room for more."""
+        kernel, device = self.profile.kernels.get(work.kernel), self.profile.device
+        cost = self.launch_cost(work)
+        if kernel is None or device.kind == "cpu" or not cost.device_s:
+            return cost.fill
+        stream_s = 1e-9 * work.unique_bytes / self.bandwidth(work.unique_bytes)
+        floor_s = 1e-9 * work.flops / self.ceiling_gflops(work.arithmetic)
+        busy_s = max(kernel.busy_s(work, device.compute_units, stream_s), floor_s)
+        return min(1.0, busy_s / cost.device_s)
 
     def timing_noise(self) -> float:
         return self.profile.timing_noise

@@ -7,12 +7,12 @@ from functools import cached_property
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """One OpenCL device. Nothing here is measured."""
+    """One OpenCL device, or NumPy. Nothing here is measured."""
 
     id: str
     name: str
     kind: str
-    """`cpu`, `gpu`, `accelerator` or `simulator`."""
+    """`cpu`, `gpu`, `accelerator`, `simulator` or `host`."""
     platform: str
     driver: str
     compute_units: int

@@ -49,6 +49,9 @@ class Figures:
     download: Curve
     measured_with: str
     """The key of the microbenchmarks' kernels. The figures are stale when it changes."""
+    queues: int = 1
+    fork_ns: float = 0.0
+    event_ns: float = 0.0
 
     def best_of(self, other: Self) -> Self:
         """Of two measurements, the rates that were disturbed least."""
@@ -59,6 +62,7 @@ class Figures:
         return replace(
             self,
             threads=max(self.threads, other.threads),
+            queues=max(self.queues, other.queues),
             peak_gflops=peaks,
             bandwidth=Curve(self.bandwidth.x, rates),
         )

@@ -5,7 +5,7 @@ from costmodels.device import DeviceInfo
 
 # Proportions that hold, within a small factor, for processors at large. The speeds come from the
 # device's own units, lanes and clock.
-_GPU_LANES = 64
+_UNREPORTED_LANES = 64
 _FLOPS_PER_BYTE = 8
 _DISPATCH_CYCLES = 15_000
 _ROUNDTRIP_CYCLES = 40_000
@@ -18,11 +18,14 @@ class ReportedCostModel(BackendCostModel):
     def __init__(self, info: DeviceInfo) -> None:
         self._info = info
         self._ghz = (info.clock_mhz or _UNREPORTED_MHZ) / 1000
-        lanes = info.vector_bytes // 4 * 2 if info.kind == "cpu" else _GPU_LANES
+        lanes = info.vector_bytes // 4 * 2 if info.kind == "cpu" else _UNREPORTED_LANES
         self._gflops = 2 * lanes * info.compute_units * self._ghz
 
     def device(self) -> str:
         return self._info.id
+
+    def info(self) -> DeviceInfo:
+        return self._info
 
     def sgemm_gflops(self, m: int, k: int, n: int) -> float:
         intensity = 2 * m * k * n / (4 * max(1, m * k + k * n + m * n))

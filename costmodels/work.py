@@ -1,5 +1,7 @@
 """What goes into a cost model, and what comes out."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 
@@ -65,3 +67,18 @@ class Prediction(NamedTuple):
     source: str
     bound: str
     fill: float
+
+    @classmethod
+    def of(cls, total_s: float, costs: Sequence[LaunchCost], dispatch_s: float) -> Self:
+        """Each launch widens the interval by its share of the time."""
+        busy_s, below, above, source = 0.0, 0.0, 0.0, 0
+        for cost in costs:
+            busy_s += cost.device_s
+            below += cost.below * (cost.device_s + dispatch_s)
+            above += cost.above * (cost.device_s + dispatch_s)
+            source = max(source, SOURCES.index(cost.source))
+        weight = busy_s + len(costs) * dispatch_s or 1.0
+        low_s, high_s = total_s / math.exp(below / weight), total_s * math.exp(above / weight)
+        longest = max(costs)
+        bound = longest.bound if 2 * busy_s > total_s else "dispatch"
+        return cls(total_s, low_s, high_s, SOURCES[source], bound, longest.fill)

@@ -2,8 +2,9 @@
 
 from kernels_cl import conv2d as conv2d
 from kernels_cl import conv_transpose2d as conv_transpose2d
-from kernels_cl import elementwise as elementwise
+from kernels_cl import generated as generated
 from kernels_cl import matmul as matmul
+from kernels_cl import pool2d as pool2d
 from kernels_cl import reduce as reduce
 from kernels_cl.algorithm import Algorithm, Candidate
 from kernels_cl.compound import Compound

@@ -1,5 +1,6 @@
 """What an operation and an algorithm tell the rest of clplan."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -32,11 +33,21 @@ class Problem(ABC):
         """The useful floating-point operations."""
 
     @abstractmethod
-    def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
-        """The result in float64, by NumPy."""
+    def compute(self, inputs: Mapping[str, NDArray[Any]], out: NDArray[Any]) -> NDArray[Any]:
+        """The result by NumPy, for the host. It may be written into `out`, or be a new array."""
 
     @abstractmethod
-    def excerpt(self) -> Self:
+    def numpy_counts(self) -> tuple[float, ...]:
+        """What `compute` does, as the counts of a `Work`."""
+
+    def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
+        """The result in float64."""
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            result = self.compute(inputs, np.empty(self.operands["out"].shape))
+        return np.asarray(result, np.float64)
+
+    @abstractmethod
+    def excerpt(self) -> Self | None:
         """A problem on the same buffers whose result is a few scattered elements of this one's."""
 
     @abstractmethod
@@ -50,6 +61,11 @@ class Problem(ABC):
     def autotune_key(self) -> AutotuneKey | None:
         """What similar problems share. With None, a measured decision holds for this one alone."""
         return None
+
+    @property
+    def kind(self) -> str:
+        """Its operation as tables and pins name it."""
+        return self.op
 
     @property
     def dtype(self) -> str:
@@ -124,3 +140,5 @@ class Operation:
     """Small awkward problems of a type that between them take every path of every kernel."""
     uses: tuple[str, ...] = ()
     """The operations whose kernels its candidates launch too."""
+    checks: Callable[[str], Iterable[Problem]] = lambda dtype: ()
+    """More problems to verify on, whose kernels calibration has no need of."""

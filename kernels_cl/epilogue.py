@@ -4,9 +4,12 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from kernels_cl.activations import by_numpy
 
 ACTIVATIONS = ("identity", "clip", "leaky_relu", "gelu", "silu", "hardswish")
 ADDENDS = ("bias", "residual")
@@ -34,22 +37,20 @@ class Epilogue:
         flags = (ACTIVATIONS.index(self.activation), addends > 0, addends > 1, 0)
         return packed + struct.pack("4i", *flags)
 
-    def reference(
-        self, acc: NDArray[np.float64], inputs: Mapping[str, NDArray[np.float64]]
-    ) -> NDArray[np.float64]:
-        x = self.alpha * acc + sum(inputs[name] for name in ADDENDS if name in inputs)
-        match self.activation:
-            case "clip":
-                x = np.clip(x, self.low, self.high)
-            case "leaky_relu":
-                x = np.where(x < 0, x * self.slope, x)
-            case "gelu":
-                x = x * (1 + np.vectorize(math.erf, otypes=[float])(x / math.sqrt(2))) / 2
-            case "silu":
-                x = x * (1 + np.tanh(x / 2)) / 2
-            case "hardswish":
-                x = x * np.clip(x + 3, 0, 6) / 6
-        return np.asarray(x)
+    def compute(self, acc: NDArray[Any], inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        """By NumPy, which may write over `acc`."""
+        if self.alpha != 1:
+            acc *= self.alpha
+        for name in filter(inputs.__contains__, ADDENDS):
+            acc += inputs[name]
+        if self.activation == "clip":
+            return np.clip(acc, self.low, self.high, out=acc)
+        slope = [self.slope] * (self.activation == "leaky_relu")
+        return acc if self.activation == "identity" else by_numpy(self.activation)(acc, *slope)
+
+    def numpy_counts(self, outputs: int, addends: int) -> tuple[float, ...]:
+        passes = addends + (self.alpha != 1) + (self.activation != "identity")
+        return passes, outputs * passes, outputs * (self.activation not in ("identity", "clip"))
 
     def describe(self, addends: int) -> str:
         """The parts that aren't the identity, each after a space."""

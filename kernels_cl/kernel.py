@@ -24,6 +24,10 @@ class Kernel:
     defines: tuple[tuple[str, int], ...] = ()
     revision: int = 0
     """Raise it when the kernel's work counts change their meaning, to have it fitted again."""
+    pasted: tuple[tuple[str, str], ...] = ()
+    """Generated text, by the name in the comment `// {name}` that it replaces."""
+    exact_division: bool = False
+    """Divisions and square roots round correctly, on a device that can do that."""
 
     @property
     def entry(self) -> str:
@@ -31,7 +35,10 @@ class Kernel:
 
     @property
     def source(self) -> str:
-        return _with_headers(self.path)
+        source = source_of(self.path)
+        for name, text in self.pasted:
+            source = source.replace(f"// {{{name}}}", text)
+        return source
 
     @property
     def options(self) -> list[str]:
@@ -74,11 +81,11 @@ def kernel_at(path: Path, name: str, dtype: str, **defines: int) -> Kernel:
 
 
 @cache
-def _with_headers(path: Path) -> str:
+def source_of(path: Path) -> str:
     """Headers are pasted in here, so that the key covers them and no compiler needs a path."""
 
     def paste(match: re.Match[str]) -> str:
         beside = path.parent / match[1]
-        return _with_headers(beside if beside.exists() else _HEADERS / match[1])
+        return source_of(beside if beside.exists() else _HEADERS / match[1])
 
     return _INCLUDE.sub(paste, path.read_text(encoding="utf-8"))

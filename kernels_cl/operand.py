@@ -10,13 +10,24 @@ from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 
-ITEM_BYTES = {"float32": 4, "float16": 2, "float64": 8, "int64": 8}
 FLOAT_TYPES = ("float32", "float16", "float64")
+_INTEGER_TYPES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+ITEM_BYTES = {name: np.dtype(name).itemsize for name in (*FLOAT_TYPES, *_INTEGER_TYPES, "bool")}
 
 
 def arithmetic_of(dtype: str) -> str:
     """The type that sums are kept in: float16 is for storage only."""
     return "float64" if dtype == "float64" else "float32"
+
+
+def widened(array: NDArray[Any]) -> NDArray[Any]:
+    """In the type that its sums are kept in."""
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+def without_repeats(array: NDArray[Any]) -> NDArray[Any]:
+    """With a length of one where it is broadcast."""
+    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
 
 
 def ceil_div(count: int, size: int) -> int:

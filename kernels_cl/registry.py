@@ -2,7 +2,8 @@
 
 from costmodels import DeviceInfo, PlannerError
 from costmodels.errors import unknown
-from kernels_cl.algorithm import Algorithm, Operation
+from kernels_cl import host
+from kernels_cl.algorithm import GPU_KINDS, Algorithm, Operation
 from kernels_cl.operand import FLOAT_TYPES
 
 _operations: dict[str, Operation] = {}
@@ -11,7 +12,7 @@ _algorithms: dict[str, list[Algorithm]] = {}
 
 def register_operation(operation: Operation) -> None:
     _operations[operation.name] = operation
-    _algorithms[operation.name] = []
+    _algorithms[operation.name] = [host.algorithm_for(operation.name)]
 
 
 def register(algorithm: Algorithm) -> None:
@@ -56,6 +57,6 @@ def require_type(dtype: str, device: DeviceInfo) -> None:
 
 
 def algorithms_for(op: str, device: DeviceInfo) -> list[Algorithm]:
-    """A simulator stands in for every kind of device."""
-    kind = device.kind
-    return [each for each in _algorithms[op] if kind in each.device_kinds or kind == "simulator"]
+    """A simulator stands in for every kind of OpenCL device."""
+    kinds = {"cpu", *GPU_KINDS} if device.kind == "simulator" else {device.kind}
+    return [each for each in _algorithms[op] if not kinds.isdisjoint(each.device_kinds)]

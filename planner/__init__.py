@@ -4,13 +4,28 @@ import kernels_cl.runtime as _runtime  # noqa: F401  It sets what pyopencl reads
 from costmodels import PlannerError, PlannerWarning
 from kernels_cl.conv2d import Conv2dStrategy
 from kernels_cl.keys import AutotuneKey
-from planner.api import load, plan
+from planner import passes
+from planner.api import estimate_graph_cost, pick_best_device, plan
 from planner.convolutions import conv2d, conv_transpose2d
 from planner.graph import Spec
 from planner.machine import calibrate, cost_model, devices
-from planner.operations import gelu, hardswish, leaky_relu, matmul, relu, silu
+from planner.normalising import layer_norm, log_softmax, softmax
+from planner.operations import (
+    concatenate,
+    erf,
+    gelu,
+    hardswish,
+    leaky_relu,
+    matmul,
+    relu,
+    sigmoid,
+    silu,
+    take,
+)
 from planner.plans import Plan
+from planner.pooling import avg_pool2d, max_pool2d
 from planner.reductions import argmax, argmin, max, mean, min, prod, sum
+from planner.restoring import load
 from planner.tuning.events import ShortCircuit, TuningStep
 
 __all__ = [
@@ -24,22 +39,34 @@ __all__ = [
     "TuningStep",
     "argmax",
     "argmin",
+    "avg_pool2d",
     "calibrate",
+    "concatenate",
     "conv2d",
     "conv_transpose2d",
     "cost_model",
     "devices",
+    "erf",
+    "estimate_graph_cost",
     "gelu",
     "hardswish",
+    "layer_norm",
     "leaky_relu",
     "load",
+    "log_softmax",
     "matmul",
     "max",
+    "max_pool2d",
     "mean",
     "min",
+    "passes",
+    "pick_best_device",
     "plan",
     "prod",
     "relu",
+    "sigmoid",
     "silu",
+    "softmax",
     "sum",
+    "take",
 ]

@@ -1,33 +1,113 @@
-"""Gives a schedule its buffers and its compiled kernels."""
+"""Gives a schedule its buffers and its compiled kernels, and runs its steps on them."""
 
+import copy
+import threading
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from kernels_cl import host
 from kernels_cl.kernel import Launch
-from kernels_cl.runtime.executable import Executable
+from kernels_cl.runtime.executable import FORK, Executable, Route
+from kernels_cl.runtime.moves import End, move
 from kernels_cl.runtime.session import Session
+from planner.ordering import Task
 from planner.schedule import Schedule
+from planner.transfers import Transfer
 
 
-def launches_of(schedule: Schedule) -> list[list[Launch]]:
-    """Each step's launches, on the plan's buffers."""
-    return [
-        [launch.renamed(names) for launch in choice.chosen.candidate.launches()]
-        for choice, names in zip(schedule.choices, schedule.memory.names, strict=True)
-    ]
+class Runner:
+    """`ports` are a call's inputs and then its outputs: device arrays in their planned layouts,
+    or flat NumPy arrays where the first place is the host."""
 
+    def __init__(self, schedule: Schedule, sessions: Sequence[Session | None]) -> None:
+        self.schedule = schedule
+        self.parts: dict[int, slice] = {}
+        """Each step's launches, among those of its place."""
+        self._arrays: dict[str, Any] = {}
+        self.stations = [self._bound(place, each) for place, each in enumerate(sessions)]
+        """The executable of each place, or None for the host."""
+        self.home = self.stations[0]
+        self.lock = threading.RLock() if self.home is None else self.home.lock
+        self._ports = [*schedule.program.inputs, *schedule.program.outputs]
 
-def bind(schedule: Schedule, session: Session) -> Executable:
-    """Uploads the constants and packs them. A constant that was packed is freed before the next."""
-    program, memory = schedule.program, schedule.memory
-    launches = [launch for step in launches_of(schedule) for launch in step]
-    buffers = {name: session.buffer(size_bytes) for name, size_bytes in memory.sizes.items()}
-    for name, values in program.constants.items():
-        if name not in memory.packed_only:
-            buffers[name] = session.upload(values)
-    for launch in launches:
-        if launch.once:
-            passing = memory.packed_only.intersection(launch.buffers)
-            sources = {name: session.upload(program.constants[name]) for name in passing}
-            session.bind(launch, buffers | sources).enqueue(session.queue)
-            session.queue.finish()
-            del sources
-    at_calls = [launch for launch in launches if not launch.once]
-    return Executable(session, at_calls, buffers, program.inputs, program.outputs)
+    def run(self, ports: Sequence[Any]) -> None:
+        """On one OpenCL device it only enqueues. Otherwise the host waits where the plan says."""
+        if self.home is not None and len(self.stations) == 1:
+            self.home.run(ports)
+            return
+        with self.lock:
+            self.before_steps(ports)
+            try:
+                for task in self.schedule.ordering.tasks:
+                    self.run_step(task, ports)
+            finally:
+                self.finish()
+
+    def before_steps(self, ports: Sequence[Any]) -> None:
+        """A transfer doesn't look at an array's events."""
+        for array in ports if self.home is not None else ():
+            array.finish()
+
+    def run_step(self, task: Task, ports: Sequence[Any]) -> None:
+        """On its place's main queue."""
+        problem = self.schedule.program.steps[task.step].problem
+        names, station = self.schedule.memory.names[task.step], self.stations[task.place]
+        if isinstance(problem, Transfer):
+            source = self._end(problem.source, names["x"], ports)
+            move(source, self._end(task.place, names["out"], ports), problem.size_bytes)
+        elif station is None:
+            host.run(problem, {n: self._end(task.place, x, ports).buffer for n, x in names.items()})
+        else:
+            station.run(() if task.place else ports, self.parts[task.step])
+            station.session.queue.flush()
+
+    def finish(self) -> None:
+        for station in filter(None, self.stations):
+            station.session.queue.finish()
+
+    def on(self, stations: Sequence[Executable | None]) -> Self:
+        """The same buffers and lock, with other executables for them."""
+        other = copy.copy(self)
+        other.stations, other.home = list(stations), stations[0]
+        return other
+
+    def _end(self, place: int, name: str, ports: Sequence[Any]) -> End:
+        station = self.stations[place]
+        given = ports[self._ports.index(name)] if name in self._ports else None
+        if station is None:
+            return End(None, self._arrays[name] if given is None else given)
+        return End(station.session, station.buffers[name] if given is None else given.base_data)
+
+    def _bound(self, place: int, session: Session | None) -> Executable | None:
+        """Uploads the constants and packs them. One that was packed is freed before the next."""
+        program, memory = self.schedule.program, self.schedule.memory
+        sizes = {name: size for name, size in memory.sizes.items() if memory.places[name] == place}
+        constants = {n: x for n, x in program.constants.items() if memory.places[n] == place}
+        if session is None:
+            self._arrays = {name: np.empty(sizes[name], np.uint8) for name in sizes} | constants
+            return None
+        buffers = {name: session.buffer(size_bytes) for name, size_bytes in sizes.items()}
+        for name in constants.keys() - memory.packed_only:
+            buffers[name] = session.upload(constants[name])
+
+        launches, routes = list[Launch](), list[Route]()
+        for task in (each for each in self.schedule.ordering.tasks if each.place == place):
+            waits = tuple(FORK if n == FORK else self.parts[n].stop - 1 for n in task.waits)
+            first = len(launches)
+            for launch in self.schedule.choices[task.step].chosen.candidate.launches():
+                launch = launch.renamed(memory.names[task.step])
+                if launch.once:
+                    passing = memory.packed_only.intersection(launch.buffers)
+                    sources = {name: session.upload(constants[name]) for name in passing}
+                    session.bind(launch, buffers | sources).enqueue(session.queue)
+                    session.queue.finish()
+                    del sources
+                else:
+                    routes.append(Route(task.queue, waits if len(launches) == first else ()))
+                    launches.append(launch)
+            self.parts[task.step] = slice(first, len(launches))
+        tails = [self.parts[step].stop - 1 for step in self.schedule.ordering.tails]
+        ports = ({}, {}) if place else (program.inputs, program.outputs)
+        return Executable(session, launches, buffers, *ports, routes, tails)

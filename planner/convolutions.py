@@ -6,7 +6,8 @@ from typing import Any
 from planner import windows
 from planner.eager import trace_or_run
 from planner.graph import Node
-from planner.tracing import Traced, result_type
+from planner.tracing.pointwise import cast, float_type
+from planner.tracing.traced import Traced, recorder_of
 
 Sizes = int | Sequence[int]
 Padding = Sizes | Sequence[Sequence[int]] | str
@@ -51,9 +52,8 @@ def conv_transpose2d(
 
 def _convolution(op: str, options: dict[str, Any], x: Any, w: Any, bias: Any) -> Any:
     def record(*values: Any) -> Traced:
-        recorder = next(each.recorder for each in values if isinstance(each, Traced))
-        dtype = result_type(*values)
-        image, weights, *biases = (Traced(recorder, recorder.node_of(v, dtype)) for v in values)
+        recorder, dtype = recorder_of(*values), float_type(op, *values)
+        image, weights, *biases = (cast(recorder, each, dtype) for each in values)
         batch = image.reshape(1, *image.shape) if image.ndim == 3 else image
         bias_shape = biases[0].shape if biases else None
         geometry, shape = windows.convolution(op, batch.shape, weights.shape, bias_shape, options)

@@ -8,7 +8,7 @@ from pyopencl.array import Array
 
 from costmodels import PlannerError
 from kernels_cl.operand import Operand
-from planner.graph import Spec, float_name
+from planner.graph import Spec, type_name
 
 
 def planned_layout(example: object, position: int) -> Operand:
@@ -16,7 +16,7 @@ def planned_layout(example: object, position: int) -> Operand:
     if isinstance(example, Spec):
         return Operand.dense(example.dtype, example.shape)
     if isinstance(example, Array | np.ndarray | np.generic):
-        dtype = float_name(example.dtype)
+        dtype = type_name(example.dtype)
         if not isinstance(example, Array):
             return operand_like(np.asarray(example))
         if example.size and 0 not in example.strides:
@@ -30,7 +30,7 @@ def planned_layout(example: object, position: int) -> Operand:
 
 def operand_like(array: NDArray[Any]) -> Operand:
     """Without gaps, and with the axes in the array's own order."""
-    dtype = _stored_name(array.dtype)
+    dtype = type_name(array.dtype)
     if array.flags.c_contiguous or 0 in array.strides:
         return Operand.dense(dtype, array.shape)
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
@@ -47,9 +47,22 @@ def operand_of(array: Array) -> Operand:
         )
     strides = tuple(int(stride) // size for stride in array.strides)
     shape = tuple(map(int, array.shape))
-    return Operand(_stored_name(array.dtype), shape, strides, int(array.offset) // size)
+    return Operand(type_name(array.dtype), shape, strides, int(array.offset) // size)
 
 
-def _stored_name(dtype: np.dtype[Any]) -> str:
-    """Results may be indices too."""
-    return "int64" if (dtype.kind, dtype.itemsize) == ("i", 8) else float_name(dtype)
+def as_buffer(array: NDArray[Any], operand: Operand) -> NDArray[Any]:
+    """The bytes of a buffer that holds the array as `operand`, without a copy if it lies so."""
+    if lies_as(array, operand):
+        return array.ravel("K")
+    buffer = np.empty(operand.buffer_bytes // operand.item_bytes, operand.dtype)
+    operand.view(buffer)[...] = array
+    return buffer
+
+
+def lies_as(array: NDArray[Any], operand: Operand) -> bool:
+    """Whether its own memory, from its first element on, is such a buffer."""
+    if not (array.dtype.isnative and array.flags.aligned and operand.offset == 0):
+        return False
+    pairs = zip(array.shape, array.strides, operand.byte_strides, strict=True)
+    alike = all(length == 1 or given == wanted for length, given, wanted in pairs)
+    return alike and array.nbytes == operand.buffer_bytes

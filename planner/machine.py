@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyopencl as cl
 
@@ -11,10 +11,18 @@ from calibration.store import cost_model_of
 from costmodels import BackendCostModel, DeviceInfo, PlannerError, PlannerWarning
 from costmodels.errors import unknown
 from kernels_cl.home import home
+from kernels_cl.host import HOST, host_device
 from kernels_cl.runtime.discovery import survey
-from kernels_cl.runtime.session import Session, session_of, session_on
+from kernels_cl.runtime.session import Session, is_ours, session_of, session_on
+from planner.transfers import Place
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from calibration.calibrate import Calibration
 
 DeviceName = str | DeviceInfo | cl.CommandQueue
+Devices = DeviceName | list[DeviceName] | tuple[DeviceName, ...]
 
 _warned: set[tuple[Path, str]] = set()
 
@@ -24,8 +32,15 @@ class Target(NamedTuple):
 
     info: DeviceInfo
     queue: cl.CommandQueue | None = None
+    model: BackendCostModel | None = None
+    """For a device that isn't here."""
+
+    def place(self) -> Place:
+        return Place(self.info, self.model or cost_model_of(self.info))
 
     def session(self) -> Session:
+        if self.info.kind == HOST:
+            raise PlannerError("The host runs NumPy, and no kernels. Name an OpenCL device.")
         return session_of(self.info) if self.queue is None else session_on(self.queue)
 
 
@@ -36,9 +51,14 @@ def devices() -> list[DeviceInfo]:
 
 def targets(device: object) -> list[Target]:
     """The devices that a value of the `device` option allows: one at least."""
+    if isinstance(device, list | tuple) and device:
+        return list(dict.fromkeys(target for each in device for target in targets(each)))
     if isinstance(device, cl.CommandQueue):
-        return [Target(session_on(device).info, device)]
+        session = session_on(device)
+        return [Target(session.info, None if is_ours(session) else device)]
     name = device.id if isinstance(device, DeviceInfo) else device
+    if name == HOST:
+        return [Target(host_device())]
     working = survey().require()
     if isinstance(name, str):
         if name == "auto":
@@ -54,10 +74,12 @@ def targets(device: object) -> list[Target]:
             f"Install its OpenCL driver, or use one of: {', '.join(ids)}."
         )
     kinds = dict.fromkeys(each.info.kind for each in working)
-    raise unknown("device", device, ["auto", *kinds, *ids, "a pyopencl.CommandQueue"])
+    raise unknown(
+        "device", device, ["auto", *kinds, *ids, HOST, "a pyopencl.CommandQueue", "a list"]
+    )
 
 
-def cost_model(device: DeviceName = "auto") -> BackendCostModel:
+def cost_model(device: Devices = "auto") -> BackendCostModel:
     """The cost model of a device: of the one with the best sgemm rate, where several suit."""
     models = [cost_model_of(target.info) for target in targets(device)]
     best = max(models, key=lambda m: (m.source() == "calibrated", m.ceiling_gflops("float32")))
@@ -67,7 +89,7 @@ def cost_model(device: DeviceName = "auto") -> BackendCostModel:
 
 
 def calibrate(
-    device: DeviceName = "auto",
+    device: Devices = "auto",
     *,
     op: str | Sequence[str] | None = None,
     dtype: str | Sequence[str] | None = None,
@@ -81,7 +103,6 @@ def calibrate(
     of tuning into the fit. Returns what `cost_model(device)` gives from then on.
     """
     # SciPy and rich take longer to import than everything else.
-    from calibration.calibrate import calibrate_device
     from calibration.progress import progress_bars
 
     def listed(names: str | Sequence[str] | None) -> list[str] | None:
@@ -89,16 +110,33 @@ def calibrate(
 
     with progress_bars(progress) as bars:
         for target in targets(device):
-            calibrate_device(target.session(), listed(op), listed(dtype), force, bars, refit)
+            calibrate_target(target, listed(op), listed(dtype), force, bars, refit)
     return cost_model(device)
+
+
+def calibrate_target(
+    target: Target,
+    ops: list[str] | None,
+    dtypes: list[str] | None,
+    force: bool,
+    bars: "Progress",
+    refit: bool,
+) -> "Calibration":
+    from calibration.calibrate import calibrate_device
+    from calibration.host import calibrate_host
+
+    if target.info.kind == HOST:
+        return calibrate_host(ops, dtypes, force, bars)
+    return calibrate_device(target.session(), ops, dtypes, force, bars, refit)
 
 
 def warn_uncalibrated(device_id: str) -> None:
     if (home(), device_id) not in _warned:
         _warned.add((home(), device_id))
+        named = f" --device {HOST}" * (device_id == HOST)
         warnings.warn(
             f"{device_id} isn't calibrated for this work, so kernels are chosen and times are "
-            "predicted only roughly. Run `clplan calibrate` once.",
+            f"predicted only roughly. Run `clplan calibrate{named}` once.",
             PlannerWarning,
             stacklevel=3,
         )

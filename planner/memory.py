@@ -1,80 +1,133 @@
 """Which buffers a plan allocates, and which of its values share one."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from costmodels import DeviceInfo, PlannerError
 from planner.lowering import Program
+from planner.ordering import Task
 from planner.selection import Choice
 from planner.units import format_bytes
 
 
 @dataclass(frozen=True)
 class Memory:
-    names: tuple[Mapping[str, str], ...]
+    names: Mapping[int, Mapping[str, str]]
     """For each step, the buffer behind each name that its launches use."""
     sizes: Mapping[str, int]
     """The bytes of each buffer that the plan owns, but for constants."""
+    places: Mapping[str, int]
+    """Where each of those, and each constant, lies."""
     packed_only: frozenset[str]
     """Constants that are read only while they are packed, and are freed then."""
-    peak_bytes: int
-    """With one call's inputs and outputs."""
-    largest_bytes: int
+    peaks: Mapping[int, int]
+    """The bytes at each place, with one call's inputs and outputs at the first."""
+    largest: Mapping[int, int]
+
+    @property
+    def peak_bytes(self) -> int:
+        return sum(self.peaks.values())
 
 
-def assign(program: Program, choices: Sequence[Choice]) -> Memory:
-    """Steps run in order on one queue, so a buffer is free once its last reader is enqueued."""
-    last_use = {name: each.step.number for each in choices for name in each.step.buffers.values()}
-    given = {*program.inputs, *program.constants, *program.outputs}
-    sizes: dict[str, int] = {}
-    free: list[str] = []
-    placed = {name: name for name in given}
-    read_at_calls: set[str] = set()
-    names = []
+class _Buffers:
+    """A free buffer goes only to steps that its users are sure to have ended before."""
 
-    def take(size_bytes: int, reuse: bool = True) -> str:
-        """The smallest free buffer that fits, or else the largest, grown."""
+    def __init__(self) -> None:
+        self.sizes: dict[str, int] = {}
+        self.places: dict[str, int] = {}
+        self._free: dict[int, list[str]] = {}
+        self._used_until: dict[str, dict[int, int]] = {}
+
+    def take(self, size_bytes: int, place: int, clock: Sequence[int] | None) -> str:
+        """The smallest free one that fits, or else the largest, grown. With no clock, a new one."""
+        free, sizes = self._free.setdefault(place, []), self.sizes
+        ended = [] if clock is None else [name for name in free if self._has_ended(name, clock)]
         name = f"shared{len(sizes)}"
-        if free and reuse:
-            fitting = [each for each in free if sizes[each] >= size_bytes]
+        if ended:
+            fitting = [each for each in ended if sizes[each] >= size_bytes]
             name = (
-                min(fitting, key=sizes.__getitem__) if fitting else max(free, key=sizes.__getitem__)
+                min(fitting, key=sizes.__getitem__)
+                if fitting
+                else max(ended, key=sizes.__getitem__)
             )
             free.remove(name)
-        sizes[name] = max(size_bytes, sizes.get(name, 0))
+        sizes[name], self.places[name] = max(size_bytes, sizes.get(name, 0)), place
+        self._used_until[name] = {}
         return name
 
-    for choice in choices:
-        step, candidate = choice.step, choice.chosen.candidate
-        # An empty value has a buffer too, though no step writes it.
-        for role, name in step.buffers.items():
-            if name not in placed:
-                placed[name] = take(step.problem.operands[role].buffer_bytes)
-        mine = {role: placed[name] for role, name in step.buffers.items()}
-        launches = candidate.launches() if program.constants else ()
-        at_calls = {name for launch in launches if not launch.once for name in launch.buffers}
-        kept = at_calls & {name for launch in launches if launch.once for name in launch.buffers}
-        scratch = {role: take(size, role not in kept) for role, size in candidate.scratch().items()}
-        mine |= scratch
-        names.append(mine)
-        read_at_calls.update(mine[name] for name in at_calls)
-        free += (name for role, name in scratch.items() if role not in kept)
-        ended = (name for name in step.buffers.values() if last_use[name] == step.number)
-        free += dict.fromkeys(placed[name] for name in ended if name not in given)
+    def use(self, name: str, queue: int, position: int) -> None:
+        self._used_until[name][queue] = position
 
-    constants = {name: values.nbytes for name, values in program.constants.items()}
-    packed_only = frozenset(constants) - read_at_calls
+    def release(self, name: str) -> None:
+        self._free[self.places[name]].append(name)
+
+    def _has_ended(self, name: str, clock: Sequence[int]) -> bool:
+        return all(position <= clock[queue] for queue, position in self._used_until[name].items())
+
+
+def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -> Memory:
+    last_use: dict[str, int] = {}
+    before_writes: dict[str, Sequence[int]] = {}
+    for position, task in enumerate(tasks):
+        own = program.steps[task.step].buffers
+        last_use.update(dict.fromkeys(own.values(), position))
+        known = before_writes.get(own["out"], task.clock)
+        before_writes[own["out"]] = list(map(min, known, task.clock))
+
+    buffers, names, read_at_calls = _Buffers(), {}, set[str]()
+    given = {*program.inputs, *program.constants, *program.outputs}
+    placed = {name: name for name in given}
+    for position, task in enumerate(tasks):
+        step, candidate = program.steps[task.step], choices[task.step].chosen.candidate
+        for name in step.buffers.values():
+            # An empty value has a buffer too, though no step writes it.
+            if name not in placed:
+                clock = before_writes.get(name, task.clock)
+                placed[name] = buffers.take(program.sizes[name], task.place, clock)
+            elif name in program.constants:
+                buffers.places[name] = task.place
+        mine = {role: placed[name] for role, name in step.buffers.items()}
+        at_calls, kept = set(mine), set[str]()
+        scratch = candidate.scratch()
+        if scratch and not program.constants.keys().isdisjoint(mine.values()):
+            launches = candidate.launches()
+            at_calls = {role for each in launches if not each.once for role in each.buffers}
+            kept = at_calls & {role for each in launches if each.once for role in each.buffers}
+        for role, size_bytes in scratch.items():
+            mine[role] = buffers.take(size_bytes, task.place, None if role in kept else task.clock)
+        names[task.step] = mine
+        read_at_calls.update(mine[role] for role in at_calls)
+        for name in set(mine.values()) - given:
+            buffers.use(name, task.queue, position)
+        ended = [name for name in step.buffers.values() if last_use[name] == position]
+        passing = [mine[role] for role in scratch if role not in kept]
+        for name in dict.fromkeys(passing + [placed[name] for name in ended if name not in given]):
+            buffers.release(name)
+
+    packed_only = frozenset(program.constants) - read_at_calls
     ports = [each.buffer_bytes for each in (*program.inputs.values(), *program.outputs.values())]
-    lasting = sum(sizes.values()) + sum(
-        constants[name] for name in constants if name in read_at_calls
-    )
-    peak_bytes = lasting + max([sum(ports), *(constants[name] for name in packed_only)])
-    largest_bytes = max([0, *ports, *sizes.values(), *constants.values()])
-    return Memory(tuple(names), sizes, packed_only, peak_bytes, largest_bytes)
+    lasting, passing_bytes = Counter[int](), Counter({0: sum(ports)})
+    largest = Counter({0: max(ports, default=0)})
+    constants = {name: values.nbytes for name, values in program.constants.items()}
+    for name, size_bytes in (buffers.sizes | constants).items():
+        place = buffers.places[name]
+        largest[place] = max(largest[place], size_bytes)
+        if name in packed_only:
+            passing_bytes[place] = max(passing_bytes[place], size_bytes)
+        else:
+            lasting[place] += size_bytes
+    peaks = {place: lasting[place] + passing_bytes[place] for place in largest}
+    return Memory(names, buffers.sizes, buffers.places, packed_only, peaks, largest)
 
 
 def limit_bytes(device: DeviceInfo, memory_limit: int | None) -> int:
     return device.memory_bytes if memory_limit is None else min(memory_limit, device.memory_bytes)
+
+
+def excess_bytes(memory: Memory, devices: Sequence[DeviceInfo], memory_limit: int | None) -> int:
+    over = max(peak - devices[place].memory_bytes for place, peak in memory.peaks.items())
+    return over if memory_limit is None else max(over, memory.peak_bytes - memory_limit)
 
 
 def scratch_rooms(program: Program, limit: int) -> list[int]:
@@ -87,28 +140,30 @@ def scratch_rooms(program: Program, limit: int) -> list[int]:
     left = limit - sum(each.buffer_bytes for each in ports.values()) - sum(constants.values())
     rooms = []
     for step in program.steps:
-        own = {name: step.problem.operands[role] for role, name in step.buffers.items()}
-        passing = (constants.get(n, -own[n].buffer_bytes) for n in own if n not in ports)
+        own = set(step.buffers.values()) - ports.keys()
+        passing = (constants[name] if name in constants else -program.sizes[name] for name in own)
         rooms.append(max(0, left + sum(passing)))
     return rooms
 
 
-def check_fit(memory: Memory, device: DeviceInfo, memory_limit: int | None) -> None:
+def check_fit(memory: Memory, devices: Sequence[DeviceInfo], memory_limit: int | None) -> None:
     """Drivers accept more than they have and fail later, so the bytes are counted here."""
-    peak_bytes, largest_bytes = memory.peak_bytes, memory.largest_bytes
     remedy = "Compute it in smaller parts, use float16, or choose a device with more memory."
-    if largest_bytes > device.max_buffer_bytes:
+    for place, peak_bytes in memory.peaks.items():
+        device, largest_bytes = devices[place], memory.largest[place]
+        if largest_bytes > device.max_buffer_bytes:
+            raise PlannerError(
+                f"The plan needs one array of {format_bytes(largest_bytes)}, and {device} allows "
+                f"{format_bytes(device.max_buffer_bytes)} in one piece. {remedy}"
+            )
+        if peak_bytes > device.memory_bytes:
+            raise PlannerError(
+                f"The plan needs {format_bytes(peak_bytes)} of memory, and {device} has "
+                f"{format_bytes(device.memory_bytes)}. {remedy}"
+            )
+    if memory_limit is not None and memory.peak_bytes > memory_limit:
         raise PlannerError(
-            f"The plan needs one array of {format_bytes(largest_bytes)}, and {device} allows "
-            f"{format_bytes(device.max_buffer_bytes)} in one piece. {remedy}"
-        )
-    if peak_bytes > device.memory_bytes:
-        raise PlannerError(
-            f"The plan needs {format_bytes(peak_bytes)} of memory, and {device} has "
-            f"{format_bytes(device.memory_bytes)}. {remedy}"
-        )
-    if memory_limit is not None and peak_bytes > memory_limit:
-        raise PlannerError(
-            f"With the least scratch memory that its kernels allow, the plan needs {peak_bytes:,} "
-            f"bytes, and memory_limit is {memory_limit:,}. Raise the limit, or compute it in parts."
+            f"With the least scratch memory that its kernels allow, the plan needs "
+            f"{memory.peak_bytes:,} bytes, and memory_limit is {memory_limit:,}. Raise the limit, "
+            "or compute it in parts."
         )

@@ -8,20 +8,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pyopencl.array import Array
 
 from calibration import files
-from calibration.store import cost_model_of
 from costmodels import PlannerError
 from kernels_cl.errors import KernelError
+from kernels_cl.host import HOST
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.executable import Executable
+from kernels_cl.runtime.session import Session
 from planner import reports, staging
-from planner.binding import bind
-from planner.machine import Target
-from planner.profiling import time_candidates, time_steps
-from planner.saving import Recipe, dumps
-from planner.schedule import Schedule
+from planner.binding import Runner
+from planner.checking import check_call
+from planner.chrome_trace import chrome_trace
+from planner.deciding import Decided, Options
+from planner.profiling import record_call, time_candidates, time_steps
+from planner.saving import dumps
 from planner.tuning.events import Event
 
 if TYPE_CHECKING:
@@ -36,18 +37,18 @@ class Plan:
     It takes device memory and loads its kernels at the first call. Threads may share it.
     """
 
-    def __init__(
-        self, recipe: Recipe, schedule: Schedule, target: Target, events: list[Event]
-    ) -> None:
+    def __init__(self, options: Options, decided: Decided, events: list[Event]) -> None:
         self.events = events
         """A `TuningStep` for each candidate that was measured, and any `ShortCircuit`."""
-        self._recipe = recipe
+        self._options = options
+        self._graph, schedule, self._targets, _ = decided
         self._schedule = schedule
-        self._target = target
         self._returns_tuple = schedule.program.returns_tuple
         self._inputs = len(schedule.program.inputs)
         self._outputs = len(schedule.program.outputs)
+        self._runner: Runner | None = None
         self._executable: Executable | None = None
+        """Set where one OpenCL device runs all of it, so that a call can go straight there."""
         self._lock = threading.Lock()
 
     @property
@@ -77,21 +78,26 @@ class Plan:
             results = out or [executable.allocate(port) for port in executable.outputs]
             executable.run((*arrays, *results))
         else:
-            staging.check_call(self._schedule.program, arrays, out)
+            check_call(self._schedule.program, arrays, out)
             results = self._on_working_kernels(lambda bound: staging.call(bound, arrays, out))
         return tuple(results) if self._returns_tuple else results[0]
 
-    def put(self, array: NDArray[Any]) -> Array:
-        """A copy of a NumPy array on the plan's device."""
+    def put(self, array: NDArray[Any]) -> Any:
+        """A copy of a NumPy array on the device that the plan takes its inputs on."""
         if not isinstance(array, np.ndarray | np.generic):
             raise PlannerError(f"put takes a NumPy array, not a {type(array).__name__}.")
-        return staging.put(self._target.session(), np.asarray(array))
+        if self._targets[0].info.kind == HOST:
+            return np.array(array, order="K")
+        return staging.put(self._targets[0].session(), np.asarray(array))
 
     def finish(self) -> None:
-        """Wait for everything that has been enqueued on the plan's device."""
+        """Wait for everything that has been enqueued on the plan's devices."""
         check_process()
-        executable = self._executable
-        (self._target.session() if executable is None else executable.session).queue.finish()
+        if self._executable is not None:
+            self._executable.session.queue.finish()
+        else:
+            for session in filter(None, self._sessions()):
+                session.queue.finish()
 
     def explain(self) -> "pd.DataFrame":
         """One row for each step: its kernel, its predicted time and what that rests on."""
@@ -99,48 +105,60 @@ class Plan:
 
     def profile(self, *arrays: Any) -> "pd.DataFrame":
         """`explain`, with the time that each step takes on these arrays beside the prediction."""
-        staging.check_call(self._schedule.program, arrays, None)
-        measured_s = self._on_working_kernels(
-            lambda bound: time_steps(self._schedule, bound, arrays)
-        )
+        check_call(self._schedule.program, arrays, None)
+        measured_s = self._on_working_kernels(lambda runner: time_steps(runner, arrays))
         return reports.profile(self._schedule, measured_s)
+
+    def trace(self, path: str | os.PathLike[str], *arrays: Any) -> None:
+        """Write the predicted timeline and that of a call on these arrays, for Perfetto."""
+        if not isinstance(path, str | os.PathLike):
+            raise PlannerError(f"trace takes a path first, not a {type(path).__name__}.")
+        check_call(self._schedule.program, arrays, None)
+        measured = self._on_working_kernels(lambda runner: record_call(runner, arrays))
+        files.write(Path(path), chrome_trace(self._schedule, *measured))
 
     def candidates(self, step: int | None = None, measure: bool = False) -> "pd.DataFrame":
         """One row for each candidate of a step or of all. `measure` times them on scratch data."""
         choices = self._schedule.choices
+        targets = [self._targets[task.place] for task in self._schedule.tasks]
         if step is not None:
             if step not in range(len(choices)):
                 raise PlannerError(
                     f"There is no step {step!r}: the plan has {len(choices)}, numbered from 0."
                 )
-            choices = choices[step : step + 1]
-        timings = time_candidates(choices, self._target.session()) if measure else None
+            choices, targets = choices[step : step + 1], targets[step : step + 1]
+        timings = time_candidates(choices, targets) if measure else None
         return reports.candidates(choices, timings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan and its constants to one file, for `planner.load`."""
-        files.write(Path(path), dumps(self._recipe, self._schedule))
+        files.write(Path(path), dumps(self._graph, self._options, self._schedule))
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Plan"], tuple[bytes]]:
-        from planner.api import restore  # That module makes plans, and so imports this one.
+        from planner.restoring import restore  # It makes plans, and so imports this module.
 
-        return restore, (dumps(self._recipe, self._schedule),)
+        return restore, (dumps(self._graph, self._options, self._schedule),)
 
     def __repr__(self) -> str:
         return reports.summary(self._schedule)
 
-    def _on_working_kernels(self, use: Callable[[Executable], _T]) -> _T:
+    def _sessions(self) -> list[Session | None]:
+        return [None if each.info.kind == HOST else each.session() for each in self._targets]
+
+    def _on_working_kernels(self, use: Callable[[Runner], _T]) -> _T:
         """At the first use, a kernel that fails to build or launch gives way to the next."""
         check_process()
         with self._lock:
-            while self._executable is None:
+            while self._runner is None:
                 try:
-                    executable = bind(self._schedule, self._target.session())
-                    result = use(executable)
+                    runner = Runner(self._schedule, self._sessions())
+                    result = use(runner)
                 except KernelError as error:
-                    self._schedule = self._schedule.without(error, cost_model_of(self._target.info))
+                    self._schedule = self._schedule.without(error)
                 else:
-                    executable.session.save_binaries()
-                    self._executable = executable
+                    for station in filter(None, runner.stations):
+                        station.session.save_binaries()
+                    self._runner = runner
+                    self._executable = runner.home if len(runner.stations) == 1 else None
                     return result
-        return use(self._executable)
+        return use(self._runner)

@@ -1,44 +1,88 @@
 """Measures a plan's steps and candidates, for reports."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from calibration.timing import measure
-from calibration.workbench import Workbench
-from kernels_cl.runtime.executable import Executable
-from kernels_cl.runtime.session import Session
-from planner.schedule import Schedule
+from calibration.workbench import Workbench, host_runner
+from costmodels.simulation import Span
+from kernels_cl.host import HOST
+from kernels_cl.runtime.recording import recording, spans_of
+from planner.binding import Runner
+from planner.machine import Target
+from planner.ordering import Task
 from planner.selection import Choice
-from planner.staging import stage_inputs
+from planner.staging import staged
+from planner.transfers import Transfer
 from planner.tuning.sampler import Race
 from planner.tuning.tuner import race_options
 
 _ROUNDS = 5
+_WARM_UPS = 2
 
 
-def time_steps(schedule: Schedule, executable: Executable, arrays: Sequence[Any]) -> list[float]:
+def time_steps(runner: Runner, arrays: Sequence[Any]) -> list[float]:
     """Each step as a call of its own, wait included, which is what its prediction is for.
 
     Each round goes through the steps in order, so that every one finds its real inputs.
     """
-    inputs = stage_inputs(executable, arrays, ())
-    given = [*inputs, *(executable.allocate(port) for port in executable.outputs)]
+    ports, tasks = staged(runner, arrays), runner.schedule.ordering.tasks
 
-    def run(launches: slice) -> None:
-        executable.fits(given)
-        executable.run(given, launches)
-        executable.session.queue.finish()
+    def run(task: Task) -> None:
+        station = runner.stations[task.place]
+        if station is not None and not task.place:
+            station.fits(ports)
+        runner.run_step(task, ports)
+        if station is not None:
+            station.session.queue.finish()
 
-    runs, start = [], 0
-    for choice in schedule.choices:
-        runs.append(partial(run, slice(start, start + len(choice.chosen.work))))
-        start += len(choice.chosen.work)
-    with executable.lock:
-        run(slice(None))
-        return measure(runs, _ROUNDS)
+    with runner.lock:
+        runner.run(ports)
+        runner.finish()
+        seconds = measure([partial(run, task) for task in tasks], _ROUNDS)
+    return [each for _, each in sorted(zip(tasks, seconds, strict=True))]
 
 
-def time_candidates(choices: Sequence[Choice], session: Session) -> list[Race]:
-    bench = Workbench(session)
-    return [race_options(bench, choice.step.problem, choice.ranked) for choice in choices]
+def record_call(runner: Runner, arrays: Sequence[Any]) -> tuple[dict[int, Span], float]:
+    """When each step of one call ran, and how long the call and the wait for it took."""
+    ports, tasks = staged(runner, arrays), runner.schedule.ordering.tasks
+    spans: dict[int, tuple[float, float]] = {}
+    with runner.lock:
+        runner.run(ports)
+        runner.finish()
+        recorder = runner.on([station and recording(station) for station in runner.stations])
+        for _ in range(1 + _WARM_UPS):
+            started_s = time.perf_counter()
+            if recorder.home is not None and len(recorder.stations) == 1:
+                recorder.run(ports)
+            else:
+                for task in tasks:
+                    before_s = time.perf_counter()
+                    recorder.run_step(task, ports)
+                    spans[task.step] = before_s, time.perf_counter()
+            recorder.finish()
+            total_s = time.perf_counter() - started_s
+    launches = [spans_of(station) if station else [] for station in recorder.stations]
+    for task in tasks:
+        if own := launches[task.place][runner.parts.get(task.step, slice(0))]:
+            spans[task.step] = own[0][0], own[-1][1]
+    return {
+        n: Span(start - started_s, end - started_s) for n, (start, end) in spans.items()
+    }, total_s
+
+
+def time_candidates(choices: Sequence[Choice], targets: Sequence[Target]) -> list[Race]:
+    """`targets` has the device of each choice."""
+    benches = {x: Workbench(x.session()) for x in set(targets) if x.info.kind != HOST}
+    races = []
+    for choice, target in zip(choices, targets, strict=True):
+        problem = choice.step.problem
+        if isinstance(problem, Transfer):
+            races.append(Race())
+        elif target in benches:
+            races.append(race_options(benches[target], problem, choice.ranked))
+        else:
+            races.append(Race({choice.chosen.name: measure([host_runner(problem)])}))
+    return races

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from planner.eager import trace_or_run
+from planner.tracing.reducing import reduced
 
 Axes = int | Sequence[int] | None
 
@@ -45,4 +46,4 @@ def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:
 
 def _reduce(reduction: str, x: Any, axis: Axes, keepdims: bool) -> Any:
     name = (reduction, repr(axis), bool(keepdims))
-    return trace_or_run(name, lambda traced: traced.reduce(reduction, axis, keepdims=keepdims), x)
+    return trace_or_run(name, lambda traced: reduced(reduction, traced, axis, keepdims), x)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from planner.ordering import Task
 from planner.schedule import Schedule
 from planner.selection import Choice
 from planner.tuning.sampler import Race
@@ -21,16 +22,16 @@ CANDIDATE_COLUMNS = ("step", "strategy", "kernel", "predicted_s", "chosen", "rej
 
 
 def explain(schedule: Schedule) -> "pd.DataFrame":
-    return _frame([_row(schedule, choice) for choice in schedule.choices], EXPLAIN_COLUMNS)
+    return _frame([_row(schedule, task) for task in schedule.tasks], EXPLAIN_COLUMNS)
 
 
 def profile(schedule: Schedule, measured_s: Sequence[float]) -> "pd.DataFrame":
     rows = []
-    for choice, seconds in zip(schedule.choices, measured_s, strict=True):
+    for choice, task, seconds in zip(schedule.choices, schedule.tasks, measured_s, strict=True):
         problem = choice.step.problem
         error = choice.chosen.prediction.predicted_s / seconds - 1
         rates = problem.flops / seconds / 1e9, problem.unique_bytes / seconds / 1e9
-        rows.append((*_row(schedule, choice), seconds, error, *rates))
+        rows.append((*_row(schedule, task), seconds, error, *rates))
     return _frame(rows, PROFILE_COLUMNS)
 
 
@@ -56,13 +57,15 @@ def summary(schedule: Schedule) -> str:
     total = schedule.prediction
     interval = f"{format_seconds(total.low_s)} to {format_seconds(total.high_s)}, {total.source}"
     lines = [
-        f"Plan on {schedule.device}",
+        f"Plan on {' and '.join(str(place.info) for place in schedule.places)}",
         f"predicted time {format_seconds(total.predicted_s)} ({interval}), "
         f"peak memory {format_bytes(schedule.memory.peak_bytes)}",
     ]
     if schedule.choices:
         shown = ["step", "op", "key", "kernel", "predicted_s", "bound", "decided_by"]
-        lines.append(as_text(explain(schedule)[shown]))
+        frame = explain(schedule)
+        shown[3:3] = (name for name in ("device", "queue") if frame[name].nunique() > 1)
+        lines.append(as_text(frame[shown]))
     return "\n".join(lines)
 
 
@@ -80,10 +83,11 @@ def as_text(frame: "pd.DataFrame") -> str:
     return shown.to_string(index=False, na_rep="") if len(frame) else " ".join(shown.columns)
 
 
-def _row(schedule: Schedule, choice: Choice) -> tuple[Any, ...]:
+def _row(schedule: Schedule, task: Task) -> tuple[Any, ...]:
+    choice, device = schedule.choices[task.step], schedule.places[task.place].info
     problem, (candidate, _, predicted) = choice.step.problem, choice.chosen
     return (
-        *(choice.step.number, problem.op, str(problem), schedule.device.id, 0),
+        *(task.step, problem.kind, str(problem), device.id, task.queue),
         *(candidate.strategy, candidate.name, predicted.predicted_s, predicted.low_s),
         *(predicted.high_s, predicted.bound, choice.decided_by, predicted.source),
         sum(candidate.scratch().values()),

@@ -3,7 +3,7 @@
 import io
 import zipfile
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,80 +11,72 @@ from calibration import files
 from costmodels import PlannerError
 from kernels_cl.conv2d.geometry import Geometry
 from kernels_cl.epilogue import Epilogue
-from kernels_cl.operand import Operand
-from planner.graph import Graph, Node
+from kernels_cl.generated.expression import FOLDS, READS, Term
+from kernels_cl.generated.functions import FUNCTIONS
+from kernels_cl.operand import ITEM_BYTES, Operand
+from planner.deciding import Options
+from planner.graph import Access, Formula, Graph, Node, Pooling, Slot
 from planner.layouts import operand_like
 from planner.schedule import Schedule
-from planner.selection import Option, Pins
+from planner.selection import Option
+from planner.transfers import Transfer
+from planner.views import Pick, View
+
+_TERMS = {*FUNCTIONS, *FOLDS, *READS, "scalar", "cast"}
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What a plan was made from, and can be made from again."""
+class SavedDevice(NamedTuple):
+    id: str
+    name: str
+    fingerprint: str
 
-    graph: Graph
-    layouts: tuple[Operand, ...]
-    effort: str
-    tune_budget: float | None
-    pins: Pins
-    memory_limit: int | None
+
+class SavedChoice(NamedTuple):
+    name: str
+    place: int
+    pin: str | None
+    settled_by: str
+    kernels: list[str]
+    room_bytes: float
 
 
 @dataclass(frozen=True)
 class Saved:
-    recipe: Recipe
-    device_id: str
-    device_name: str
-    fingerprint: str
-    choices: list[tuple[str, str, list[str], float]]
-    """For each step: the candidate's name, what settled it, its kernels' keys, and its room."""
+    graph: Graph
+    options: Options
+    devices: list[SavedDevice]
+    choices: list[SavedChoice]
+    """For each step but the transfers."""
 
 
 def kernel_keys(option: Option) -> list[str]:
     return [launch.kernel.key for launch in option.candidate.launches()]
 
 
-def dumps(recipe: Recipe, schedule: Schedule) -> bytes:
-    graph, device = recipe.graph, schedule.device
+def dumps(graph: Graph, options: Options, schedule: Schedule) -> bytes:
+    """Equal plans give equal bytes."""
     index = {node: number for number, node in enumerate((*graph.inputs, *graph.nodes))}
-    nodes = [
-        {
-            "op": node.op,
-            "shape": node.shape,
-            "dtype": node.dtype,
-            "inputs": [index[each] for each in node.inputs],
-            "addends": [index[each] for each in node.addends],
-            "epilogue": asdict(node.epilogue),
-            "axes": node.axes,
-            "geometry": node.geometry and asdict(node.geometry),
-            "reduction": node.reduction,
-            "strides": None if node.value is None else operand_like(node.value).strides,
-        }
-        for node in index
-    ]
+    pins = [(key if isinstance(key, str) else int(key), pin) for key, pin in options.pins.items()]
     content = {
-        "nodes": nodes,
+        "nodes": [_entry(node, index) for node in index],
         "outputs": [index[node] for node in graph.outputs],
         "returns_tuple": graph.returns_tuple,
-        "layouts": [asdict(layout) for layout in recipe.layouts],
-        "effort": recipe.effort,
-        "tune_budget": recipe.tune_budget,
-        "memory_limit": recipe.memory_limit,
-        "pins": [
-            (key if isinstance(key, str) else int(key), pin) for key, pin in recipe.pins.items()
-        ],
-        "device": [device.id, device.with_driver, device.fingerprint],
+        "index_limits": graph.index_limits,
+        "slots": graph.slots,
+        "options": asdict(options) | {"pins": pins},
+        "devices": [(x.id, x.with_driver, x.fingerprint) for x, _ in schedule.places],
         "choices": [
-            (c.chosen.name, c.settled_by, kernel_keys(c.chosen), c.room_bytes)
-            for c in schedule.choices
+            (c.chosen.name, task.place, c.pin, c.settled_by, kernel_keys(c.chosen), c.room_bytes)
+            for c, task in zip(schedule.choices, schedule.tasks, strict=True)
+            if not isinstance(c.step.problem, Transfer)
         ],
     }
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
-        archive.writestr("plan.json", files.encode("plan", content))
+        archive.writestr(zipfile.ZipInfo("plan.json"), files.encode("plan", content))
         for node, number in index.items():
             if node.value is not None:
-                with archive.open(f"{number}.npy", "w", force_zip64=True) as file:
+                with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as file:
                     np.save(file, node.value.ravel("K"), allow_pickle=False)
     return data.getvalue()
 
@@ -97,34 +89,82 @@ def loads(data: bytes, source: object) -> Saved:
             nodes: list[Node] = []
             for entry in content["nodes"]:
                 nodes.append(_node(entry, nodes, archive))
-        count = len(content["layouts"])
-        outputs = tuple(nodes[number] for number in content["outputs"])
-        graph = Graph(tuple(nodes[:count]), tuple(nodes[count:]), outputs, content["returns_tuple"])
-        layouts = tuple(Operand(**_with_tuples(each)) for each in content["layouts"])
-        options = content["tune_budget"], dict(content["pins"]), content["memory_limit"]
-        recipe = Recipe(graph, layouts, content["effort"], *options)
-        device_id, name, fingerprint = content["device"]
-        return Saved(recipe, device_id, name, fingerprint, content["choices"])
+        count = sum(node.op == "input" for node in nodes)
+        graph = Graph(
+            inputs=tuple(nodes[:count]),
+            nodes=tuple(nodes[count:]),
+            outputs=tuple(nodes[number] for number in content["outputs"]),
+            returns_tuple=content["returns_tuple"],
+            index_limits=tuple(map(tuple, content["index_limits"])),
+            slots=tuple(Slot(*each) for each in content["slots"]),
+        )
+        options = Options(**content["options"] | {"pins": dict(content["options"]["pins"])})
+        devices = [SavedDevice(*each) for each in content["devices"]]
+        return Saved(graph, options, devices, [SavedChoice(*each) for each in content["choices"]])
     except (*files.DAMAGE, zipfile.BadZipFile, EOFError, OSError, RuntimeError) as error:
         raise PlannerError(
             f"{source} isn't a whole saved plan ({error!r}). Make it again with plan.save."
         ) from error
 
 
+def _entry(node: Node, index: dict[Node, int]) -> dict[str, Any]:
+    formula, layout = node.formula, node.layout if node.value is None else operand_like(node.value)
+    if formula is not None:
+        terms = [(*term[:-1], term.value.hex()) for term in formula.expression]
+    return {
+        "op": node.op,
+        "shape": node.shape,
+        "dtype": node.dtype,
+        "inputs": [index[each] for each in node.inputs],
+        "addends": [index[each] for each in node.addends],
+        "epilogue": asdict(node.epilogue),
+        "view": node.view,
+        "formula": formula and (terms, *formula[1:]),
+        "geometry": node.geometry and asdict(node.geometry),
+        "pooling": node.pooling,
+        "axis": node.axis,
+        "layout": layout and asdict(layout),
+    }
+
+
 def _node(entry: dict[str, Any], before: list[Node], archive: zipfile.ZipFile) -> Node:
-    shape, value = tuple(entry["shape"]), None
+    layout, value = entry["layout"] and Operand(**_with_tuples(entry["layout"])), None
     if entry["op"] == "constant":
         flat = np.load(io.BytesIO(archive.read(f"{len(before)}.npy")), allow_pickle=False)
-        operand = Operand(entry["dtype"], shape, tuple(entry["strides"]))
-        if (flat.size, flat.dtype) != (operand.size, operand.dtype):
+        if (flat.size, flat.dtype) != (layout.size, layout.dtype):
             raise ValueError("a constant doesn't match its node")
-        value = operand.view(flat)
-    inputs, addends = (tuple(before[n] for n in entry[name]) for name in ("inputs", "addends"))
-    epilogue, axes = Epilogue(**entry["epilogue"]), tuple(entry["axes"])
-    options = entry["geometry"] and Geometry(**_with_tuples(entry["geometry"])), entry["reduction"]
+        value, layout = layout.view(flat), None
     return Node(
-        entry["op"], shape, entry["dtype"], inputs, addends, epilogue, axes, value, *options
+        op=entry["op"],
+        shape=tuple(entry["shape"]),
+        dtype=entry["dtype"],
+        inputs=tuple(before[number] for number in entry["inputs"]),
+        addends=tuple(before[number] for number in entry["addends"]),
+        epilogue=Epilogue(**entry["epilogue"]),
+        view=_view(entry["view"]),
+        formula=entry["formula"] and _formula(*entry["formula"]),
+        geometry=entry["geometry"] and Geometry(**_with_tuples(entry["geometry"])),
+        pooling=entry["pooling"] and Pooling(entry["pooling"][0], tuple(entry["pooling"][1])),
+        axis=entry["axis"],
+        layout=layout,
+        value=value,
     )
+
+
+def _formula(terms: Any, accesses: Any, space: Any, reduced: Any, plain: str) -> Formula:
+    """Its names and numbers go into a kernel's source, so only known ones pass."""
+    expression = tuple(
+        Term(op, dtype, tuple(map(int, args)), int(slot), bytes.fromhex(value))
+        for op, dtype, args, slot, value in terms
+    )
+    if not all(term.op in _TERMS and term.dtype in ITEM_BYTES for term in expression):
+        raise ValueError("a formula has an unknown function or type")
+    reads = tuple(Access(_view(view), taken) for view, taken in accesses)
+    return Formula(expression, reads, tuple(space), tuple(reduced), plain)
+
+
+def _view(picks: Any) -> View:
+    return tuple(Pick(*each) for each in picks)
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Everything that is decided about a program on one device, as plain data."""
+"""Everything that is decided about a program, as plain data."""
 
 import contextlib
 import logging
@@ -6,12 +6,15 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from costmodels import BackendCostModel, DeviceInfo, PlannerError, Prediction
+from costmodels import PlannerError, Prediction
 from kernels_cl.errors import KernelError
-from kernels_cl.registry import require_type
+from planner.graph import Slot
 from planner.lowering import Program
-from planner.memory import Memory, assign, check_fit, limit_bytes, scratch_rooms
-from planner.selection import Choice, Option, Pins, choose, pin_for
+from planner.memory import Memory, assign, check_fit, excess_bytes
+from planner.ordering import Ordering, Task, ordered
+from planner.selection import Choice, Option, choose
+from planner.timeline import predicted
+from planner.transfers import Place
 
 _log = logging.getLogger("clplan.tuning")
 
@@ -19,8 +22,10 @@ _log = logging.getLogger("clplan.tuning")
 @dataclass(frozen=True)
 class Schedule:
     program: Program
-    device: DeviceInfo
+    places: tuple[Place, ...]
+    """A call's inputs and outputs are at the first."""
     choices: tuple[Choice, ...]
+    ordering: Ordering
     memory: Memory
     prediction: Prediction
     memory_limit: int | None
@@ -29,24 +34,40 @@ class Schedule:
     def of(
         cls,
         program: Program,
-        device: DeviceInfo,
-        model: BackendCostModel,
+        places: Sequence[Place],
         choices: Sequence[Choice],
+        slots: Sequence[Slot] = (),
         memory_limit: int | None = None,
+        thrift: bool = True,
     ) -> "Schedule":
-        """Where the steps' scratch memory together passes the limit, the largest gives way."""
-        choices, memory = list(choices), assign(program, choices)
-        while (excess := memory.peak_bytes - limit_bytes(device, memory_limit)) > 0:
-            thriftier = _with_less_scratch(choices, excess, device, model)
+        """With `thrift`, the largest scratch memory gives way where the whole passes the limit."""
+        choices, ordering = list(choices), ordered(program, slots)
+        devices, memory = [each.info for each in places], assign(program, choices, ordering.tasks)
+        while thrift and (excess := excess_bytes(memory, devices, memory_limit)) > 0:
+            thriftier = _with_less_scratch(choices, excess, ordering.tasks, places)
             if thriftier is None:
                 break
             choices[thriftier.step.number] = thriftier
-            memory = assign(program, choices)
-        check_fit(memory, device, memory_limit)
-        prediction = model.predict([work for choice in choices for work in choice.chosen.work])
-        return cls(program, device, tuple(choices), memory, prediction, memory_limit)
+            memory = assign(program, choices, ordering.tasks)
+        check_fit(memory, devices, memory_limit)
+        prediction = predicted(places, choices, ordering)
+        return cls(
+            program, tuple(places), tuple(choices), ordering, memory, prediction, memory_limit
+        )
 
-    def without(self, error: KernelError, model: BackendCostModel) -> "Schedule":
+    @property
+    def tasks(self) -> list[Task]:
+        """By step."""
+        return sorted(self.ordering.tasks)
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [Slot(*task[:3]) for task in self.ordering.tasks]
+
+    def with_choices(self, choices: Sequence[Choice]) -> "Schedule":
+        return Schedule.of(self.program, self.places, choices, self.slots, self.memory_limit)
+
+    def without(self, error: KernelError) -> "Schedule":
         """Each step that used the kernel that failed moves on to its next candidate."""
 
         def uses_it(option: Option) -> bool:
@@ -61,47 +82,30 @@ class Schedule:
             choices.append(choice)
         if all(map(operator.is_, choices, self.choices)):
             raise error
-        return Schedule.of(self.program, self.device, model, choices, self.memory_limit)
+        return self.with_choices(choices)
 
-
-def estimate(
-    program: Program,
-    device: DeviceInfo,
-    model: BackendCostModel,
-    pins: Pins,
-    memory_limit: int | None = None,
-    every_way: bool = False,
-) -> Schedule:
-    for step in program.steps:
-        require_type(step.problem.dtype, device)
-    rooms = scratch_rooms(program, limit_bytes(device, memory_limit))
-    choices = [
-        choose(step, device, model, pin_for(step, pins), room_bytes, every_way=every_way)
-        for step, room_bytes in zip(program.steps, rooms, strict=True)
-    ]
-    return Schedule.of(program, device, model, choices, memory_limit)
+    def boundary_s(self, on_host: Sequence[bool]) -> float:
+        """What a call adds when these inputs are NumPy arrays. If all are, so are the outputs."""
+        program, model = self.program, self.places[0].model
+        inputs = [x for x, host in zip(program.inputs.values(), on_host, strict=True) if host]
+        outputs = program.outputs.values() if all(on_host) else ()
+        uploads_s = sum(model.transfer_s(each.buffer_bytes, to_device=True) for each in inputs)
+        return uploads_s + sum(model.transfer_s(x.buffer_bytes, to_device=False) for x in outputs)
 
 
 def _with_less_scratch(
-    choices: Sequence[Choice], excess_bytes: int, device: DeviceInfo, model: BackendCostModel
+    choices: Sequence[Choice], excess: int, tasks: Sequence[Task], places: Sequence[Place]
 ) -> Choice | None:
     """A new choice for the step with the most scratch memory that can do with less."""
 
-    def scratch_bytes(choice: Choice) -> int:
-        return sum(choice.chosen.candidate.scratch().values())
+    def scratch_bytes(task: Task) -> int:
+        return sum(choices[task.step].chosen.candidate.scratch().values())
 
-    for choice in sorted(filter(scratch_bytes, choices), key=scratch_bytes, reverse=True):
-        taken = scratch_bytes(choice)
+    for task in sorted(filter(scratch_bytes, tasks), key=scratch_bytes, reverse=True):
+        choice, taken = choices[task.step], scratch_bytes(task)
         failures = {candidate.name: why for candidate, why in choice.rejected}
-        for room_bytes in (max(taken - excess_bytes, taken // 2), taken - 1):
+        for room_bytes in (max(taken - excess, taken // 2), taken - 1):
             with contextlib.suppress(PlannerError):
-                return choose(choice.step, device, model, choice.pin, room_bytes).without(failures)
+                thriftier = choose(choice.step, *places[task.place], choice.pin, room_bytes)
+                return thriftier.without(failures)
     return None
-
-
-def transfers_s(program: Program, model: BackendCostModel, on_host: Sequence[bool]) -> float:
-    """What a call adds when these inputs are NumPy arrays. If all are, so are the outputs."""
-    inputs = [each for each, host in zip(program.inputs.values(), on_host, strict=True) if host]
-    outputs = program.outputs.values() if all(on_host) else ()
-    uploads_s = sum(model.transfer_s(each.buffer_bytes, to_device=True) for each in inputs)
-    return uploads_s + sum(model.transfer_s(each.buffer_bytes, to_device=False) for each in outputs)

@@ -10,12 +10,12 @@ from costmodels.errors import unknown
 from kernels_cl.algorithm import Candidate
 from kernels_cl.compound import Compound
 from kernels_cl.offers import offers
-from kernels_cl.registry import operations
 from planner.lowering import Step
 
 Pins = Mapping[str | int, str]
 
 NO_PIN = "autotune"
+KINDS = ("matmul", "conv2d", "conv_transpose2d", "reduce", "pool2d", "elementwise")
 _WAYS = 3
 """How many of a sub-problem's best candidates are kept, each with different kernels."""
 
@@ -118,7 +118,7 @@ def leader(ranked: Sequence[Option]) -> Option:
 
 def pin_for(step: Step, pins: Pins) -> str | None:
     """A step's number goes before its operation's name."""
-    pin = pins.get(step.number, pins.get(step.problem.op))
+    pin = pins.get(step.number, pins.get(step.problem.kind))
     return None if pin in (None, NO_PIN) else str(pin)
 
 
@@ -126,17 +126,22 @@ def allowed_by(pin: str | None, options: Sequence[Option]) -> Sequence[Option]:
     return [option for option in options if _matches(pin, option.candidate)] if pin else options
 
 
-def check_pins(pins: object, steps: Sequence[Step]) -> None:
-    """A pin that names nothing in the plan is a mistake, not a no-op."""
+def check_pin_types(pins: object) -> None:
     if not isinstance(pins, Mapping) or not all(
         pin and isinstance(pin, str) for pin in pins.values()
     ):
         raise PlannerError(f'pin={pins!r} must map steps to names, like {{"matmul": "tiled"}}.')
+
+
+def check_pins(pins: Pins, steps: Sequence[Step]) -> None:
+    """A pin that names nothing in the plan is a mistake, not a no-op."""
     for key in pins:
         if isinstance(key, str):
-            if key not in (names := [operation.name for operation in operations()]):
+            if key not in (
+                names := list(dict.fromkeys([*KINDS, *(step.problem.kind for step in steps)]))
+            ):
                 raise unknown("operation to pin", key, names)
-            if not any(step.problem.op == key for step in steps):
+            if not any(step.problem.kind == key for step in steps):
                 raise PlannerError(f"The plan has no {key} step to pin. Remove that pin.")
         elif key not in range(len(steps)):
             raise PlannerError(
@@ -157,7 +162,7 @@ def _nothing_applies(
     options: Sequence[Option],
     rejected: Sequence[tuple[Candidate, str]],
 ) -> PlannerError:
-    where = f"step {step.number} ({step.problem.op} {step.problem}) on {device.id}"
+    where = f"step {step.number} ({step.problem.kind} {step.problem}) on {device.id}"
     reasons = dict.fromkeys(why for each, why in rejected if pin is None or _matches(pin, each))
     if pin is None:
         return PlannerError(

@@ -1,18 +1,22 @@
 """NumPy's rules for the shapes of results, with errors that say what to change."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from costmodels import PlannerError
 from kernels_cl.operand import Shape
 
 
 def broadcast(a: Shape, b: Shape) -> Shape:
-    if a == b:
+    if a == b or not b:
         return a
+    if not a:
+        return b
     try:
         return np.broadcast_shapes(a, b)
     except ValueError:
@@ -45,7 +49,7 @@ def axis(given: int, rank: int) -> int:
 
 
 def reduced_axes(reduction: str, shape: Shape, given: Any) -> Shape:
-    """In order. Only a sum, a mean and a product have a value where there is no term."""
+    """In order. There is no least or greatest of no terms."""
     one = reduction.startswith("arg")
     listed: Sequence[Any] = given if isinstance(given, Sequence) and not one else [given]
     if given is None:
@@ -56,7 +60,7 @@ def reduced_axes(reduction: str, shape: Shape, given: Any) -> Shape:
     axes = sorted(axis(int(each), len(shape)) for each in listed)
     if len(set(axes)) < len(axes):
         raise PlannerError(f"{reduction} of {shape} got axis={given!r}. Name each axis once.")
-    if reduction not in ("sum", "mean", "prod") and any(shape[each] == 0 for each in axes):
+    if reduction.endswith(("min", "max")) and any(shape[each] == 0 for each in axes):
         raise PlannerError(
             f"{reduction} of {shape} over the axes {tuple(axes)} has no values to choose from. "
             "Handle empty arrays before it."
@@ -69,6 +73,23 @@ def permutation(axes: Sequence[int] | None, rank: int) -> Shape:
     if sorted(order) != list(range(rank)):
         raise PlannerError(f"A transpose by {axes} must name each of the {rank} axes once.")
     return order
+
+
+def lengths(given: Any) -> Shape:
+    """One whole number, or several."""
+    try:
+        return tuple(map(operator.index, given if np.iterable(given) else [given]))
+    except TypeError:
+        raise PlannerError(f"{given!r} isn't a shape. Give whole numbers.") from None
+
+
+def check_indices(indices: NDArray[Any], length: int) -> None:
+    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
+        if not -length <= index < length:
+            raise PlannerError(
+                f"The index {index} is out of range for an axis of length {length}. "
+                f"Keep indices from {-length} to {length - 1}."
+            )
 
 
 def reshaped(old: Shape, wanted: Sequence[int]) -> Shape:

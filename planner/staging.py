@@ -1,4 +1,4 @@
-"""Calls whose arrays aren't on the device in the planned layout: checks, copies and transfers."""
+"""Calls whose arrays aren't on the device in the planned layout: copies and transfers."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -9,114 +9,131 @@ from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from costmodels import PlannerError
-from kernels_cl.elementwise import Elementwise
+from kernels_cl.generated import Elementwise
 from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.executable import Executable, Port
-from kernels_cl.runtime.session import Session
-from planner.layouts import operand_like, operand_of
-from planner.lowering import Program
+from kernels_cl.runtime.session import Session, out_of_memory
+from planner.binding import Runner
+from planner.layouts import as_buffer, lies_as, operand_like, operand_of
 
 
-def check_call(program: Program, arrays: Sequence[Any], out: Sequence[Any] | None) -> None:
-    """Raises on anything that is wrong with a call, before the device is touched."""
-    _check_arrays("argument", arrays, list(program.inputs.values()))
-    if out is None:
-        return
-    _check_arrays("`out` array", out, list(program.outputs.values()))
-    for index, array in enumerate(out):
-        if not isinstance(array, Array) and not array.flags.writeable:
-            raise PlannerError(f"`out` array {index} is read-only. Pass one that can be written.")
-        if any(_overlap(array, other) for other in (*arrays, *out[:index])):
-            raise PlannerError(
-                f"`out` array {index} shares memory with an argument or another result, and "
-                "inputs are never changed. Give each result memory of its own."
-            )
-
-
-def call(executable: Executable, arrays: Sequence[Any], out: Sequence[Any] | None) -> list[Any]:
+def call(runner: Runner, arrays: Sequence[Any], out: Sequence[Any] | None) -> list[Any]:
     """The results: `out` if given, device arrays if any input is one, and NumPy arrays if not."""
-    inputs = stage_inputs(executable, arrays, out or ())
-    ports = executable.outputs
-    results = [
-        given if _in_place(given, port) else executable.allocate(port)
-        for given, port in zip(out or [None] * len(ports), ports, strict=True)
-    ]
-    executable.run([*inputs, *results])
-    session = executable.session
-    if out is None:
-        if any(isinstance(array, Array) for array in arrays):
-            return results
-        out = [np.empty(port.shape, port.dtype) for port in ports]
-    for result, given in zip(results, out, strict=True):
-        if not isinstance(given, Array):
-            _download(session, result, given)
-        elif given is not result:
-            _copy(session, result, given)
-    return list(out)
+    home, outputs = runner.home, list(runner.schedule.program.outputs.values())
+    _check_devices(home, (*arrays, *(out or ())))
+    if out is None and not any(isinstance(array, Array) for array in arrays):
+        out = [np.empty(each.shape, each.dtype) for each in outputs]
+    hosted = [_landing(given, each) for given, each in zip(out or (), outputs, strict=False)]
+    if home is None:
+        runner.run([*_host_inputs(runner, arrays), *hosted])
+    elif out is None:
+        results = [home.allocate(port) for port in home.outputs]
+        runner.run([*_inputs(home, arrays, lend=False), *results])
+        return results
+    else:
+        _call_into(runner, home, arrays, out, hosted)
+    for given, flat in zip(out or (), hosted, strict=True):
+        if flat is not None and not np.may_share_memory(given, flat):
+            given[...] = flat.reshape(given.shape)
+    return list(out or ())
 
 
-def stage_inputs(executable: Executable, arrays: Sequence[Any], out: Sequence[Any]) -> list[Array]:
-    """Each input on the device, in the planned layout."""
-    session = executable.session
-    for array in (*arrays, *out):
-        if isinstance(array, Array) and array.context != session.context:
-            raise PlannerError(
-                "A device array belongs to another OpenCL context than the plan. Upload it with "
-                "plan.put, or plan with device=array.queue."
-            )
-    staged = []
-    for array, port in zip(arrays, executable.inputs, strict=True):
-        ready = array if _in_place(array, port) else executable.allocate(port)
-        if isinstance(array, Array):
-            if ready is not array:
-                _copy(session, array, ready)
-        elif port.size:
-            cl.enqueue_copy(
-                session.queue, _data(ready), _as_buffer(np.asarray(array), port.operand)
-            )
-        staged.append(ready)
-    return staged
+def staged(runner: Runner, arrays: Sequence[Any]) -> list[Any]:
+    """The inputs and room for the outputs, as `runner.run` takes them."""
+    home = runner.home
+    _check_devices(home, arrays)
+    if home is None:
+        outputs = runner.schedule.program.outputs.values()
+        return [*_host_inputs(runner, arrays), *(np.empty(x.size, x.dtype) for x in outputs)]
+    return [*_inputs(home, arrays, lend=False), *map(home.allocate, home.outputs)]
 
 
 def put(session: Session, array: NDArray[Any]) -> Array:
     """Keeps the order of the axes, as planning from the same array does."""
     operand = operand_like(array)
-    data = session.upload(_as_buffer(array, operand)) if array.size else None
+    data = session.upload(as_buffer(array, operand)) if array.size else None
     return Array(session.queue, array.shape, operand.dtype, data=data, strides=operand.byte_strides)
 
 
-def _check_arrays(what: str, arrays: Sequence[Any], operands: Sequence[Operand]) -> None:
-    if len(arrays) != len(operands):
-        raise PlannerError(
-            f"The plan takes {len(operands)} {what}{'s' * (len(operands) != 1)}, and was given "
-            f"{len(arrays)}. Pass one for each that it was planned with."
-        )
-    for index, (array, operand) in enumerate(zip(arrays, operands, strict=True)):
-        if not isinstance(array, np.ndarray | np.generic | Array):
+def _check_devices(home: Executable | None, arrays: Sequence[Any]) -> None:
+    for array in arrays:
+        if isinstance(array, Array) and home is None:
             raise PlannerError(
-                f"The {what} {index} is a {type(array).__name__}. Pass a NumPy or pyopencl array."
+                "The plan is for the host, and got a device array. Pass array.get()."
             )
-        if array.shape != operand.shape:
+        if isinstance(array, Array) and home is not None and array.context != home.session.context:
             raise PlannerError(
-                f"The {what} {index} has the shape {array.shape}, and the plan is for "
-                f"{operand.shape}. Make a plan for each shape."
-            )
-        if array.dtype.type is not np.dtype(operand.dtype).type:
-            raise PlannerError(
-                f"The {what} {index} is {array.dtype}, and the plan is for {operand.dtype}. "
-                f"Convert it with astype(np.{operand.dtype}), or make a plan for its type."
+                "A device array belongs to another OpenCL context than the plan. Upload it with "
+                "plan.put, or plan with device=array.queue."
             )
 
 
-def _overlap(a: Any, b: Any) -> bool:
-    if not isinstance(a, Array) and not isinstance(b, Array):
-        return bool(np.shares_memory(a, b))
-    if not (isinstance(a, Array) and isinstance(b, Array) and a.size and b.size):
-        return False
-    first, second = operand_of(a), operand_of(b)
-    apart = first.buffer_bytes <= second.start_bytes or second.buffer_bytes <= first.start_bytes
-    return a.base_data == b.base_data and not apart
+def _landing(given: Any, operand: Operand) -> NDArray[Any] | None:
+    """The flat memory that a result for this NumPy array arrives in: its own, if it can."""
+    if isinstance(given, Array):
+        return None
+    return (
+        np.asarray(given).ravel()
+        if lies_as(given, operand)
+        else np.empty(given.size, operand.dtype)
+    )
+
+
+def _host_inputs(runner: Runner, arrays: Sequence[Any]) -> list[NDArray[Any]]:
+    return list(map(as_buffer, map(np.asarray, arrays), runner.schedule.program.inputs.values()))
+
+
+def _call_into(
+    runner: Runner,
+    home: Executable,
+    arrays: Sequence[Any],
+    out: Sequence[Any],
+    hosted: Sequence[NDArray[Any] | None],
+) -> None:
+    """A call that waits for a result can let a CPU work on the caller's own memory."""
+    session = home.session
+    lend = session.link.shares_memory and any(each is not None and each.size for each in hosted)
+    results = []
+    for given, flat, port in zip(out, hosted, home.outputs, strict=True):
+        if lend and flat is not None and flat.size:
+            results.append(home.array(port, session.link.lend(flat, writable=True)))
+        else:
+            results.append(given if _in_place(given, port) else home.allocate(port))
+    inputs = _inputs(home, arrays, lend)
+    try:
+        runner.run([*inputs, *results])
+        for result, given, flat in zip(results, out, hosted, strict=True):
+            if flat is not None and flat.size:
+                session.link.read(_data(result), flat)
+            elif flat is None and given is not result:
+                _copy(session, result, given)
+    except BaseException:
+        runner.finish()  # No kernel may outlive the memory that it was lent.
+        raise
+
+
+def _inputs(home: Executable, arrays: Sequence[Any], lend: bool) -> list[Array]:
+    """Each on the device, in the planned layout."""
+    session, ready = home.session, []
+    for array, port in zip(arrays, home.inputs, strict=True):
+        if _in_place(array, port):
+            ready.append(array)
+        elif isinstance(array, Array):
+            ready.append(home.allocate(port))
+            _copy(session, array, ready[-1])
+        elif not port.size:
+            ready.append(home.allocate(port))
+        elif lend:
+            flat = as_buffer(np.asarray(array), port.operand)
+            ready.append(home.array(port, session.link.lend(flat, writable=False)))
+        else:
+            ready.append(home.allocate(port))
+            try:
+                session.link.write(_data(ready[-1]), as_buffer(np.asarray(array), port.operand))
+            except cl.Error as error:
+                raise out_of_memory(session.info, array.nbytes, error) from error
+    return ready
 
 
 def _in_place(array: Any, port: Port) -> bool:
@@ -130,32 +147,14 @@ def _data(array: Array) -> cl.Buffer:
     return cast(cl.Buffer, array.base_data)
 
 
-def _as_buffer(array: NDArray[Any], operand: Operand) -> NDArray[Any]:
-    """The bytes of a buffer that holds the array as `operand`, without a copy if it lies so."""
-    if array.dtype.isnative and array.flags.forc and operand_like(array).same_places(operand):
-        return array.ravel("K")
-    buffer = np.empty(operand.buffer_bytes // operand.item_bytes, operand.dtype)
-    operand.view(buffer)[...] = array
-    return buffer
-
-
-def _download(session: Session, result: Array, out: NDArray[Any]) -> None:
-    if out.size:
-        direct = out.flags.c_contiguous and out.dtype.isnative
-        host = out if direct else np.empty(result.shape, result.dtype)
-        cl.enqueue_copy(session.queue, host, _data(result))
-        if not direct:
-            out[...] = host
-
-
 def _copy(session: Session, source: Array, target: Array) -> None:
     """Between two layouts, on the device."""
-    problem = Elementwise(operand_of(source), operand_of(target))
+    problem = Elementwise.copy(operand_of(source), operand_of(target))
     candidates = applicable(problem, session.info)
     if not candidates:
         raise PlannerError(
             f"An array of {source.ndim} scattered axes can't be copied. Use plan.put."
         )
     for launch in candidates[0].launches():
-        bound = session.bind(launch, {"x": _data(source), "out": _data(target)})
+        bound = session.bind(launch, {"x0": _data(source), "out": _data(target)})
         target.events[:] = [bound.enqueue(session.queue, source.events + target.events or None)]

@@ -1,4 +1,4 @@
-"""PyTorch's rules for convolutions' options and shapes, with errors that say what to change."""
+"""PyTorch's rules for the options and shapes of windows, with errors that say what to change."""
 
 import operator
 from dataclasses import replace
@@ -36,6 +36,36 @@ def convolution(
     except PlannerError as error:
         raise PlannerError(f"{op} of x {x} and w {w}: {error}") from None
     return geometry, (x[0], outputs, rows, columns)
+
+
+def pooling(op: str, x: Shape, options: dict[str, Any]) -> tuple[Pair, Geometry, Shape]:
+    """The window, the other checked options, and the shape of the result."""
+    try:
+        if len(x) != 4 or 0 in x[2:]:
+            raise PlannerError(
+                "x must be (batch, channels, height, width), with or without the batch."
+            )
+        window = _pair("kernel_size", options["kernel_size"], 1)
+        w, stride = (1, 1, *window), window if options["stride"] is None else options["stride"]
+        geometry = _geometry(x, w, False, stride, options["padding"], options["dilation"], 1)
+        sides = [_pooled(geometry, axis, x, w, options["ceil_mode"]) for axis in range(2)]
+    except PlannerError as error:
+        raise PlannerError(f"{op} of x {x}: {error}") from None
+    return window, geometry, (*x[:2], *sides)
+
+
+def _pooled(geometry: Geometry, axis: int, x: Shape, w: Shape, ceil_mode: bool) -> int:
+    """With `ceil_mode`, a last window may overhang, as long as it starts before the image ends."""
+    before, after = geometry.padding[2 * axis : 2 * axis + 2]
+    stride, extent = geometry.stride[axis], (w[2 + axis] - 1) * geometry.dilation[axis] + 1
+    if max(before, after) >= extent:
+        raise PlannerError(
+            f"the padding {geometry.padding} must be less than the window's span of {extent}."
+        )
+    length = x[2 + axis]
+    if ceil_mode and (count := ceil_div(length + before + after - extent, stride) + 1) > 0:
+        return min(count, ceil_div(length + before, stride))
+    return _length(geometry, axis, x, w, False)
 
 
 def _geometry(

@@ -1,4 +1,4 @@
-"""Convolutions in float64 by SciPy, on arrays with their zeros written out.
+"""Convolutions and pooling in float64, on arrays with their zeros written out.
 
 They share no index arithmetic with the kernels, or with the references of `clplan verify`.
 """
@@ -45,6 +45,21 @@ def conv_transpose2d(x, w, geometry=Geometry()):  # noqa: B008
     top, bottom, left, right = geometry.padding
     full = np.pad(result, ((0, 0), (0, 0), *((0, more) for more in geometry.output_padding)))
     return full[..., top : full.shape[2] - bottom, left : full.shape[3] - right]
+
+
+def pool2d(x, fold, window, geometry, sides, padding_counts=False):
+    """`sides` are those of the result. What no window may see is masked."""
+    top, bottom, left, right = geometry.padding
+    padded = np.ma.masked_all((*x.shape[:2], *(2 * (n + 30) for n in x.shape[2:])))
+    if padding_counts:
+        padded[..., : top + x.shape[2] + bottom, : left + x.shape[3] + right] = 0
+    padded[..., top : top + x.shape[2], left : left + x.shape[3]] = x
+    result = np.empty((*x.shape[:2], *sides))
+    for place in np.ndindex(*sides):
+        rest = padded[..., place[0] * geometry.stride[0] :, place[1] * geometry.stride[1] :]
+        taps = rest[..., :: geometry.dilation[0], :: geometry.dilation[1]]
+        result[(..., *place)] = fold(taps[..., : window[0], : window[1]], axis=(2, 3))
+    return result
 
 
 BY_OP = {"conv2d": conv2d, "conv_transpose2d": conv_transpose2d}

@@ -3,9 +3,9 @@
 import itertools
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from kernels_cl.epilogue import ADDENDS, Epilogue
 from kernels_cl.keys import AutotuneKey
 from kernels_cl.matmul.problem import MAX_LENGTH
 from kernels_cl.matmul.product import Product
-from kernels_cl.operand import Operand, scattered
+from kernels_cl.operand import Operand, scattered, widened
 
 MAX_REACH = 2**28
 """Of a side, a stride, a padding and a dilated window, so that their sums fit 32 bits."""
@@ -144,18 +144,42 @@ class Convolution(Problem):
         pixels = math.prod((self.x if self.transposed else self.out).shape[2:])
         return 2.0 * self.images * pixels * self.w.size
 
+    def compute(self, inputs: Mapping[str, NDArray[Any]], out: NDArray[Any]) -> NDArray[Any]:
+        def product(x: NDArray[Any], w: NDArray[Any]) -> NDArray[Any]:
+            if self.channels == 1:
+                return np.asarray(w[..., None] * x)
+            sums = np.matmul(w.copy(), x.reshape(*x.shape[:3], math.prod(x.shape[3:])))
+            return np.reshape(sums, (*x.shape[:2], w.shape[1], *x.shape[3:]))
+
+        return self._tap_by_tap(inputs, product)
+
+    def numpy_counts(self) -> tuple[float, ...]:
+        sums = self.flops / 2 / self.channels
+        read = sums / self.out.shape[1] * self.x.shape[1]
+        rows = (sums + read) / self.out.shape[3]
+        products = self.taps * self.images * self.groups * (self.channels > 1)
+        ending = self.epilogue.numpy_counts(self.out.size, len(self.addends))
+        return self.flops, sums, read, rows, self.w.size, self.taps, products, *ending
+
     def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
-        x, w = inputs["x"], inputs["w"]
+        # Not BLAS: its threads spin on after a product, and slow whatever is timed next.
+        return self._tap_by_tap(inputs, partial(np.einsum, "ngchw,gmc->ngmhw"))
+
+    def _tap_by_tap(
+        self, inputs: Mapping[str, NDArray[Any]], product: Callable[..., NDArray[Any]]
+    ) -> NDArray[Any]:
+        """`product` takes x as (image, group, channel, row, column), w as (group, m, channel)."""
+        x, w = widened(inputs["x"]), widened(inputs["w"])
         x = x.reshape(self.images, self.groups, -1, *x.shape[2:])
         w = w.reshape(self.groups, -1, *w.shape[1:])
-        sums = np.zeros(self.out.shape)
+        w = w.swapaxes(1, 2) if self.transposed else w
+        sums = np.zeros(self.out.shape, x.dtype)
         grouped = sums.reshape(self.images, self.groups, -1, *sums.shape[2:])
-        rule = f"ngchw,{'gcm' if self.transposed else 'gmc'}->ngmhw"
         rows, columns = self.axes
         for r, s in itertools.product(range(rows.taps), range(columns.taps)):
             (y_in, y_out), (x_in, x_out) = rows.joined_by(r), columns.joined_by(s)
-            grouped[..., y_out, x_out] += np.einsum(rule, x[..., y_in, x_in], w[..., r, s])
-        return self.epilogue.reference(sums, inputs)
+            grouped[..., y_out, x_out] += product(x[..., y_in, x_in], w[..., r, s])
+        return self.epilogue.compute(sums, inputs)
 
     def excerpt(self) -> Self:
         """The middle pixel of a few images, in a few channels of the last group."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from kernels_cl.algorithm import Problem
 from kernels_cl.epilogue import ADDENDS, Epilogue
 from kernels_cl.keys import AutotuneKey
 from kernels_cl.matmul.product import Product
-from kernels_cl.operand import Operand, merge_axes, scattered
+from kernels_cl.operand import Operand, merge_axes, scattered, widened
 
 MAX_LENGTH = 2**31 - 2**20
 """Kernels count rows, columns, terms and batches in 32 bits, and round them up to tiles."""
@@ -99,10 +99,22 @@ class Matmul(Problem):
     def flops(self) -> float:
         return 2.0 * self.out.size * self.a.shape[-1]
 
+    def compute(self, inputs: Mapping[str, NDArray[Any]], out: NDArray[Any]) -> NDArray[Any]:
+        a, b = widened(inputs["a"]), widened(inputs["b"])
+        product = np.matmul(a, b, out=out if out.dtype == a.dtype else None)
+        return self.epilogue.compute(product, inputs)
+
+    def numpy_counts(self) -> tuple[float, ...]:
+        p = self.straight
+        thin = min(p.m, p.n) == 1
+        read = p.batches * p.k * (p.m + p.n)
+        ending = self.epilogue.numpy_counts(self.out.size, len(self.addends))
+        return self.flops, read * thin, read * (not thin), self.out.size, p.batches, *ending
+
     def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
         # Not BLAS: its threads spin on after a product, and slow whatever is timed next.
         product = np.einsum("...ik,...kj->...ij", inputs["a"], inputs["b"])
-        return self.epilogue.reference(product, inputs)
+        return self.epilogue.compute(product, inputs)
 
     def excerpt(self) -> Self:
         outer, inner, rows, columns = scattered(self.out.shape)

@@ -1,17 +1,16 @@
 """The reduction problem."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.algorithm import Problem
 from kernels_cl.keys import AutotuneKey
-from kernels_cl.operand import Operand, scattered
+from kernels_cl.operand import Operand, scattered, widened
 
 REDUCTIONS = ("sum", "mean", "prod", "min", "max", "argmin", "argmax")
 
@@ -47,9 +46,18 @@ class Reduce(Problem):
     def flops(self) -> float:
         return self.x.size
 
-    def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return np.asarray(getattr(np, self.reduction)(inputs["x"], axis=1), np.float64)
+    def compute(self, inputs: Mapping[str, NDArray[Any]], out: NDArray[Any]) -> NDArray[Any]:
+        x = widened(inputs["x"])
+        if self.reduction == "mean":
+            return np.asarray(x.sum(axis=1) / x.shape[1])
+        return np.asarray(getattr(x, self.reduction)(axis=1))
+
+    def numpy_counts(self) -> tuple[float, ...]:
+        outer, length, inner = self.x.shape
+        size, places = self.x.size, self.reduction.startswith("arg")
+        in_turn = self.reduction == "prod" and inner == 1
+        calls = outer * (inner if places or inner == 1 else length)
+        return size, calls, size * places, size * places * (inner > 1), size * in_turn
 
     def example(self, rng: np.random.Generator, name: str) -> NDArray[np.float64]:
         """A product stays near one, and an extreme is rare but may come twice."""

@@ -168,12 +168,13 @@ def _info(handle: cl.Device, result: Probe) -> DeviceInfo:
         vector_bytes=vector_bytes,
         vector_registers=result.vector_registers or (32 if vector_bytes == 64 else 16),
         float64=bool(handle.double_fp_config),
-        instruction_set=_instruction_set() if kind == "cpu" else "",
+        instruction_set=instruction_set() if kind == "cpu" else "",
     )
 
 
 @cache
-def _instruction_set() -> str:
+def instruction_set() -> str:
+    """A digest of the CPU's model and features."""
     try:
         text = Path("/proc/cpuinfo").read_text(encoding="utf-8")
     except OSError:

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -15,7 +15,14 @@ from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.session import Session, out_of_memory
 
-_ALL = slice(None)
+FORK = -1
+"""In a route's `waits`, everything that the main queue held when the call began."""
+
+
+class Route(NamedTuple):
+    queue: int
+    waits: tuple[int, ...] = ()
+    """Earlier launches on other queues, by their index."""
 
 
 class Port:
@@ -34,7 +41,7 @@ class Port:
 
 
 class Executable:
-    """Everything runs on the session's main queue, in order, under one lock."""
+    """A call is enqueued under one lock. It forks from the session's main queue, and joins it."""
 
     def __init__(
         self,
@@ -43,11 +50,17 @@ class Executable:
         buffers: Mapping[str, cl.Buffer],
         inputs: Mapping[str, Operand],
         outputs: Mapping[str, Operand],
+        routes: Sequence[Route] = (),
+        tails: Sequence[int] = (),
     ) -> None:
+        """`tails` are the launches on other queues that nothing on the main queue waits for."""
         self.session = session
         self.lock = threading.RLock()
         self.launches = [session.bind(launch, buffers) for launch in launches]
-        self._buffers = buffers
+        self.buffers = buffers
+        self._routes, self._tails = routes, tails
+        self._awaited = {index for route in routes for index in route.waits}.union(tails)
+        self._queues = 1 + max((route.queue for route in routes), default=0)
         uses: dict[str, list[tuple[cl.Kernel, int]]] = {name: [] for name in (*inputs, *outputs)}
         for bound in self.launches:
             for index, argument in enumerate(bound.launch.arguments):
@@ -58,7 +71,7 @@ class Executable:
         self._ports = self.inputs + self.outputs
         self._last: cl.Event | None = None
 
-        # A pool may hand a block out again at once only because all users share one queue.
+        # A pool may hand a block out again at once only because all its users join one queue.
         self._pool = MemoryPool(ImmediateAllocator(session.queue), leading_bits_in_bin_id=10)
         weakref.finalize(self, self._pool.stop_holding)
 
@@ -88,6 +101,9 @@ class Executable:
             data = self._pool.allocate(size_bytes) if size_bytes else None
         except cl.Error as error:
             raise out_of_memory(self.session.info, size_bytes, error) from error
+        return self.array(port, data)
+
+    def array(self, port: Port, data: Any) -> Array:
         # The public constructor checks the shape with NumPy, which costs more than a launch.
         return Array(
             None,
@@ -102,8 +118,11 @@ class Executable:
             _queue=self.session.queue,
         )
 
-    def run(self, arrays: Sequence[Array], part: slice = _ALL) -> None:
-        """Enqueue the launches on the inputs and then the outputs, and return without waiting."""
+    def run(self, arrays: Sequence[Array], part: slice | None = None) -> None:
+        """Enqueue the launches on the inputs and then the outputs, and return without waiting.
+
+        A `part` of the launches goes on the main queue alone.
+        """
         check_process()
         queue = self.session.queue
         with self.lock:
@@ -117,9 +136,32 @@ class Executable:
                         wait_for.append(event)
             if not self.launches:
                 return
-            for launch in self.launches[part]:
-                event = launch.enqueue(queue, wait_for or None)
-                wait_for = []
+            if self._queues > 1 and part is None:
+                event = self._fork_and_join(wait_for)
+            else:
+                for launch in self.launches[part] if part else self.launches:
+                    event = launch.enqueue(queue, wait_for or None)
+                    wait_for = []
             self._last = event
             for array in arrays[len(self.inputs) :]:
                 array.events[:] = (event,)
+
+    def _fork_and_join(self, wait_for: list[cl.Event]) -> cl.Event:
+        """OpenCL asks for a queue to be flushed before another waits for one of its events."""
+        queues, awaited = self.session.queues(self._queues), self._awaited
+        main, events = queues[0], dict[int, cl.Event]()
+        if wait_for or FORK in awaited:
+            events[FORK] = cl.enqueue_barrier(main, wait_for or None)
+            main.flush()
+        try:
+            for index, (launch, route) in enumerate(zip(self.launches, self._routes, strict=True)):
+                waits = [events[each] for each in route.waits] if route.waits else None
+                event = launch.enqueue(queues[route.queue], waits)
+                if index in awaited:
+                    events[index] = event
+                    queues[route.queue].flush()
+        except BaseException:
+            for queue in queues:
+                queue.finish()
+            raise
+        return cl.enqueue_barrier(main, [events[n] for n in self._tails]) if self._tails else event

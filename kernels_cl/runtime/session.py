@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.runtime import binaries
 from kernels_cl.runtime.discovery import describe, survey
 from kernels_cl.runtime.environment import check_process
+from kernels_cl.runtime.link import Link
 
 _log = logging.getLogger("clplan.build")
 _sessions: dict[object, "Session"] = {}
@@ -50,9 +52,19 @@ class Session:
         self.info = info
         self.queue = queue
         self.context = queue.context
+        self.link = Link(queue, shares_memory=info.kind == "cpu")
+        self._queues = [queue]
         self._programs: dict[str, cl.Program] = {}
         self._unsaved: dict[str, Kernel] = {}
         self._lock = threading.RLock()
+
+    def queues(self, count: int) -> list[cl.CommandQueue]:
+        """The main queue, and more like it."""
+        with self._lock:
+            while len(self._queues) < count:
+                main = self.queue
+                self._queues.append(cl.CommandQueue(self.context, main.device, main.properties))
+            return self._queues[:count]
 
     def buffer(self, size_bytes: int) -> cl.Buffer:
         """OpenCL has no empty buffer, so there is always at least a byte."""
@@ -66,7 +78,8 @@ class Session:
         buffer = self.buffer(values.nbytes)
         if values.size:
             try:
-                cl.enqueue_copy(self.queue, buffer, values)
+                self.link.write(buffer, values)
+                self.queue.finish()
             except cl.Error as error:
                 raise out_of_memory(self.info, values.nbytes, error) from error
         return buffer
@@ -118,7 +131,7 @@ class Session:
             return None
         try:
             program = cl.Program(self.context, [self.queue.device], [binary])
-            program.build(kernel.options)
+            self._build(program, kernel)
         except cl.Error as error:
             _log.warning("The driver refused the stored binary of %s: %s", kernel.key, error)
             return None
@@ -128,11 +141,19 @@ class Session:
         _log.info("Compiling %s for %s", kernel.key, self.info.id)
         try:
             program = cl.Program(self.context, kernel.source)
-            program.build(kernel.options, devices=[self.queue.device])
+            self._build(program, kernel)
         except cl.Error as error:
             raise self._build_error(kernel, error) from error
         self._unsaved[kernel.key] = kernel
         return program
+
+    def _build(self, program: cl.Program, kernel: Kernel) -> None:
+        device = self.queue.device
+        able = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] if kernel.exact_division and able else []
+        # NVIDIA's compiler always prints something, and pyopencl warns of that.
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            program.build(kernel.options + exact, devices=[device])
 
     def _build_error(self, kernel: Kernel, error: cl.Error) -> KernelError:
         return KernelError(
@@ -157,6 +178,11 @@ def session_of(device: DeviceInfo) -> Session:
             _sessions[device.id] = Session(found.info, cl.CommandQueue(cl.Context([found.handle])))
             _sessions[_sessions[device.id].queue] = _sessions[device.id]
         return _sessions[device.id]
+
+
+def is_ours(session: Session) -> bool:
+    """Whether it is the one that `session_of` gives for its device."""
+    return _sessions.get(session.info.id) is session
 
 
 def session_on(queue: cl.CommandQueue) -> Session:

@@ -57,13 +57,12 @@ def calibrate(
     ] = False,
 ) -> None:
     """Measure every device and store its profile. Only what is missing or stale is done."""
-    from calibration.calibrate import calibrate_device
     from calibration.progress import progress_bars
 
     for target in machine.targets(device):
         try:
             with progress_bars() as bars:
-                outcome = calibrate_device(target.session(), op, dtype, force, bars, refit)
+                outcome = machine.calibrate_target(target, op, dtype, force, bars, refit)
         except KeyboardInterrupt:
             typer.echo("Stopped. `clplan calibrate` goes on from here.", err=True)
             raise typer.Exit(130) from None

@@ -20,7 +20,9 @@ class Format(enum.StrEnum):
     JSON = "json"
 
 
-DeviceOption = Annotated[str, typer.Option(help="auto, cpu, gpu, or an id from `clplan devices`.")]
+DeviceOption = Annotated[
+    str, typer.Option(help="auto, cpu, gpu, host, or an id from `clplan devices`.")
+]
 OpOption = Annotated[list[str] | None, typer.Option(help="Only this operation. May be repeated.")]
 DtypeOption = Annotated[list[str] | None, typer.Option(help="Only this type. May be repeated.")]
 FormatOption = Annotated[

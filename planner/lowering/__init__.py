@@ -1,60 +1,72 @@
 """From a graph to steps: problems for kernels, on named buffers with known layouts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from kernels_cl.elementwise import Elementwise
 from kernels_cl.operand import Operand
 from planner.graph import Graph, Node
-from planner.lowering.convolutions import lower_convolution
+from planner.lowering.convolutions import lower_convolution, lower_pooling
+from planner.lowering.destinations import destinations, pieces_of
+from planner.lowering.formulas import lower_formula
 from planner.lowering.products import lower_matmul
 from planner.lowering.program import Builder, Program, Step, Value
-from planner.lowering.reductions import lower_reduction
+from planner.views import viewed
 
-__all__ = ["Program", "Step", "lower"]
+__all__ = ["Builder", "Program", "Step", "Value", "lower", "lower_node"]
 
 
-def lower(graph: Graph, layouts: Sequence[Operand]) -> Program:
-    """`layouts` are those of the graph's inputs."""
+def lower(graph: Graph, in_place: bool = True) -> Program:
+    """With `in_place`, the pieces of a concatenation are computed where they belong in it."""
     builder = Builder()
-    inputs = {f"input{index}": layout for index, layout in enumerate(layouts)}
+    inputs = {f"input{n}": node.layout for n, node in enumerate(graph.inputs) if node.layout}
     values = dict(zip(graph.inputs, (Value(*item) for item in inputs.items()), strict=True))
+    wanted = destinations(graph, builder, in_place)
     for node in graph.nodes:
-        values[node] = _value_of(builder, node, [values[source] for source in node.sources])
+        sources = [values[source] for source in node.sources]
+        values[node] = lower_node(builder, node, sources, wanted.get(node))
 
     outputs: dict[str, Operand] = {}
     for node in graph.outputs:
         value = values[node]
         dense = Operand.dense(node.dtype, node.shape)
-        ours = value.buffer not in (*inputs, *builder.constants, *outputs)
-        if not (ours and value.operand.same_places(dense)):
+        alone = (
+            builder.sizes.get(value.buffer) == dense.buffer_bytes and value.buffer not in outputs
+        )
+        if not (alone and dense.size and value.operand.same_places(dense)):
             value = builder.copy(value)
         outputs[value.buffer] = dense
-    return Program(inputs, builder.constants, tuple(builder.steps), outputs, graph.returns_tuple)
+    return builder.program(inputs, outputs, graph.returns_tuple, graph.index_limits)
 
 
-def _value_of(builder: Builder, node: Node, sources: list[Value]) -> Value:
+def lower_node(
+    builder: Builder, node: Node, sources: list[Value], out: Value | None = None
+) -> Value:
+    """`out` is where the result is wanted. It may end up elsewhere."""
     if node.value is not None:
         return builder.constant(node.value)
-    if node.op == "transpose":
-        return Value(sources[0].buffer, sources[0].operand.transpose(node.axes))
-    if node.op == "reshape":
-        return builder.reshaped(sources[0], node.shape)
     if 0 in node.shape:
         return builder.result(node.dtype, node.shape)
-    return _COMPUTATIONS[node.op](builder, node, sources)
+    if node.op == "view":
+        return sources[0].as_(viewed(sources[0].operand, node.view, node.shape))
+    if node.op == "reshape":
+        return builder.reshaped(sources[0], node.shape)
+    return _COMPUTATIONS[node.op](builder, node, sources, out)
 
 
-def _lower_elementwise(builder: Builder, node: Node, sources: list[Value]) -> Value:
-    out = builder.result(node.dtype, node.shape)
-    x, *addends = (each.operand.broadcast_to(node.shape) for each in sources)
-    builder.add(Elementwise(x, out.operand, tuple(addends), node.epilogue), *sources, out)
-    return out
+def _lower_concatenate(
+    builder: Builder, node: Node, sources: list[Value], out: Value | None
+) -> Value:
+    out, writers = out or builder.result(node.dtype, node.shape), set[int]()
+    for source, piece in zip(sources, pieces_of(node, out), strict=True):
+        there = source.buffer == piece.buffer and source.operand.same_places(piece.operand)
+        writers.update((source if there else builder.copy(source, piece)).writers)
+    return out._replace(writers=frozenset(writers))
 
 
-_COMPUTATIONS: dict[str, Callable[[Builder, Node, list[Value]], Value]] = {
+_COMPUTATIONS: dict[str, Callable[[Builder, Node, list[Value], Value | None], Value]] = {
     "matmul": lower_matmul,
     "conv2d": lower_convolution,
     "conv_transpose2d": lower_convolution,
-    "reduce": lower_reduction,
-    "elementwise": _lower_elementwise,
+    "pool2d": lower_pooling,
+    "formula": lower_formula,
+    "concatenate": _lower_concatenate,
 }

@@ -1,30 +1,43 @@
-"""Lowers convolutions, plain and transposed."""
+"""Lowers convolutions, plain and transposed, and pooling."""
 
 from kernels_cl.conv2d import Conv2d
 from kernels_cl.conv_transpose2d import ConvTranspose2d
-from kernels_cl.elementwise import Elementwise
+from kernels_cl.operand import Operand
+from kernels_cl.pool2d import Pool2d
 from planner.graph import Node
+from planner.lowering.destinations import keeps_rows
 from planner.lowering.program import Builder, Value
 
 
-def lower_convolution(builder: Builder, node: Node, sources: list[Value]) -> Value:
+def lower_convolution(
+    builder: Builder, node: Node, sources: list[Value], out: Value | None
+) -> Value:
     x, w, *addends = sources
     w = builder.in_c_order(w)
     addends = [each.broadcast_to(node.shape) for each in addends]
-    out = builder.result(node.dtype, node.shape)
+    addends = [each if _has_pixels(each.operand) else builder.copy(each) for each in addends]
+    if out is None or not (keeps_rows(out.operand) and _has_pixels(out.operand)):
+        out = builder.result(node.dtype, node.shape)
     kind = Conv2d if node.op == Conv2d.op else ConvTranspose2d
     assert node.geometry is not None
-    operands, extras = (x.operand, w.operand, out.operand), tuple(each.operand for each in addends)
-    problem = kind(*operands, node.geometry, extras, node.epilogue)
+    extras = tuple(each.operand for each in addends)
+    problem = kind(x.operand, w.operand, out.operand, node.geometry, extras, node.epilogue)
     problem.check_limits()
-    if all(problem.by_group(each, 1) for each in extras):
-        builder.add(problem, x, w, *addends, out)
-        return out
+    return builder.add(problem, x, w, *addends, out)
 
-    # An addend whose rows and columns don't merge gets a step of its own.
-    builder.add(kind(*operands, node.geometry), x, w, out)
-    final = builder.result(node.dtype, node.shape)
-    builder.add(
-        Elementwise(out.operand, final.operand, extras, node.epilogue), out, *addends, final
-    )
-    return final
+
+def lower_pooling(builder: Builder, node: Node, sources: list[Value], out: Value | None) -> Value:
+    if out is None or not keeps_rows(out.operand):
+        out = builder.result(node.dtype, node.shape)
+    assert node.geometry is not None
+    assert node.pooling is not None
+    (x,), (kind, window) = sources, node.pooling
+    problem = Pool2d(x.operand, out.operand, window, node.geometry, kind)
+    problem.check_limits()
+    return builder.add(problem, x, out)
+
+
+def _has_pixels(images: Operand) -> bool:
+    """Whether its rows and columns merge into one axis."""
+    count, channels, rows, columns = images.shape
+    return images.reshape((count, channels, rows * columns)) is not None

@@ -5,12 +5,14 @@ from dataclasses import replace
 from kernels_cl.matmul import Matmul
 from kernels_cl.operand import merge_axes
 from planner.graph import Node
+from planner.lowering.destinations import keeps_rows
 from planner.lowering.program import Builder, Value
 
 
-def lower_matmul(builder: Builder, node: Node, sources: list[Value]) -> Value:
+def lower_matmul(builder: Builder, node: Node, sources: list[Value], out: Value | None) -> Value:
     a, b, *addends = sources
-    out = builder.result(node.dtype, node.shape)
+    if out is None or not keeps_rows(out.operand) or len(node.shape) > 4:
+        out = builder.result(node.dtype, node.shape)
     results = [*(each.broadcast_to(node.shape) for each in addends), out]
     # A vector is a matrix with one more axis, which the result has too.
     if len(b.operand.shape) == 1:
@@ -32,12 +34,11 @@ def lower_matmul(builder: Builder, node: Node, sources: list[Value]) -> Value:
                 values[index] = builder.copy(whole)
         problem = problem_of(values)
     assert problem is not None, "dense batch axes merge into one"
-    builder.add(problem, *values)
-    return out
+    return builder.add(problem, *values).as_(out.operand)
 
 
 def _with_axis(value: Value, from_end: int) -> Value:
     shape, strides = list(value.operand.shape), list(value.operand.strides)
     shape.insert(len(shape) - from_end, 1)
     strides.insert(len(strides) - from_end, 0)
-    return Value(value.buffer, replace(value.operand, shape=tuple(shape), strides=tuple(strides)))
+    return value.as_(replace(value.operand, shape=tuple(shape), strides=tuple(strides)))

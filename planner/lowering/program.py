@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from kernels_cl.algorithm import Problem
-from kernels_cl.elementwise import Elementwise
+from kernels_cl.generated import Elementwise
 from kernels_cl.operand import Operand, Shape
 from planner.layouts import operand_like
 
@@ -15,9 +15,14 @@ from planner.layouts import operand_like
 class Value(NamedTuple):
     buffer: str
     operand: Operand
+    writers: frozenset[int] = frozenset()
+    """The steps that compute it."""
+
+    def as_(self, operand: Operand) -> "Value":
+        return Value(self.buffer, operand, self.writers)
 
     def broadcast_to(self, shape: Shape) -> "Value":
-        return Value(self.buffer, self.operand.broadcast_to(shape))
+        return self.as_(self.operand.broadcast_to(shape))
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Step:
     problem: Problem
     buffers: Mapping[str, str]
     """The buffer behind each of the problem's operands."""
+    after: tuple[int, ...] = ()
+    """The steps whose results it reads."""
 
 
 @dataclass(frozen=True)
@@ -36,43 +43,54 @@ class Program:
     constants: Mapping[str, NDArray[Any]]
     """Flat, as they lie in their buffers."""
     steps: tuple[Step, ...]
+    """By number. Changes of layout come after the graph's own operations."""
+    order: tuple[int, ...]
+    """One in which the steps can run."""
+    sizes: Mapping[str, int]
+    """The bytes of each buffer that holds results."""
     outputs: Mapping[str, Operand]
     returns_tuple: bool
+    index_limits: tuple[tuple[int, int], ...]
 
 
 class Builder:
     def __init__(self) -> None:
         self.constants: dict[str, NDArray[Any]] = {}
         self.steps: list[Step] = []
-        self._results = 0
+        self.sizes: dict[str, int] = {}
+        self._copies: set[int] = set()
 
     def constant(self, array: NDArray[Any]) -> Value:
         name = f"constant{len(self.constants)}"
         self.constants[name] = array.ravel("K")
         return Value(name, replace(operand_like(array), constant=True))
 
-    def result(self, dtype: str, shape: Shape) -> Value:
-        self._results += 1
-        return Value(f"result{self._results}", Operand.dense(dtype, shape))
+    def result(self, dtype: str, shape: Shape, order: Shape | None = None) -> Value:
+        value = Value(f"result{len(self.sizes)}", Operand.dense(dtype, shape, order))
+        self.sizes[value.buffer] = value.operand.buffer_bytes
+        return value
 
-    def add(self, problem: Problem, *values: Value) -> None:
-        """`values` are in the order of the problem's operands."""
+    def add(self, problem: Problem, *values: Value) -> Value:
+        """`values` are in the order of the problem's operands. Gives the last, now written."""
         buffers = dict(zip(problem.operands, (each.buffer for each in values), strict=True))
-        self.steps.append(Step(len(self.steps), problem, buffers))
+        after = tuple({writer for each in values[:-1] for writer in each.writers})
+        self.steps.append(Step(len(self.steps), problem, buffers, after))
+        return values[-1]._replace(writers=frozenset([len(self.steps) - 1]))
 
-    def copy(self, value: Value) -> Value:
-        out = self.result(value.operand.dtype, value.operand.shape)
-        if out.operand.size:
-            self.add(Elementwise(value.operand, out.operand), value, out)
-        return out
+    def copy(self, value: Value, out: Value | None = None) -> Value:
+        out = out or self.result(value.operand.dtype, value.operand.shape)
+        if not out.operand.size:
+            return out
+        self._copies.add(len(self.steps))
+        return self.add(Elementwise.copy(value.operand, out.operand), value, out)
 
     def in_c_order(self, value: Value) -> Value:
         """A constant is copied now, and anything else at each call, unless it lies so already."""
         operand = value.operand
         dense = Operand.dense(operand.dtype, operand.shape)
         if operand.same_places(replace(dense, offset=operand.offset)):
-            return Value(value.buffer, replace(operand, strides=dense.strides))
-        if operand.constant:
+            return value.as_(replace(operand, strides=dense.strides))
+        if operand.constant and value.buffer in self.constants:
             return self.constant(operand.view(self.constants[value.buffer]).copy("C"))
         return self.copy(value)
 
@@ -80,4 +98,23 @@ class Builder:
         operand = value.operand.reshape(shape)
         if operand is None:
             return self.reshaped(self.in_c_order(value), shape)
-        return Value(value.buffer, operand)
+        return value.as_(operand)
+
+    def program(
+        self,
+        inputs: Mapping[str, Operand],
+        outputs: Mapping[str, Operand],
+        returns_tuple: bool,
+        index_limits: tuple[tuple[int, int], ...],
+    ) -> Program:
+        ranked = sorted(self.steps, key=lambda step: step.number in self._copies)
+        numbers = {step.number: number for number, step in enumerate(ranked)}
+        steps = tuple(
+            Step(n, step.problem, step.buffers, tuple(sorted(map(numbers.__getitem__, step.after))))
+            for n, step in enumerate(ranked)
+        )
+        used = {name for step in steps for name in step.buffers.values()}.union(outputs)
+        constants = {name: values for name, values in self.constants.items() if name in used}
+        sizes = {name: size_bytes for name, size_bytes in self.sizes.items() if name in used}
+        order = tuple(numbers[step.number] for step in self.steps)
+        return Program(inputs, constants, steps, order, sizes, outputs, returns_tuple, index_limits)

@@ -9,16 +9,16 @@ import numpy as np
 
 from kernels_cl.operand import Operand, arithmetic_of
 from kernels_cl.reduce import Reduce
+from planner.formulas import formula_of
 from planner.graph import Node
 from planner.lowering.program import Builder, Value
 
 
-def lower_reduction(builder: Builder, node: Node, sources: list[Value]) -> Value:
-    """The axes are taken in the order in which they lie in memory, and the result keeps it."""
-    (x,) = sources
-    shape = x.operand.shape
-    axes = [axis for axis in node.axes if shape[axis] != 1]
-    if not axes or not x.operand.size or (len(axes) > 1 and node.dtype == "int64"):
+def lower_reduction(builder: Builder, node: Node, x: Value) -> Value:
+    """`x` has the node's axes, and then the reduced ones. They are taken in the order in which
+    they lie in memory, and the result keeps it."""
+    shape, axes = x.operand.shape, formula_of(node).reduced
+    if not x.operand.size or (len(axes) > 1 and node.dtype == "int64"):
         # Nothing lies anywhere, or the result is a place in C order.
         length = math.prod(shape[axis] for axis in axes)
         flat = builder.reshaped(x, (math.prod(node.shape), length))
@@ -27,13 +27,13 @@ def lower_reduction(builder: Builder, node: Node, sources: list[Value]) -> Value
     order = sorted(range(len(shape)), key=lambda axis: -abs(x.operand.strides[axis]))
     kept = [axis for axis in order if shape[axis] != 1]
     order = kept + [axis for axis in order if shape[axis] == 1]
-    x = Value(x.buffer, x.operand.transpose(order))
+    x = x.as_(x.operand.transpose(order))
     runs = _runs([index for index, axis in enumerate(order) if axis in axes])
     runs.sort(key=lambda run: math.prod(x.operand.shape[run.start : run.stop]))
     while runs:
         run = runs.pop()
         x = _run(builder, x, run, node, arithmetic_of(node.dtype) if runs else node.dtype)
-    return Value(x.buffer, x.operand.transpose(np.argsort(order).tolist()))
+    return builder.reshaped(x.as_(x.operand.transpose(np.argsort(order).tolist())), node.shape)
 
 
 def _runs(axes: Collection[int]) -> list[range]:
@@ -51,5 +51,5 @@ def _run(builder: Builder, x: Value, run: range, node: Node, dtype: str) -> Valu
         return _run(builder, builder.in_c_order(x), run, node, dtype)
     out = builder.result(dtype, (*parts[0], *[1] * len(run), *parts[2]))
     view = replace(view, constant=False)
-    builder.add(Reduce(view, Operand.dense(dtype, (outer, inner)), node.reduction), x, out)
-    return out
+    problem = Reduce(view, Operand.dense(dtype, (outer, inner)), formula_of(node).plain)
+    return builder.add(problem, x, out)

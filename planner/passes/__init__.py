@@ -1,11 +1,41 @@
 """Rewrites of a graph that keep its results."""
 
-from planner.graph import Graph
-from planner.passes.dead_code import remove_dead_code
-from planner.passes.epilogues import fuse_epilogues
+from planner.passes.base import OptimizationPass
+from planner.passes.constants import ConstantFolding
+from planner.passes.dead_code import DeadCodeElimination
+from planner.passes.epilogues import EpilogueFusion
+from planner.passes.fusion import Fusion
+from planner.passes.layouts import LayoutChanges
+from planner.passes.parallel import AutoParallelization
+from planner.passes.scales import ScaleFolding
+from planner.passes.sinking import ViewSinking
+from planner.passes.subexpressions import CommonSubexpressions
 
-__all__: list[str] = []
+__all__ = [
+    "AutoParallelization",
+    "CommonSubexpressions",
+    "ConstantFolding",
+    "DeadCodeElimination",
+    "EpilogueFusion",
+    "Fusion",
+    "LayoutChanges",
+    "OptimizationPass",
+    "ScaleFolding",
+    "ViewSinking",
+    "default_passes",
+]
 
 
-def optimise(graph: Graph) -> Graph:
-    return fuse_epilogues(remove_dead_code(graph))
+def default_passes() -> list[OptimizationPass]:
+    """In the order in which `plan` applies them."""
+    return [
+        DeadCodeElimination(),
+        CommonSubexpressions(),
+        ConstantFolding(),
+        ViewSinking(),
+        ScaleFolding(),
+        EpilogueFusion(),
+        LayoutChanges(),
+        Fusion(),
+        AutoParallelization(),
+    ]

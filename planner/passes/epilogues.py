@@ -1,54 +1,87 @@
-"""Folds scales, sums and activations into the epilogue of the computation before them."""
+"""Folds scales, sums and activations into the epilogue of the product before them."""
 
-from collections import Counter
+import math
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kernels_cl.epilogue import ADDENDS, Epilogue
-from planner.graph import Graph, Node
+from planner.graph import PRODUCTS, Graph, Node, constant
+from planner.passes.base import OptimizationPass
+from planner.passes.matching import one_call
+
+_Other = Node | NDArray[Any] | None
 
 
-def fuse_epilogues(graph: Graph) -> Graph:
-    """The fused node takes the place of the later one, where all of its addends are ready."""
-    if not any(node.op == "elementwise" for node in graph.nodes):
-        return graph
-    uses = Counter(source for node in graph.nodes for source in node.sources)
-    uses.update(graph.outputs)
-    new = {node: node for node in graph.inputs}
-    kept: dict[Node, None] = {}
-    for old in graph.nodes:
-        inputs = tuple(new[source] for source in old.inputs)
-        node = replace(old, inputs=inputs, addends=tuple(new[source] for source in old.addends))
-        if node.op == "elementwise":
-            # Where nothing is scaled the terms commute, so any of them may be the one to ride on.
-            terms = node.sources if node.epilogue.alpha == 1 else node.inputs
-            for index, before in enumerate(terms):
-                others = node.sources[:index] + node.sources[index + 1 :]
-                fused = _fused(before, node, others) if uses[before] == 1 else None
-                if fused is not None:
-                    del kept[before]
-                    node = fused
-                    break
-        new[old], uses[node], kept[node] = node, uses[old], None
-    return replace(graph, nodes=tuple(kept), outputs=tuple(new[node] for node in graph.outputs))
+class EpilogueFusion(OptimizationPass):
+    name = "epilogue_fusion"
+
+    def apply(self, graph: Graph) -> Graph:
+        """The fused node takes the place of the later one, where all of its addends are ready."""
+        uses, open_products = graph.uses(), set[Node]()
+
+        def fused(old: Node, node: Node) -> Node:
+            call = one_call(node) if not open_products.isdisjoint(node.inputs) else None
+            for index, arg in enumerate(call.args if call else ()):
+                if call and isinstance(arg, Node) and arg in open_products:
+                    other = call.args[1 - index] if len(call.args) == 2 else None
+                    joined = None if other is arg else _joined(arg, call.op, index == 0, other)
+                    if joined is not None:
+                        node = joined
+                        break
+            if node.op in PRODUCTS and uses[old] == 1:
+                open_products.add(node)
+            return node
+
+        return graph.rewritten(fused).pruned()
 
 
-def _fused(before: Node, after: Node, addends: tuple[Node, ...]) -> Node | None:
-    if before.op not in ("matmul", "conv2d", "conv_transpose2d", "elementwise"):
-        return None
-    if (before.shape, before.dtype) != (after.shape, after.dtype):
-        return None
-    epilogue = _composed(before.epilogue, after.epilogue, len(before.addends), len(addends))
+def _joined(product: Node, op: str, first: bool, other: _Other) -> Node | None:
+    """`first` says that the product is the function's first argument."""
+    if op == "subtract" and first and not isinstance(other, Node | None):
+        op, other = "add", -other
+    addends: tuple[Node, ...] = ()
+    if other is not None and (op == "add" or (op == "subtract" and not first)):
+        addends = (other if isinstance(other, Node) else constant(np.array(other, order="K")),)
+        after: Epilogue | None = Epilogue(alpha=1.0 if op == "add" else -1.0)
+    elif other is None:
+        after = _UNARY.get(op)
+    else:
+        scalar = not isinstance(other, Node) and other.size == 1
+        after = _with_scalar(op, first, np.asarray(other).item()) if scalar else None
+    epilogue = after and _composed(product.epilogue, after, len(product.addends), len(addends))
     if epilogue is None:
         return None
-    return replace(before, addends=before.addends + addends, epilogue=epilogue)
+    return replace(product, addends=product.addends + addends, epilogue=epilogue)
+
+
+_UNARY = {
+    "negative": Epilogue(alpha=-1.0),
+    **{name: Epilogue(activation=name) for name in ("gelu", "silu", "hardswish")},
+}
+
+
+def _with_scalar(op: str, first: bool, scalar: float) -> Epilogue | None:
+    if math.isnan(scalar):
+        return None
+    if op == "multiply" or (op == "divide" and first and scalar):
+        return Epilogue(alpha=scalar if op == "multiply" else 1 / scalar)
+    if op in ("maximum", "minimum"):
+        low, high = (scalar, math.inf) if op == "maximum" else (-math.inf, scalar)
+        return Epilogue(activation="clip", low=low, high=high)
+    return Epilogue(activation=op, slope=scalar) if op == "leaky_relu" and first else None
 
 
 def _composed(first: Epilogue, second: Epilogue, early: int, late: int) -> Epilogue | None:
     """One epilogue for both, which have `early` and `late` addends, if the closed form has one."""
     if first.activation == "identity":
-        if early + late > len(ADDENDS) or (early and second.alpha != 1):
+        alpha, limits = first.alpha * second.alpha, np.finfo(np.float32)
+        in_range = alpha == 0 or float(limits.tiny) <= abs(alpha) <= float(limits.max)
+        if early + late > len(ADDENDS) or (early and second.alpha != 1) or not in_range:
             return None
-        return replace(second, alpha=first.alpha * second.alpha)
+        return replace(second, alpha=alpha)
     if first.activation == second.activation == "clip" and second.alpha == 1 and not late:
         low, high = (min(max(bound, second.low), second.high) for bound in (first.low, first.high))
         return replace(first, low=low, high=high)

@@ -8,9 +8,9 @@ import planner as pl
 from calibration import calibrate, sampling, store
 from calibration.families import builds_of
 from calibration.progress import progress_bars
-from kernels_cl.elementwise import strided
 from kernels_cl.home import device_folder
 from kernels_cl.operand import FLOAT_TYPES
+from kernels_cl.pool2d import pixels
 from kernels_cl.registry import operations
 from tests.helpers import run_python
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("quick_sampling")
 
 def run(session, dtypes=("float32",), force=False):
     return calibrate.calibrate_device(
-        session, ["elementwise"], list(dtypes), force, progress_bars(False)
+        session, ["pool2d"], list(dtypes), force, progress_bars(False)
     )
 
 
@@ -56,16 +56,16 @@ for dtype in ("float16", "float32", "float64"):
 @pytest.mark.usefixtures("new_store")
 def test_only_what_is_stale_is_done_again(session, monkeypatch):
     first = run(session)
-    assert (first.compiled, first.fitted) == (0, 1)
+    assert (first.compiled, first.fitted) == (0, 2)
     again = run(session)
     assert (again.compiled, again.fitted, again.model.profile) == (0, 0, first.model.profile)
 
     wider = run(session, ["float32", "float16"])
-    assert wider.fitted == 1
+    assert wider.fitted == 2
     assert wider.model.profile.kernels.items() > first.model.profile.kernels.items()
 
-    kernel = strided._kernel
-    monkeypatch.setattr(strided, "_kernel", lambda *options: replace(kernel(*options), revision=9))
+    kernel = pixels.Pixels._kernel
+    monkeypatch.setattr(pixels.Pixels, "_kernel", lambda self: replace(kernel(self), revision=9))
     edited = run(session)
     assert (edited.compiled, edited.fitted) == (1, 1)
 

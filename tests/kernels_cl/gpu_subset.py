@@ -11,11 +11,11 @@ from kernels_cl.runtime.session import session_of
 
 # One tile of each kind: plain, uneven loads, slices, float64. And every other kernel's source.
 GPU_SUBSET = (
-    *("tiled_128x64", "tiled_128x48", "tiled_32x32", "tiled_64x64x8", "skinny", "strided"),
+    *("tiled_128x64", "tiled_128x48", "tiled_32x32", "tiled_64x64x8", "skinny"),
     *(f"implicit_{form}{tile}" for form in ("", "complex_") for tile in ("128x64", "32x32")),
     *(f"implicit_{form}64x64x16_4x4" for form in ("", "complex_")),
     *("direct_8x4", "direct_4x1", "depthwise", "pointwise", "im2col", "winograd", "col2im"),
-    *("item", "group", "two_pass"),
+    *("item", "group", "two_pass", "tiles", "rows", "columns", "pixels"),
 )
 _INNER = ("tiled_32x32", "tiled_64x64x8", "blocked_6x")
 
@@ -37,7 +37,7 @@ def path_of(problem, candidate):
         return problem, candidate.own_name
     kernels = tuple(launch.kernel.key for launch in candidate.launches())
     if problem.op != "matmul":
-        return problem, kernels, candidate.name if problem.op == "reduce" else None
+        return problem, kernels, candidate.name if problem.kind == "reduce" else None
     p = candidate.product
     layout = (p.a.across == 1, p.b.down == 1, p.a_aligned, p.b_aligned, p.out_aligned, p.swapped)
     return kernels, layout, len(p.addends), p.epilogue
@@ -52,7 +52,9 @@ def misjudged(session, candidate):
 def check_subset(session, device, operation, dtype, prefixes, most_flops):
     """One check of each wanted kernel on each path. Returns the kernels that ran."""
     seen, kernels = set(), set()
-    for problem in sorted(operation.cases(dtype), key=lambda each: each.flops):
+    for problem in sorted(
+        (*operation.cases(dtype), *operation.checks(dtype)), key=lambda each: each.flops
+    ):
         chosen = []
         for candidate in every_form(problem, device):
             flops = sum(work.flops for work in candidate.work())

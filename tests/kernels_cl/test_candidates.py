@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from calibration.accuracy import relative_error
 from calibration.families import builds_of, families_of
 from calibration.verify import every_form
 from calibration.workbench import Workbench
+from kernels_cl import host
 from kernels_cl.offers import applicable
 from kernels_cl.operand import FLOAT_TYPES
 from kernels_cl.registry import operations
-from tests.helpers import MADE_UP_GPU
+from tests.helpers import MADE_UP_GPU, TOLERANCE
 from tests.kernels_cl.gpu_subset import GPU_SUBSET, as_gpu, check_subset
 from tests.kernels_cl.helpers import assert_all_right
 
@@ -22,8 +24,26 @@ each_operation = pytest.mark.parametrize("operation", operations(), ids=lambda e
 @each_type
 @each_operation
 def test_every_cpu_candidate_on_every_case(runs, cpu, operation, dtype):
-    for problem in operation.cases(dtype):
+    for problem in (*operation.cases(dtype), *operation.checks(dtype)):
         assert_all_right(runs, problem, every_form(problem, cpu))
+
+
+@each_type
+@each_operation
+def test_numpy_as_a_device_on_every_case(operation, dtype):
+    rng = np.random.default_rng(0)
+    for problem in (*operation.cases(dtype), *operation.checks(dtype)):
+        operands = problem.operands
+        buffers = {
+            n: np.zeros(x.buffer_bytes // x.item_bytes, x.dtype) for n, x in operands.items()
+        }
+        *inputs, out = (operands[name].view(buffers[name]) for name in operands)
+        for name, values in zip(operands, inputs, strict=False):
+            values[...] = problem.example(rng, name)
+        host.run(problem, buffers)
+        given = (x.astype(float) if x.dtype.kind == "f" else x for x in inputs)
+        expected = problem.reference(dict(zip(operands, given, strict=False)))
+        assert relative_error(out, expected) < 10 * TOLERANCE.get(out.dtype.name, 1e-99), problem
 
 
 @pytest.mark.parametrize(

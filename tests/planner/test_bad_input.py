@@ -20,16 +20,14 @@ X = np.ones((4, 4), np.float32)
         (np.matmul, [S((2, 3, 4)), S((5, 4, 6))], {}, r"batch axes.*don't broadcast"),
         (np.matmul, [S(()), S(3)], {}, "a scalar has no matrix product"),
         (np.add, [S(3), S(4)], {}, "don't broadcast"),
-        (np.matmul, [X.astype(int), X], {}, r"not in int64.*astype"),
+        (np.matmul, [X.astype(int)] * 2, {}, r"product in int64.*astype"),
         (lambda x: x @ X.astype(complex), [X], {}, "not in complex128"),
         (np.matmul, [X.tolist(), X], {}, "Argument 0 is a list"),
         (lambda a, b: a, [X], {}, "can't be called with 1 arrays"),
         (X, [X], {}, "takes a function first"),
         (lambda x: None, [X], {}, "returned None"),
-        (np.tanh, [X], {}, r"can't plan np\.tanh"),
-        (np.linalg.inv, [X], {}, r"can't plan np\.inv"),
+        (np.linalg.inv, [X], {}, r"can't plan np\.linalg\.inv"),
         (lambda x: x.cumsum(), [X], {}, r"method \.cumsum"),
-        (lambda x: x * x, [X], {}, r"np\.multiply with an array"),
         (lambda x: x if x else -x, [X], {}, "tested by `if`"),
         (lambda x: x.reshape(5, -1), [X], {}, "can't be reshaped"),
         (lambda x: x.transpose(0, 0), [X], {}, "each of the 2 axes once"),
@@ -38,6 +36,10 @@ X = np.ones((4, 4), np.float32)
         (np.matmul, [X, X], {"tune_budget": -1}, "isn't seconds"),
         (np.matmul, [X, X], {"log": "no/such/folder/log"}, "Can't write the log"),
         (np.matmul, [X, X], {"device": "tpu"}, r"Unknown device 'tpu'.*cpu:0"),
+        (np.matmul, [X, X], {"device": ["cpu", "tpu"]}, "Unknown device 'tpu'"),
+        (np.matmul, [X, X], {"device": []}, r"Unknown device \[\]"),
+        (np.matmul, [X, X], {"parallel": "no"}, "must be True or False"),
+        (np.matmul, [X, X], {"passes": ["fusion"]}, "isn't a list of passes"),
         (np.matmul, [X, X], {"pin": "blocked"}, "must map steps to names"),
         (np.matmul, [X, X], {"pin": {"gemm": "blocked"}}, "Unknown operation to pin"),
         (np.matmul, [X, X], {"pin": {3: "blocked"}}, "no step 3"),
@@ -51,7 +53,9 @@ def test_planning_errors_name_the_cause(plan, function, args, options, message):
         plan(function, *args, **options)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((2, -1), "f4"), ((2.5,), "f4"), (2, "f3"), (2, int)])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((2, -1), "f4"), ((2.5,), "f4"), (2, "f3"), (2, complex)]
+)
 def test_bad_specs(shape, dtype):
     with pytest.raises(pl.PlannerError):
         pl.Spec(shape, dtype)

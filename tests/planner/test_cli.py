@@ -63,9 +63,9 @@ def test_demo(monkeypatch):
 
 
 def test_verify_exits_non_zero_on_a_mismatch(monkeypatch, tmp_path):
-    arguments = ("verify", "--device", "cpu", "--op", "elementwise", "--dtype", "float32")
+    arguments = ("verify", "--device", "cpu", "--op", "pool2d", "--dtype", "float32")
     assert invoke(*arguments).exit_code == 0
-    register_fakes(monkeypatch, tmp_path, "elementwise", ["lazy"])
+    register_fakes(monkeypatch, tmp_path, "pool2d", ["lazy"])
     result = invoke(*arguments)
     assert result.exit_code == 1
     assert "mismatch: cpu:0 fake_lazy" in result.stderr

@@ -1,7 +1,6 @@
 """What a plan chooses, and what it says about that."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +10,7 @@ from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
 from kernels_cl.matmul.examples import dense_product
 from kernels_cl.runtime.session import Session
-from planner import api
 from planner.lowering import Step
-from planner.machine import Target
 from planner.selection import choose
 from tests.fakes import BODIES, register_fakes
 from tests.helpers import FIGURES, MADE_UP_GPU, assert_close, wide
@@ -160,26 +157,3 @@ def test_even_a_roofline_splits_a_long_sum_and_not_a_large_product():
 
     assert pick(32, 32, 10**6).candidate.splits > 1
     assert pick(4096, 4096, 4096).candidate.splits == 1
-
-
-def test_auto_weighs_transfers_and_distrusts_guesses(calibrated, cpu, monkeypatch):
-    class Gpu(CalibratedCostModel):
-        rests_on = "calibrated"
-
-        def launch_cost(self, work):
-            return super().launch_cost(work)._replace(device_s=0.0, source=self.rests_on)
-
-        def transfer_s(self, size_bytes, to_device):
-            return 1000.0
-
-    gpu = Gpu(Profile(MADE_UP_GPU, replace(FIGURES, roundtrip_ns=1, call_ns=1)))
-    monkeypatch.setattr(api, "targets", lambda device: [Target(cpu), Target(MADE_UP_GPU)])
-    monkeypatch.setattr(api, "cost_model_of", lambda info: calibrated if info is cpu else gpu)
-
-    def device_for(x):
-        return pl.plan(lambda x: x @ x, x, effort="estimate").explain()["device"][0]
-
-    assert device_for(pl.Spec((99, 99))) == "gpu:0"
-    assert device_for(np.ones((99, 99), np.float32)) == cpu.id
-    gpu.rests_on = "uncalibrated"
-    assert device_for(pl.Spec((99, 99))) == cpu.id

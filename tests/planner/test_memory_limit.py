@@ -5,6 +5,7 @@ import pytest
 
 import planner as pl
 from planner import api
+from planner.deciding import EFFORTS
 from planner.machine import Target
 from tests import references
 from tests.helpers import assert_close
@@ -40,7 +41,7 @@ def test_gemm_works_in_chunks(plan, normal, room):
     assert_close(planned(x, w), references.conv2d(x, w))
 
 
-@pytest.mark.parametrize("effort", api.EFFORTS)
+@pytest.mark.parametrize("effort", EFFORTS)
 def test_the_limit_rules_candidates_out_and_holds_for_a_chain(plan, normal, effort):
     x, w = normal(1, 64, 30, 30), normal(64, 64, 3, 3) / 24
 

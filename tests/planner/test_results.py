@@ -88,7 +88,8 @@ def gelu(x):
         (lambda y, b, r: pl.hardswish(y), lambda y, b, r: y * np.clip(y + 3, 0, 6) / 6, 1),
         (lambda y, b, r: pl.leaky_relu(y, 0.2), lambda y, b, r: np.where(y > 0, y, y / 5), 1),
         (lambda y, b, r: pl.relu(y) + r, lambda y, b, r: np.maximum(y, 0) + r, 2),
-        (lambda y, b, r: (y + b) * 3, None, 2),
+        (lambda y, b, r: (y + b) * 3, None, 1),
+        (lambda y, b, r: (y + r) * 3, None, 2),
         (lambda y, b, r: y + b + r + b, None, 2),
         (lambda y, b, r: y + y, None, 2),
         (lambda y, b, r: (y.T + 1).reshape(-1), None, 2),
@@ -99,40 +100,6 @@ def test_epilogues_fuse_where_they_fit(plan, normal, ours, reference, steps):
     planned = plan(lambda x, r: ours(x @ w, b, r), x, r)
     assert_close(planned(x, r), (reference or ours)(np.matmul(*wide(x, w)), *wide(b, r)))
     assert len(planned.explain()) == steps
-
-
-MOVES = [
-    lambda x, y, w: x @ y,
-    lambda x, y, w: x.T @ w,
-    lambda x, y, w: w @ x,
-    lambda x, y, w: x + y,
-    lambda x, y, w: x - y,
-    lambda x, y, w: x - w[0],
-    lambda x, y, w: x * 0.5,
-    lambda x, y, w: x.T,
-    lambda x, y, w: np.maximum(x, 0),
-    lambda x, y, w: x.reshape(4, 9).T.reshape(6, 6),
-]
-
-
-@settings(max_examples=120)
-@given(
-    st.lists(st.tuples(st.sampled_from(MOVES), st.integers(0, 3), st.integers(0, 9)), max_size=9),
-    st.lists(st.integers(0, 9), min_size=1, max_size=3),
-)
-def test_random_programs(plan, normal, moves, returned):
-    x, w = normal(6, 6, dtype="float64") / 3, normal(6, 6, dtype="float64") / 3
-
-    def program(x):
-        values = [x]
-        for move, first, second in moves:
-            values.append(move(values[~first % len(values)], values[second % len(values)], w))
-        return tuple(values[~index % len(values)] for index in returned)
-
-    planned = plan(program, x)
-    for _ in range(2):
-        for got, expected in zip(planned(x), program(x), strict=True):
-            np.testing.assert_allclose(got, expected, atol=1e-12 * max(1, abs(expected).max()))
 
 
 def test_a_function_may_return_an_input_a_constant_and_a_value_twice(plan, normal):

@@ -1,0 +1,82 @@
+// Moves vectors of one type. `KEPT` is that type in memory, `HELD` in registers, and `SIGNED` the
+// integer that is as wide as `HELD`. `F` gives a name the type's ending.
+
+#define V VECTOR(HELD)
+
+typedef union {
+    V whole;
+    HELD lane[WIDTH];
+} F(Lanes);
+
+#if HALF
+#define ONE(p) vload_half(0, p)
+#define PUT_ONE(value, p) vstore_half(value, 0, p)
+#define WHOLE(p) VECTOR(vload_half)(0, p)
+#define PUT_WHOLE(value, p) VECTOR(vstore_half)(value, 0, p)
+#else
+#define ONE(p) (*(p))
+#define PUT_ONE(value, p) (*(p) = (value))
+// On a CPU, an array may sit anywhere.
+#if ITEMS > 1
+typedef V F(Whole);
+#elif defined(__clang__)
+typedef V F(Whole) __attribute__((aligned(sizeof(HELD))));
+#endif
+#if ITEMS > 1 || defined(__clang__)
+#define WHOLE(p) (*(global const F(Whole) *)(p))
+#define PUT_WHOLE(value, p) (*(global F(Whole) *)(p) = (value))
+#else
+#define WHOLE(p) VECTOR(vload)(0, p)
+#define PUT_WHOLE(value, p) VECTOR(vstore)(value, 0, p)
+#endif
+#endif
+
+INLINE V F(where)(intv mask, V yes, V no) { return CONVERT(mask, SIGNED) ? yes : no; }
+
+// `count` elements that lie `stride` apart. The lanes past them repeat the last.
+INLINE V F(load)(global const KEPT *p, long stride, int count, bool aligned) {
+    if (aligned && count == WIDTH) return WHOLE(p);
+    if (stride == 0) return (V)(ONE(p));
+    F(Lanes) v;
+    UNROLL for (int l = 0; l < WIDTH; l++) {
+        v.lane[l] = ONE(p);
+        p += l + 1 < count ? stride : 0;
+    }
+    return v.whole;
+}
+
+INLINE void F(store)(V value, global KEPT *p, long stride, int count, bool aligned) {
+    if (aligned && count == WIDTH) {
+        PUT_WHOLE(value, p);
+        return;
+    }
+    F(Lanes) v;
+    v.whole = value;
+    UNROLL for (int l = 0; l < WIDTH; l++)
+        if (l < count) PUT_ONE(v.lane[l], p + l * stride);
+}
+
+// Along an axis of `length` and `step`. An index that is out of range reads nothing.
+INLINE V F(take)(global const KEPT *p, long stride, int count, bool aligned, const long *indices,
+                 long length, long step) {
+    F(Lanes) v;
+    UNROLL for (int l = 0; l < WIDTH; l++) {
+        const ulong index = indices[l] + (indices[l] < 0 ? length : 0);
+        v.lane[l] = MISSING;
+        if (l < count && index < length) v.lane[l] = ONE(p + l * stride + (long)index * step);
+    }
+    return v.whole;
+}
+
+#if HALF
+INLINE V F(rounded)(V x) {
+    VECTOR(ushort) bits;
+    VECTOR(vstore_half)(x, 0, (private half *)&bits);
+    return VECTOR(vload_half)(0, (private const half *)&bits);
+}
+#endif
+
+#undef ONE
+#undef PUT_ONE
+#undef WHOLE
+#undef PUT_WHOLE

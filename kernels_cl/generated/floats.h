@@ -1,0 +1,51 @@
+// The functions of floats that are more than an operator or a built-in. It follows access.h.
+
+#include "special.h"
+
+INLINE V F(absolute)(V x) {
+    return JOIN(as_, V)(JOIN(as_, VECTOR(SIGNED))(x) & ~JOIN(as_, VECTOR(SIGNED))((V)(-0.0f)));
+}
+
+INLINE intv F(signbit)(V x) { return MASK(JOIN(as_, VECTOR(SIGNED))(x) < (VECTOR(SIGNED))(0)); }
+
+INLINE V F(sign)(V x) { return x > (V)(0) ? (V)(1) : x < (V)(0) ? (V)(-1) : F(absolute)(x); }
+
+// It has the sign of the divisor, as in Python.
+INLINE V F(remainder)(V a, V b) {
+    const V rest = fmod(a, b);
+    return rest == (V)(0) ? copysign((V)(0), b) : (b < (V)(0)) != (rest < (V)(0)) ? rest + b : rest;
+}
+
+// From the exact remainder, since a / b may round up to a whole number.
+INLINE V F(floor_divide)(V a, V b) {
+    const V rest = fmod(a, b);
+    V whole = (a - rest) / b;
+    whole = (rest != (V)(0)) & ((b < (V)(0)) != (rest < (V)(0))) ? whole - (V)(1) : whole;
+    return b == (V)(0) ? a / b : whole == (V)(0) ? copysign((V)(0), a / b) : rint(whole);
+}
+
+// In a vector that holds a huge angle, PoCL gets the small ones wrong. So they go apart.
+#define PERIODIC(name, builtin)                                     \
+    INLINE V name(V x) {                                            \
+        const VECTOR(SIGNED) small = F(absolute)(x) < (V)(0x1p20f); \
+        const V result = builtin(small ? x : (V)(0));               \
+        return all(small) ? result : small ? result : builtin(x);   \
+    }
+PERIODIC(F(sin), sin)
+PERIODIC(F(cos), cos)
+PERIODIC(F(tan), tan)
+#undef PERIODIC
+
+INLINE V F(logaddexp)(V a, V b) {
+    const V gap = a == b ? (V)(0) : F(absolute)(a - b);
+    return (a > b ? a : b) + log1p(F(exp)(-gap));
+}
+
+INLINE V F(expit)(V x) { return (V)(1) / ((V)(1) + F(exp)(-x)); }
+
+INLINE V F(gelu)(V x) { return x * (V)(0.5f) * ((V)(1) + F(erf)(x * (V)(SQRT_HALF))); }
+
+INLINE V F(hardswish)(V x) {
+    const V shifted = x + (V)(3);
+    return x * (shifted < (V)(0) ? (V)(0) : shifted > (V)(6) ? (V)(6) : shifted) / (V)(6);
+}

@@ -1,0 +1,88 @@
+"""NumPy as a device: one candidate for each problem, which calls the problem's `compute`."""
+
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from costmodels import DeviceInfo, Work
+from kernels_cl.algorithm import Algorithm, Candidate, Problem
+from kernels_cl.kernel import Launch
+from kernels_cl.operand import arithmetic_of
+from kernels_cl.runtime.discovery import instruction_set
+
+HOST = "host"
+_REVISION = 0
+"""Raise it when a `compute` or its counts change, to have the host fitted again."""
+
+
+@cache
+def host_device() -> DeviceInfo:
+    """One unit, since a NumPy call returns only when it is done."""
+    known = hasattr(os, "sysconf")
+    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if known else 2**62
+    return DeviceInfo(
+        id=HOST,
+        name=f"NumPy on {os.cpu_count()} {platform.machine()} cores",
+        kind=HOST,
+        platform=platform.system(),
+        driver=f"NumPy {np.__version__}",
+        compute_units=1,
+        clock_mhz=0,
+        memory_bytes=memory_bytes,
+        max_buffer_bytes=memory_bytes,
+        cache_bytes=0,
+        local_bytes=0,
+        max_group_size=1,
+        vector_bytes=0,
+        vector_registers=0,
+        float64=True,
+        instruction_set=instruction_set(),
+    )
+
+
+def key_of(op: str, dtype: str) -> str:
+    return f"numpy_{op}.{dtype}.{_REVISION}"
+
+
+@dataclass(frozen=True, slots=True)
+class NumPy(Candidate):
+    strategy = "numpy"
+
+    problem: Problem
+
+    @property
+    def name(self) -> str:
+        return self.strategy
+
+    def work(self) -> tuple[Work, ...]:
+        problem = self.problem
+        key, arithmetic = key_of(problem.op, problem.dtype), arithmetic_of(problem.dtype)
+        counts, sizes = problem.numpy_counts(), [problem.unique_bytes] * 2
+        return (Work(key, 1, counts, problem.flops, arithmetic, *sizes),)
+
+    def launches(self) -> tuple[Launch, ...]:
+        return ()
+
+
+def run(problem: Problem, buffers: Mapping[str, NDArray[Any]]) -> None:
+    """`buffers` are flat, and go by the names of the problem's operands."""
+    views = {name: operand.view(buffers[name]) for name, operand in problem.operands.items()}
+    out = views.pop("out")
+    with np.errstate(all="ignore"):
+        result = problem.compute(views, out)
+        if result is not out:
+            np.copyto(out, result, "unsafe")
+
+
+def _candidates(problem: Problem, device: DeviceInfo) -> Iterator[NumPy]:
+    yield NumPy(problem)
+
+
+def algorithm_for(op: str) -> Algorithm:
+    return Algorithm(op, NumPy.strategy, (HOST,), _candidates)

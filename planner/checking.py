@@ -1,0 +1,64 @@
+"""What makes a call wrong, found before a device is touched."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pyopencl.array import Array
+
+from costmodels import PlannerError
+from kernels_cl.operand import Operand
+from planner.layouts import operand_of
+from planner.lowering import Program
+from planner.shapes import check_indices
+
+
+def check_call(program: Program, arrays: Sequence[Any], out: Sequence[Any] | None) -> None:
+    _check_arrays("argument", arrays, list(program.inputs.values()))
+    for position, length in program.index_limits:
+        if not isinstance(arrays[position], Array):
+            check_indices(np.asarray(arrays[position]), length)
+    if out is None:
+        return
+    _check_arrays("`out` array", out, list(program.outputs.values()))
+    for index, array in enumerate(out):
+        if not isinstance(array, Array) and not array.flags.writeable:
+            raise PlannerError(f"`out` array {index} is read-only. Pass one that can be written.")
+        if any(_overlap(array, other) for other in (*arrays, *out[:index])):
+            raise PlannerError(
+                f"`out` array {index} shares memory with an argument or another result, and "
+                "inputs are never changed. Give each result memory of its own."
+            )
+
+
+def _check_arrays(what: str, arrays: Sequence[Any], operands: Sequence[Operand]) -> None:
+    if len(arrays) != len(operands):
+        raise PlannerError(
+            f"The plan takes {len(operands)} {what}{'s' * (len(operands) != 1)}, and was given "
+            f"{len(arrays)}. Pass one for each that it was planned with."
+        )
+    for index, (array, operand) in enumerate(zip(arrays, operands, strict=True)):
+        if not isinstance(array, np.ndarray | np.generic | Array):
+            raise PlannerError(
+                f"The {what} {index} is a {type(array).__name__}. Pass a NumPy or pyopencl array."
+            )
+        if array.shape != operand.shape:
+            raise PlannerError(
+                f"The {what} {index} has the shape {array.shape}, and the plan is for "
+                f"{operand.shape}. Make a plan for each shape."
+            )
+        if array.dtype.newbyteorder("=") != operand.dtype:
+            raise PlannerError(
+                f"The {what} {index} is {array.dtype}, and the plan is for {operand.dtype}. "
+                f"Convert it with astype(np.{operand.dtype}), or make a plan for its type."
+            )
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if not isinstance(a, Array) and not isinstance(b, Array):
+        return bool(np.shares_memory(a, b))
+    if not (isinstance(a, Array) and isinstance(b, Array) and a.size and b.size):
+        return False
+    first, second = operand_of(a), operand_of(b)
+    apart = first.buffer_bytes <= second.start_bytes or second.buffer_bytes <= first.start_bytes
+    return a.base_data == b.base_data and not apart

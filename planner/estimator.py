@@ -1,0 +1,110 @@
+"""Prices nodes, steps and whole graphs on one device, each problem only once."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from costmodels import PlannerError
+from kernels_cl.algorithm import Problem
+from kernels_cl.operand import Operand
+from kernels_cl.registry import require_type
+from planner.evaluation import views_down_to_base
+from planner.graph import Graph, Node, Slot
+from planner.layouts import operand_like
+from planner.lowering import Builder, Program, Step, Value, lower, lower_node
+from planner.memory import limit_bytes, scratch_rooms
+from planner.schedule import Schedule
+from planner.selection import Choice, Pins, check_pins, choose, pin_for
+from planner.transfers import Place
+from planner.views import viewed
+
+
+def layout_of(node: Node) -> Operand:
+    """Where a value will lie, if results are in C order."""
+    base, *views = views_down_to_base(node)
+    layout = base.layout or Operand.dense(base.dtype, base.shape)
+    if base.value is not None:
+        layout = replace(operand_like(base.value), constant=True)
+    for each in views:
+        if each.op == "view":
+            layout = viewed(layout, each.view, each.shape)
+        else:
+            layout = layout.reshape(each.shape) or Operand.dense(each.dtype, each.shape)
+    return layout
+
+
+@dataclass
+class Estimator:
+    """For one plan."""
+
+    place: Place
+    pins: Pins = field(default_factory=dict)
+    memory_limit: int | None = None
+    every_way: bool = False
+    _choices: dict[tuple[Problem, str | None, float], tuple[Choice, int]] = field(
+        default_factory=dict
+    )
+    _schedules: dict[tuple[Slot, ...], Schedule] = field(default_factory=dict)
+    _scheduled: Graph | None = None
+
+    def seconds(self, *nodes: Node) -> float:
+        """What these nodes add to a call. Infinite if the device can't run one."""
+        builder, model = Builder(), self.place.model
+        try:
+            for node in nodes:
+                lower_node(builder, node, [Value("", layout_of(each)) for each in node.sources])
+            works = [work for step in builder.steps for work in self.choice(step).chosen.work]
+        except PlannerError:
+            return math.inf
+        dispatch_s = 1e-9 * model.dispatch_overhead_ns()
+        return sum(model.launch_cost(work).device_s + dispatch_s for work in works)
+
+    def choice(self, step: Step, pin: str | None = None, room_bytes: float = math.inf) -> Choice:
+        """Room that no candidate would use up makes no difference."""
+        (info, model), known = self.place, None
+        require_type(step.problem.dtype, info)
+        for room in dict.fromkeys((math.inf, room_bytes)):
+            if known is None or known[1] > room:
+                known = self._choices.get((step.problem, pin, room))
+            if known is None:
+                found = choose(step, info, model, pin, room, every_way=self.every_way)
+                most = max(sum(each.candidate.scratch().values()) for each in found.ranked)
+                known = self._choices[step.problem, pin, room] = found, most
+        assert known is not None
+        return known[0] if known[0].step is step else replace(known[0], step=step)
+
+    def choices(self, program: Program) -> list[Choice]:
+        check_pins(self.pins, program.steps)
+        rooms = scratch_rooms(program, limit_bytes(self.place.info, self.memory_limit))
+        pairs = zip(program.steps, rooms, strict=True)
+        return [self.choice(step, pin_for(step, self.pins), room) for step, room in pairs]
+
+    def schedule(self, graph: Graph) -> Schedule:
+        """On this device alone, in the graph's slots."""
+        last = self._scheduled
+        if last is None or (last.nodes, last.outputs) != (graph.nodes, graph.outputs):
+            program = lower(graph)
+            self.settle(graph, program, self.choices(program))
+        if graph.slots not in self._schedules:
+            serial = self._schedules[()]
+            choices = _as_picked(serial.choices, {slot.step: slot.kernel for slot in graph.slots})
+            self._schedules[graph.slots] = Schedule.of(
+                serial.program, (self.place,), choices, graph.slots, self.memory_limit, thrift=False
+            )
+        return self._schedules[graph.slots]
+
+    def settle(self, graph: Graph, program: Program, choices: Sequence[Choice]) -> None:
+        """From now on, these are the graph's choices on one queue."""
+        self._schedules = {(): Schedule.of(program, (self.place,), choices, (), self.memory_limit)}
+        self._scheduled = graph
+
+
+def _as_picked(choices: Sequence[Choice], kernels: Mapping[int, str]) -> list[Choice]:
+    picked = []
+    for choice in choices:
+        name = kernels.get(choice.step.number) or choice.chosen.name
+        if name != choice.chosen.name:
+            option = next(each for each in choice.ranked if each.name == name)
+            choice = replace(choice, chosen=option, settled_by="model")
+        picked.append(choice)
+    return picked

@@ -1,0 +1,48 @@
+"""Where results are wanted, so that outputs, concatenations and reshapes need no copy."""
+
+from collections.abc import Iterator
+
+from kernels_cl.operand import Operand
+from planner.graph import Graph, Node
+from planner.lowering.program import Builder, Value
+from planner.views import inverse, viewed
+
+
+def destinations(graph: Graph, builder: Builder, in_place: bool) -> dict[Node, Value]:
+    """The last user that wants a value somewhere gets its way, and an output goes first."""
+    wanted = {node: builder.result(node.dtype, node.shape) for node in graph.outputs}
+    for node in reversed(graph.nodes):
+        if 0 in node.shape:
+            continue
+        joins = node.op == "concatenate"
+        if node not in wanted and (joins or (node.op == "reshape" and node.inputs[0].op == "view")):
+            wanted[node] = builder.result(node.dtype, node.shape)
+        if joins and in_place:
+            for source, piece in zip(node.inputs, pieces_of(node, wanted[node]), strict=True):
+                wanted.setdefault(source, piece)
+        elif node.is_view and node in wanted:
+            out, source = wanted[node], node.inputs[0]
+            if (operand := _before(node, out.operand)) is not None:
+                wanted.setdefault(source, out.as_(operand))
+    return wanted
+
+
+def pieces_of(node: Node, whole: Value) -> Iterator[Value]:
+    picks, start = list(map(range, node.shape)), 0
+    for source in node.inputs:
+        picks[node.axis] = range(start, start := start + source.shape[node.axis])
+        yield whole.as_(whole.operand.every(picks))
+
+
+def keeps_rows(out: Operand) -> bool:
+    """Whether neighbours along its last axis are neighbours in memory, as tuned kernels like."""
+    return not out.shape or out.strides[-1] == 1 or out.size == 1
+
+
+def _before(view: Node, out: Operand) -> Operand | None:
+    """Where a view's source has to lie for the view to lie at `out`."""
+    source = view.inputs[0].shape
+    if view.op == "reshape":
+        return out.reshape(source)
+    undone = inverse(view.view, source, view.shape)
+    return None if undone is None else viewed(out, undone, source)

@@ -1,0 +1,26 @@
+"""Computes while planning what depends on no argument."""
+
+import math
+
+from planner.evaluation import base_of, value_of
+from planner.graph import Graph, Node, constant
+from planner.passes.base import OptimizationPass
+
+_SMALL = 2**16
+"""A result of more elements than this and than its sources, such as an outer product, is left."""
+
+
+class ConstantFolding(OptimizationPass):
+    name = "constant_folding"
+
+    def apply(self, graph: Graph) -> Graph:
+        return graph.rewritten(_folded).pruned()
+
+
+def _folded(old: Node, node: Node) -> Node:
+    bases = list(map(base_of, node.sources))
+    if node.is_view or node.value is not None or any(each.value is None for each in bases):
+        return node
+    if math.prod(node.shape) > max(_SMALL, sum(math.prod(each.shape) for each in bases)):
+        return node
+    return constant(value_of(node))

@@ -1,0 +1,46 @@
+"""Moves reshapes and transposes below the elementwise steps that follow a product, so that those
+can become its epilogue."""
+
+from planner.formulas import formula_of, in_shape, seen_through, without_views
+from planner.graph import PRODUCTS, Graph, Node, reshape_of, view_of
+from planner.passes.base import OptimizationPass
+from planner.passes.matching import one_call
+from planner.views import identity, inverse
+
+
+class ViewSinking(OptimizationPass):
+    name = "view_sinking"
+
+    def apply(self, graph: Graph) -> Graph:
+        uses = graph.uses()
+        trail: set[Node] = set()
+        """Products, and what alone follows them, where nothing else reads them."""
+
+        def sunk(old: Node, node: Node) -> Node:
+            follows = [source for source in node.inputs if source in trail]
+            if not (node.op in PRODUCTS or (follows and (node.is_view or one_call(node)))):
+                return node
+            if node.formula is not None and follows[0].is_view:
+                node = _above_views(node, trail)
+            if uses[old] == 1:
+                below = node
+                while below.is_view:
+                    trail.add(below := below.inputs[0])
+                trail.add(node)
+            return node
+
+        return graph.rewritten(sunk).pruned()
+
+
+def _above_views(node: Node, trail: set[Node]) -> Node:
+    """The same views, of the formula computed in the shape that it has before them."""
+    node = without_views(node)
+    pairs = zip(node.inputs, formula_of(node).accesses, strict=True)
+    source, view = next(((x, access.view) for x, access in pairs if x in trail), (node, ()))
+    undone = None if source is node else inverse(view, source.shape, node.shape)
+    if undone is not None and view != identity(node.shape):
+        moved = _above_views(seen_through(node, undone, source.shape), trail)
+        return view_of(moved, view, node.shape)
+    reshapes = undone is not None and source.op == "reshape"
+    reshaped = in_shape(node, source.inputs[0].shape) if reshapes else None
+    return node if reshaped is None else reshape_of(_above_views(reshaped, trail), node.shape)

@@ -1,0 +1,46 @@
+"""Turns a Python function into a graph, by calling it on values that record what is done."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from costmodels import PlannerError
+from kernels_cl.operand import Operand
+from planner.graph import Graph, Node
+from planner.tracing import contracting, indexing, joining, reducing, shaping, ufuncs  # noqa: F401
+from planner.tracing.traced import Recorder, Traced
+
+__all__ = ["Traced", "is_tracing", "trace"]
+
+_tracing = ContextVar("tracing", default=False)
+
+
+def is_tracing() -> bool:
+    return _tracing.get()
+
+
+def trace(function: Callable[..., Any], layouts: Sequence[Operand]) -> Graph:
+    inputs = tuple(Node("input", each.shape, each.dtype, layout=each) for each in layouts)
+    recorder, token = Recorder(inputs), _tracing.set(True)
+    try:
+        result = function(*(Traced(recorder, node, argument=True) for node in inputs))
+    except TypeError as error:
+        if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
+            raise
+        raise PlannerError(
+            f"The function can't be called with {len(layouts)} arrays ({error}). "
+            "Give `plan` one example for each of its arguments."
+        ) from error
+    finally:
+        _tracing.reset(token)
+    returns_tuple = isinstance(result, tuple | list)
+    results = list(result) if returns_tuple else [result]
+    if not results or not all(isinstance(x, Traced | np.ndarray | np.generic) for x in results):
+        raise PlannerError(
+            f"The function returned {result!r}. Return an array, or a tuple of arrays."
+        )
+    outputs = tuple(recorder.node_of(each) for each in results)
+    nodes = tuple(recorder.nodes)[len(inputs) :]
+    return Graph(inputs, nodes, outputs, returns_tuple, tuple(recorder.index_limits))

@@ -1,0 +1,142 @@
+"""Records elementwise formulas, with NumPy's broadcasting and its promotion of types."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from pyopencl.array import Array
+
+from costmodels import PlannerError
+from kernels_cl.generated.expression import Terms
+from kernels_cl.operand import FLOAT_TYPES
+from planner import shapes
+from planner.graph import Access, Formula, Node, type_name
+from planner.tracing.traced import Recorder, Traced, call, implements, recorder_of, unsupported
+from planner.views import broadcasting
+
+
+def kind_of(value: Any) -> Any:
+    """Its dtype. A Python number stands for itself, since it yields to an array's type."""
+    if type(value) in (int, float, complex):
+        return value
+    return value.dtype if isinstance(value, Traced | Array) else np.asarray(value).dtype
+
+
+@implements(np.result_type)
+def _result_type(*values: Any) -> np.dtype[Any]:
+    return np.result_type(*(x.dtype if isinstance(x, Traced) else x for x in values))
+
+
+def result_type(*values: Any) -> str:
+    try:
+        return type_name(np.result_type(*map(kind_of, values)))
+    except TypeError as error:
+        raise PlannerError(f"These values can't be combined: {error} Use float arrays.") from error
+
+
+def float_type(what: str, *values: Any) -> str:
+    if (dtype := result_type(*values)) not in FLOAT_TYPES:
+        unsupported(f"{what} in {dtype}", "Convert to floats first, with astype(np.float32).")
+    return dtype
+
+
+def mapped(
+    recorder: Recorder, values: Sequence[Any], dtypes: Sequence[str], write: Callable[..., int]
+) -> Traced:
+    """`write` takes the `Terms` and each value's term, in its type, and adds the result's."""
+    terms, slots, args = Terms(), dict[Node, int](), []
+    for value, dtype in zip(values, dtypes, strict=True):
+        if isinstance(value, Traced | Array) or np.ndim(value):
+            node = recorder.node_of(value, dtype)
+            load = terms.load(slots.setdefault(node, len(slots)), node.dtype)
+            args.append(terms.cast(load, dtype))
+            continue
+        try:
+            args.append(terms.scalar(value, dtype))
+        except OverflowError as error:
+            raise PlannerError(f"{error}. Convert the array to a wider type first.") from error
+    shape = reduce(shapes.broadcast, [(), *(node.shape for node in slots)])
+    accesses = tuple(Access(broadcasting(node.shape, len(shape))) for node in slots)
+    expression = terms.expression(write(terms, *args))
+    formula = Formula(expression, accesses, shape)
+    return recorder.add(Node("formula", shape, expression[-1].dtype, tuple(slots), formula=formula))
+
+
+def applied(op: str, dtype: str, *values: Any) -> Traced:
+    """A function whose arguments and result are all of one type."""
+    types = [dtype] * len(values)
+    return mapped(recorder_of(*values), values, types, lambda terms, *args: terms.call(op, *args))
+
+
+def cast(recorder: Recorder, value: Any, dtype: str) -> Traced:
+    node = recorder.node_of(value, dtype)
+    if node.dtype == dtype:
+        return Traced(recorder, node)
+    return mapped(recorder, [value], [dtype], lambda terms, x: x)
+
+
+def filled(recorder: Recorder, shape: Any, value: Any, dtype: str) -> Traced:
+    """It takes no memory, unless it is returned."""
+    one = mapped(recorder, [value], [dtype], lambda terms, x: x)
+    return _copy(call(np.broadcast_to, one, shape))
+
+
+@implements(np.astype)
+def _astype(x: Traced, dtype: Any, copy: bool = True) -> Traced:
+    try:
+        name = type_name(np.dtype(dtype))
+    except TypeError as error:
+        raise PlannerError(
+            f"astype({dtype!r}) names no type. Use np.float32 or the like."
+        ) from error
+    return cast(x.recorder, x, name) if copy or name != x.node.dtype else x
+
+
+@implements(np.copy)
+def _copy(a: Traced, order: str = "K") -> Traced:
+    return Traced(a.recorder, a.node)
+
+
+@implements(np.where)
+def where(condition: Any, x: Any, y: Any) -> Traced:
+    dtype, values = result_type(x, y), (condition, x, y)
+    types = ("bool", dtype, dtype)
+    return mapped(recorder_of(*values), values, types, lambda t, *args: t.call("where", *args))
+
+
+@implements(np.clip)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    bounds = {op: x for op, x in (("maximum", low), ("minimum", high)) if x is not None}
+    dtype = result_type(a, *bounds.values())
+    result = cast(recorder_of(a, low, high), a, dtype)
+    for op, bound in bounds.items():
+        result = applied(op, dtype, result, bound)
+    return result
+
+
+@implements(np.round, np.around)
+def _round(a: Traced, decimals: int = 0) -> Any:
+    if a.dtype.kind != "f":
+        return _copy(a) if decimals >= 0 else unsupported("rounding integers to tens")
+    if decimals == 0:
+        return np.rint(a)
+    scale = 10.0 ** abs(decimals)
+    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+@implements(np.full_like)
+def _full_like(a: Traced, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
+    name = a.node.dtype if dtype is None else type_name(np.dtype(dtype))
+    return filled(a.recorder, a.shape if shape is None else shape, fill_value, name)
+
+
+@implements(np.zeros_like)
+def _zeros_like(a: Traced, dtype: Any = None, *, shape: Any = None) -> Traced:
+    return _full_like(a, 0, dtype, shape=shape)
+
+
+@implements(np.ones_like)
+def _ones_like(a: Traced, dtype: Any = None, *, shape: Any = None) -> Traced:
+    return _full_like(a, 1, dtype, shape=shape)

@@ -1,0 +1,224 @@
+"""What a planned function gets in place of an array. The other modules here give it its meaning."""
+
+import inspect
+import math
+import operator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from pyopencl.array import Array
+
+from costmodels import PlannerError
+from kernels_cl.operand import Shape
+from planner.graph import Node, constant, place, same_bits, type_name
+from planner.shapes import check_indices
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_IMPLEMENTED: dict[object, Callable[..., Any]] = {}
+_METHODS = {
+    *("all", "any", "argmax", "argmin", "clip", "copy", "diagonal", "dot", "max", "mean", "min"),
+    *("prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace"),
+    "var",
+}
+"""The methods that take what NumPy's functions of their names take."""
+
+
+def implements(*functions: object) -> Callable[[_F], _F]:
+    """For NumPy's functions, `np.ufunc` for all ufuncs, and `operator.getitem` for indexing."""
+
+    def register(implementation: _F) -> _F:
+        _IMPLEMENTED.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+class Recorder:
+    """The nodes of one trace, in order."""
+
+    def __init__(self, inputs: Sequence[Node]) -> None:
+        self.nodes = dict.fromkeys(inputs)
+        self.index_limits: dict[tuple[int, int], None] = {}
+        self._inputs = inputs
+        self._constants: dict[tuple[int, str], Node] = {}
+
+    def add(self, node: Node) -> "Traced":
+        place(node, self.nodes)
+        return Traced(self, node)
+
+    def indexes(self, index: Node, length: int) -> None:
+        """Constant indices are checked now, and arguments that are NumPy arrays at each call."""
+        if index.value is not None:
+            check_indices(index.value, length)
+        elif index.op == "input":
+            self.index_limits[self._inputs.index(index), length] = None
+
+    def node_of(self, value: Any, dtype: str | None = None) -> Node:
+        """A traced value as it is, or a constant, converted to `dtype`."""
+        if isinstance(value, Traced):
+            if value.recorder is not self:
+                raise PlannerError(
+                    "A value from another call of `plan` was used. Pass it as an argument."
+                )
+            return value.node
+        array = np.asarray(value.get() if isinstance(value, Array) else value)
+        dtype = dtype or type_name(array.dtype)
+        known = self._constants.get((id(value), dtype))
+        copy = np.array(array, dtype, order="K")
+        if known is None or not same_bits(np.asarray(known.value), copy):
+            known = self._constants[id(value), dtype] = self.add(constant(copy)).node
+        return known
+
+
+class Traced(NDArrayOperatorsMixin):
+    __slots__ = ("__weakref__", "_argument", "_sharers", "node", "recorder")
+
+    def __init__(self, recorder: Recorder, node: Node, argument: bool = False) -> None:
+        self.recorder = recorder
+        self.node = node
+        self._argument = argument
+        self._sharers: weakref.WeakValueDictionary[int, Traced] | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.node.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> "Traced":
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return self.swapaxes(-1, -2)
+
+    def transpose(self, *given: Any, axes: Sequence[int] | None = None) -> "Traced":
+        return call(np.transpose, self, _sequence(given) if given else axes)
+
+    def reshape(self, *given: Any, shape: Sequence[int] | None = None, **options: Any) -> "Traced":
+        return call(np.reshape, self, _sequence(given or (shape,)), **options)
+
+    def flatten(self, order: str = "C") -> "Traced":
+        return call(np.copy, call(np.ravel, self, order))
+
+    def astype(self, dtype: Any, **options: Any) -> "Traced":
+        return call(np.astype, self, dtype, **options)
+
+    def viewed(self, node: Node) -> "Traced":
+        """A value that would share this one's memory in NumPy."""
+        view = self.recorder.add(node)
+        if self._sharers is None:
+            self._sharers = weakref.WeakValueDictionary({id(self): self})
+        view._argument, view._sharers = self._argument, self._sharers
+        self._sharers[id(view)] = view
+        return view
+
+    def overwrite(self, result: "Traced") -> "Traced":
+        """`y += b` gives `y` a new value, which is right only where nothing else would see it."""
+        if self._argument or len(self._sharers or ()) > 1:
+            what = "an argument" if self._argument else "a value that shares memory with another"
+            raise PlannerError(f"clplan can't change {what} in place. Write y = y + b, not y += b.")
+        if result.shape != self.shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise PlannerError(f"The result {result} can't be written into {self}. Use y = y + b.")
+        self.node = result.astype(self.dtype).node
+        return self
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return _IMPLEMENTED[np.ufunc](ufunc, method, inputs, options)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, options: Any
+    ) -> Any:
+        return call(function, *args, **options)
+
+    def __getitem__(self, index: Any) -> "Traced":
+        return call(operator.getitem, self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        unsupported("assignment to elements", "Use np.where or np.concatenate.")
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Traced"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        _has_no_values("converted to a NumPy array", "To index a constant with it, use pl.take.")
+
+    def __bool__(self) -> NoReturn:
+        _has_no_values("tested by `if`, `while`, `and` or `or`", "Use np.where.")
+
+    def __float__(self) -> NoReturn:
+        _has_no_values("converted to a number")
+
+    __int__ = __float__
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return partial(call, getattr(np, name), self)
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            unsupported(f"the array method .{name}")
+        raise AttributeError(name)
+
+    def __repr__(self) -> str:
+        return f"Traced({self.shape}, {self.node.dtype})"
+
+
+def call(function: Callable[..., Any], *args: Any, **options: Any) -> Traced:
+    """One of NumPy's functions, on traced values."""
+    name = f"{function.__module__}.{function.__name__}".replace("numpy", "np")
+    if function not in _IMPLEMENTED:
+        unsupported(name)
+    try:
+        _signature(_IMPLEMENTED[function]).bind(*args, **options)
+    except TypeError as error:
+        unsupported(f"{name} with these arguments ({error})")
+    result: Traced = _IMPLEMENTED[function](*args, **options)
+    return result
+
+
+_signature = cache(inspect.signature)
+
+
+def recorder_of(*values: Any) -> Recorder:
+    return next(each.recorder for each in values if isinstance(each, Traced))
+
+
+def traced(recorder: Recorder, value: Any) -> Traced:
+    """A constant becomes a traced value too."""
+    node = recorder.node_of(value)
+    return value if isinstance(value, Traced) else Traced(recorder, node)
+
+
+def unsupported(what: str, remedy: str = "docs/interface.md lists what it can.") -> NoReturn:
+    raise PlannerError(f"clplan can't plan {what}. {remedy}")
+
+
+def _sequence(given: tuple[Any, ...]) -> Any:
+    """Both f(1, 2) and f((1, 2))."""
+    return given[0] if len(given) == 1 and not isinstance(given[0], int | np.integer) else given
+
+
+def _has_no_values(how: str, remedy: str = "Do that outside the planned function.") -> NoReturn:
+    raise PlannerError(
+        f"A traced array has no values while it is planned, so it can't be {how}. {remedy}"
+    )

@@ -1,0 +1,96 @@
+"""NumPy's ufuncs, and those of SciPy's that networks use, on traced values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from costmodels import PlannerError
+from kernels_cl.generated.expression import Terms
+from kernels_cl.generated.functions import FUNCTIONS
+from planner.graph import type_name
+from planner.tracing import contracting
+from planner.tracing.pointwise import kind_of, mapped
+from planner.tracing.traced import Traced, implements, recorder_of, traced, unsupported
+
+_ALIASES = {"fabs": "absolute", "conjugate": "positive", "float_power": "power"}
+_LOGICAL = {
+    **{f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")},
+    "logical_not": "invert",
+}
+_PRODUCTS = {"matmul": contracting.matmul, "vecdot": contracting.vecdot}
+_REDUCING = {
+    "add": "sum",
+    "multiply": "prod",
+    "minimum": "min",
+    "maximum": "max",
+    "logical_and": "all",
+    "logical_or": "any",
+}
+_POWERS = {0.5: "sqrt", -1: "reciprocal", 1: "positive", 2: "square"}
+_MOST_FACTORS = 4
+
+
+@implements(np.ufunc)
+def _ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    name, (out,) = ufunc.__name__, options.pop("out", (None,))[:1]
+    if method == "reduce" and name in _REDUCING and out is None:
+        return getattr(np, _REDUCING[name])(inputs[0], **{"axis": 0} | options)
+    if method == "outer":
+        a, b = (traced(recorder_of(*inputs), each) for each in inputs)
+        inputs, method = (a[(..., *[None] * b.ndim)], b), "__call__"
+    known = name in _PRODUCTS or name in _LOGICAL or _ALIASES.get(name, name) in FUNCTIONS
+    if method != "__call__" or not known:
+        unsupported(f"np.{name}" + f".{method}" * (method != "__call__"))
+    dtype = options.pop("dtype", None) if name not in _PRODUCTS else None
+    if options or not isinstance(out, Traced | None):
+        unsupported(f"np.{name} with {', '.join(options) or 'a NumPy array as out'}=")
+    result = _PRODUCTS[name](*inputs) if name in _PRODUCTS else _elementwise(ufunc, inputs, dtype)
+    return result if out is None else out.overwrite(result)
+
+
+def _elementwise(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> Traced:
+    name = ufunc.__name__
+    *given, wanted = (
+        ["bool"] * (len(values) + 1) if name in _LOGICAL else _loop(ufunc, values, dtype)
+    )
+    op = _LOGICAL.get(name) or _ALIASES.get(name, name)
+    if given[0] == "bool" and not FUNCTIONS[op].booleans:
+        given = ["int32"] * len(given)
+    if len(set(given)) > 1 or not FUNCTIONS[op].template(given[0]):
+        unsupported(f"np.{name} of {' and '.join(given)}", "Convert them with astype first.")
+    if op == "power" and not isinstance(values[1], Traced):
+        if wanted[0] != "f" and np.any(np.less(values[1], 0)):
+            raise PlannerError("Integers have no negative powers. Convert them to floats first.")
+        if np.ndim(values[1]) == 0 and float(values[1]) in (*_POWERS, *range(3, _MOST_FACTORS + 1)):
+            return _small_power(values[0], float(values[1]), wanted)
+
+    def write(terms: Terms, *args: int) -> int:
+        compares = wanted == "bool" and op not in ("fmax", "fmin")
+        return terms.cast(terms.call(op, *args, dtype="bool" if compares else None), wanted)
+
+    return mapped(recorder_of(*values), values, given, write)
+
+
+def _loop(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> list[str]:
+    """The types that NumPy would compute in, with the result's last."""
+    kinds = [each if isinstance(each, np.dtype) else type(each) for each in map(kind_of, values)]
+    options: dict[str, Any] = {}
+    if dtype is not None:
+        options["signature"] = (*[None] * len(values), np.dtype(dtype))
+    try:
+        return list(map(type_name, ufunc.resolve_dtypes((*kinds, None), **options)))
+    except TypeError as error:
+        raise PlannerError(f"np.{ufunc.__name__} can't take these types: {error}") from error
+
+
+def _small_power(x: Traced, exponent: float, dtype: str) -> Traced:
+    """`pow` takes as long as dozens of products."""
+
+    def write(terms: Terms, base: int) -> int:
+        if exponent in _POWERS:
+            return terms.call(_POWERS[exponent], base)
+        square = terms.call("square", base)
+        return terms.call("multiply", square, base if exponent == 3 else square)
+
+    return mapped(x.recorder, [x], [dtype], write)

@@ -1,0 +1,218 @@
+"""What each pass saves, and where the model decides."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import planner as pl
+from kernels_cl.runtime.session import Session
+from planner.passes import OptimizationPass, default_passes
+from tests import references
+from tests.helpers import assert_close, wide
+from tests.planner.models import Steady, use_models
+
+
+def ops(planned):
+    return planned.explain()["op"].tolist()
+
+
+def launches(planned):
+    return sum(len(choice.chosen.work) for choice in planned._schedule.choices)
+
+
+def without(name):
+    return [each for each in default_passes() if each.name != name]
+
+
+RNG = np.random.default_rng(0)
+W, B = RNG.standard_normal((24, 24), np.float32) / 5, RNG.standard_normal(24, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "steps"),
+    [
+        ("common_subexpressions", lambda x: (x @ W) * (x @ W.copy()), 2),
+        ("constant_folding", lambda x: x @ np.exp(np.ones_like(x[0]) * W / 9), 1),
+        ("view_sinking", lambda x: np.maximum((x @ W).reshape(2, 3, 24)[:, None] + B, 0), 1),
+        ("scale_folding", lambda x: np.maximum((x * B @ W - B) / (2 + B * B) * 3 + B, 0), 1),
+        ("epilogue_fusion", lambda x: np.clip(x @ W + x, -1, 1), 1),
+        ("fusion", lambda x: np.tanh(x[::2] * 2).T.astype(np.float32) * np.exp(x[1::2].T), 1),
+    ],
+)
+def test_each_pass_saves_steps(plan, normal, name, function, steps):
+    x = normal(6, 24)
+    with_it, other = plan(function, x), plan(function, x, passes=without(name))
+    assert len(ops(with_it)) == steps < len(ops(other))
+    for each in (with_it, other):
+        assert_close(each(x), function(*wide(x)))
+
+
+def test_dead_code_goes(plan):
+    def function(x):
+        return (x @ W, x + 1)[1]
+
+    x, dead_code = pl.Spec((6, 24)), default_passes()[:1]
+    assert [len(ops(plan(function, x, passes=each))) for each in (dead_code, [])] == [1, 2]
+
+
+def test_operations_on_constants_run_no_kernel_while_planning(plan, normal, monkeypatch):
+    x = normal(6, 24)
+    with monkeypatch.context() as patch:
+        patch.setattr(Session, "bind", None)
+        planned = plan(
+            lambda x: x @ np.linalg.inv(pl.softmax(pl.matmul(W, W)) + np.eye(24, dtype="f")), x
+        )
+    assert_close(
+        planned(x), x @ np.linalg.inv(special.softmax(np.matmul(*wide(W, W)), -1) + np.eye(24))
+    )
+
+
+@pytest.mark.parametrize("op", ["conv2d", "conv_transpose2d"])
+def test_a_batch_norm_folds_into_a_grouped_convolution(plan, normal, op):
+    x, w, (bias, mean, gain, shift, before) = (
+        normal(2, 6, 7, 7),
+        normal(6, 3, 3, 3),
+        normal(5, 6, 1, 1),
+    )
+
+    def after(y):
+        return np.maximum((y - mean) / np.sqrt(1 + mean**2) * gain + shift, 0)
+
+    planned = plan(lambda x: after(getattr(pl, op)(x * before, w, bias.ravel(), groups=2)), x)
+    assert ops(planned) == [op]
+    expected = references.BY_OP[op](x * before, w, references.Geometry(groups=2)) + bias
+    np.testing.assert_allclose(planned(x), after(expected), atol=2e-5)
+
+
+@pytest.mark.parametrize(("value", "scale"), [(1e-3, 6e4), (8000, 1e-4)])
+def test_a_scale_that_the_weights_cannot_hold_stays_outside(plan, value, scale):
+    x, w = np.full((2, 4), value, np.float16), np.full((4, 3), 2, np.float16)
+    scales = np.full(3, scale, np.float16)
+    planned = plan(lambda x: x @ w * scales, x)
+    assert ops(planned) == ["matmul", "elementwise"]
+    assert_close(planned(x), np.matmul(*wide(x, w)) * scales, "float16")
+
+
+def softmax(x, axis=-1):
+    raised = np.exp(x - x.max(axis, keepdims=True))
+    return raised / raised.sum(axis, keepdims=True)
+
+
+def layer_norm(x):
+    return (x - x.mean(-1)[..., None]) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * B + W[0]
+
+
+ONE_LAUNCH = {
+    "softmax": (pl.softmax, softmax),
+    "softmax down columns": (lambda x: pl.softmax(x, 1), lambda x: softmax(x, 1)),
+    "log_softmax": (pl.log_softmax, lambda x: special.log_softmax(x, -1)),
+    "layer_norm": (lambda x: pl.layer_norm(x, 24, B, W[0]), layer_norm),
+    "written softmax": (softmax, None),
+    "masked softmax": (lambda x: softmax(np.where(W[:8] > -0.3, x * 0.5, -np.inf)), None),
+    "written layer norm": (layer_norm, None),
+    "rms norm of a sum": (lambda x: (y := x + B) / np.sqrt((y * y).mean(-1, keepdims=True)), None),
+    "distances": (lambda x: np.sqrt(((x[:, :, None] - W[:5]) ** 2).sum(-1)), None),
+    "cosine": (lambda x: (x * B).sum(-1) / np.linalg.norm(x, axis=-1), None),
+    "ten operations": (lambda x: np.abs(np.tanh((x * 2 + 1) * x - 3) / (x * x + 1)) ** 0.5, None),
+    "through a reshape": (lambda x: np.exp(x).reshape(10, -1).max(1), None),
+}
+
+
+@pytest.mark.parametrize("name", ONE_LAUNCH)
+def test_one_launch(plan, normal, name):
+    (ours, reference), x = ONE_LAUNCH[name], normal(5, 8, 24)
+    planned = plan(ours, x)
+    assert launches(planned) == 1
+    assert_close(planned(x), (reference or ours)(*wide(x)))
+
+
+def test_norms_keep_their_accuracy(plan, normal):
+    far, half = normal(3, 5000) + 1000, normal(4, 3, 700, dtype="float16") * 300
+    for x, shape in ((far, None), (half, (3, 700))):
+        (exact,), axes = wide(x), tuple(range(1, x.ndim))
+        expected = (exact - exact.mean(axes, keepdims=True)) / exact.std(axes, keepdims=True)
+        np.testing.assert_allclose(pl.layer_norm(x, shape), expected, atol=3e-3 if shape else 3e-4)
+    x = np.full(3 * 10**6, 0.1, np.float32)
+    for pin in ("group", "two_pass"):
+        assert_close(plan(lambda x: (x * x).sum(), x, pin={0: pin})(x), np.sum(*wide(x * x)))
+
+
+def test_a_new_shape_or_scalar_needs_no_new_kernel(plan):
+    def kernel(shape, scale):
+        (choice,) = plan(lambda x: pl.softmax(x * scale), pl.Spec(shape))._schedule.choices
+        return choice.chosen.candidate.launches()[0].kernel.key
+
+    assert kernel((1, 12, 9), 0.5) == kernel((32, 4, 12, 128), 3.0)
+
+
+@pytest.mark.parametrize(("launch_s", "steps"), [(1.0, 1), (0.0, 2)])
+def test_the_model_decides_whether_to_compute_a_value_again(cpu, monkeypatch, launch_s, steps):
+    use_models(monkeypatch, lambda info: Steady(info, launch_s))
+    specs = pl.Spec((4000, 1)), pl.Spec((4000, 4000))
+    planned = pl.plan(lambda a, b: np.sinh(a) * b, *specs, device=cpu, effort="estimate")
+    assert len(ops(planned)) == steps
+
+
+@pytest.mark.parametrize("slow", ["fused_reduce", "cpu_"])
+def test_the_model_decides_between_a_fused_reduction_and_a_tuned_one(cpu, monkeypatch, slow):
+    class Biased(Steady):
+        def launch_cost(self, work):
+            cost = super().launch_cost(work)
+            return cost._replace(device_s=cost.device_s + work.kernel.startswith(slow))
+
+    use_models(monkeypatch, Biased)
+    planned = pl.plan(lambda x: np.exp(x).sum(0), pl.Spec((90, 90)), device=cpu, effort="estimate")
+    assert ops(planned) == ["elementwise"] * (slow == "fused_reduce") + ["reduce"]
+
+
+@pytest.mark.parametrize("copies", [True, False])
+def test_the_model_decides_on_a_change_of_layout(plan, normal, monkeypatch, copies):
+    def seconds(self, *nodes):
+        return 1.0 if copies == (len(nodes) == 2) else 2.0
+
+    monkeypatch.setattr("planner.estimator.Estimator.seconds", seconds)
+    x = normal(12, 48)
+    planned = plan(lambda x: x[::2, ::2] @ W, x)
+    assert ops(planned) == ["elementwise"] * copies + ["matmul"]
+    assert_close(planned(x), np.matmul(*wide(x[::2, ::2], W)))
+
+
+def test_attention_and_concatenation_need_no_copy(plan, normal):
+    def block(x):
+        q, k, v = (each.reshape(2, 6, 3, 8).swapaxes(1, 2) for each in (x @ W, x @ W.T, x))
+        mixed = (softmax(q @ k.mT / 8**0.5) @ v).swapaxes(1, 2).reshape(x.shape)
+        return np.concatenate([np.concatenate([mixed @ W, np.exp(x)], -1), x @ W[::-1].copy()], -1)
+
+    x = normal(2, 6, 24)
+    planned = plan(block, x)
+    assert not planned.explain()["key"].str.contains("copy").any()
+    assert_close(planned(x), block(*wide(x)))
+
+
+def test_a_chain_ten_thousand_deep(plan):
+    def chain(x):
+        for turn in range(2500):
+            x = ((x + 1).reshape(2, 3).T * -1).reshape(6) if turn % 50 == 0 else 1 - -(x + 2) - 3
+        return x
+
+    x = np.arange(6, dtype=np.float32)
+    assert np.array_equal(plan(chain, x, device="host")(x), chain(x))
+    views = plan(lambda x: [x := x.reshape(2, 3).T for _ in range(5000)][-1] @ W[:2], x)
+    assert_close(views(x), [x := x.reshape(2, 3).T for _ in range(5000)][-1] @ wide(W)[0][:2])
+
+
+def test_a_pass_from_outside(plan, normal):
+    class Unscaled(OptimizationPass):
+        name = "unscaled"
+
+        def apply(self, graph):
+            def first_input(old, node):
+                return node.inputs[0] if node.op == "formula" else node
+
+            return graph.rewritten(first_input)
+
+    x = normal(6, 24)
+    assert_close(plan(lambda x: x @ W * 5, x, passes=[Unscaled(), *default_passes()])(x), x @ W)
+    Unscaled.apply = lambda self, graph: graph.nodes
+    with pytest.raises(pl.PlannerError, match=r"Unscaled\(\) returned"):
+        plan(np.exp, x, passes=[Unscaled()])
