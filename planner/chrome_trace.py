@@ -6,13 +6,12 @@ from typing import Any
 
 from costmodels.simulation import Span
 from planner.schedule import Schedule
-from planner.timeline import timeline
 from planner.transfers import Transfer
 
 
 def chrome_trace(schedule: Schedule, measured: Mapping[int, Span], measured_s: float) -> bytes:
     """One process for the prediction and one for the measurement, with a thread for each queue."""
-    spans, prediction = timeline(schedule.places, schedule.choices, schedule.ordering)
+    spans, prediction = schedule.timeline()
     events = [
         *_process(1, "predicted", schedule, spans, prediction.predicted_s),
         *_process(2, "measured", schedule, measured, measured_s),

@@ -200,6 +200,7 @@ def _applied(passes: Sequence[OptimizationPass], graph: Graph) -> Graph:
         result: object = each.apply(graph)
         if not isinstance(result, Graph):
             raise PlannerError(f"The pass {each!r} returned {result!r}. `apply` must give a graph.")
-        changed = (result.nodes, result.outputs) != (graph.nodes, graph.outputs)
-        graph = replace(result, estimator=estimator, slots=() if changed else result.slots)
+        if result is not graph:
+            changed = (result.nodes, result.outputs) != (graph.nodes, graph.outputs)
+            graph = replace(result, estimator=estimator, slots=() if changed else result.slots)
     return graph

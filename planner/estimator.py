@@ -61,17 +61,18 @@ class Estimator:
 
     def choice(self, step: Step, pin: str | None = None, room_bytes: float = math.inf) -> Choice:
         """Room that no candidate would use up makes no difference."""
-        (info, model), known = self.place, None
+        info, model = self.place
         require_type(step.problem.dtype, info)
-        for room in dict.fromkeys((math.inf, room_bytes)):
-            if known is None or known[1] > room:
-                known = self._choices.get((step.problem, pin, room))
+        for room in (math.inf, room_bytes):
+            known = self._choices.get((step.problem, pin, room))
             if known is None:
                 found = choose(step, info, model, pin, room, every_way=self.every_way)
                 most = max(sum(each.candidate.scratch().values()) for each in found.ranked)
                 known = self._choices[step.problem, pin, room] = found, most
-        assert known is not None
-        return known[0] if known[0].step is step else replace(known[0], step=step)
+            choice, most = known
+            if most <= room_bytes:
+                break
+        return choice if choice.step is step else replace(choice, step=step)
 
     def choices(self, program: Program) -> list[Choice]:
         check_pins(self.pins, program.steps)

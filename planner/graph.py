@@ -165,6 +165,9 @@ class Graph:
     estimator: "Estimator | None" = field(default=None, compare=False)
     """Prices its parts on the device that it is being planned for."""
 
+    def has(self, *ops: str) -> bool:
+        return any(node.op in ops for node in self.nodes)
+
     def uses(self) -> Counter[Node]:
         counts = Counter(source for node in self.nodes for source in node.sources)
         counts.update(self.outputs)
@@ -176,14 +179,21 @@ class Graph:
         The result may be any node, and may read nodes that the graph doesn't have yet.
         """
         made = {node: node for node in self.inputs}
-        placed = dict.fromkeys(self.inputs)
+        placed, changed = dict.fromkeys(self.inputs), False
         for old in self.nodes:
-            made[old] = rewrite(old, with_sources(old, made.__getitem__))
-            place(made[old], placed)
-        nodes = tuple(placed)[len(self.inputs) :]
-        if nodes == self.nodes and all(made[each] is each for each in self.outputs):
+            node = with_sources(old, made.__getitem__) if changed else old
+            new = made[old] = rewrite(old, node)
+            changed = changed or new is not old
+            if new is node:
+                placed[new] = None
+            else:
+                place(new, placed)
+        if not changed:
             return self
-        outputs = tuple(made[each] for each in self.outputs)
+        nodes, outputs = (
+            tuple(placed)[len(self.inputs) :],
+            tuple(map(made.__getitem__, self.outputs)),
+        )
         return replace(self, nodes=nodes, outputs=outputs, slots=())
 
     def pruned(self) -> "Graph":

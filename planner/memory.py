@@ -140,7 +140,7 @@ def scratch_rooms(program: Program, limit: int) -> list[int]:
     left = limit - sum(each.buffer_bytes for each in ports.values()) - sum(constants.values())
     rooms = []
     for step in program.steps:
-        own = set(step.buffers.values()) - ports.keys()
+        own = {name for name in step.buffers.values() if name not in ports}
         passing = (constants[name] if name in constants else -program.sizes[name] for name in own)
         rooms.append(max(0, left + sum(passing)))
     return rooms

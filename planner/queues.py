@@ -14,6 +14,8 @@ _WORTH_HAVING = 1.15
 """Launches that share a device are predicted less well than those that have it to themselves."""
 _STRETCHES = (1.0, 1.6, 2.5, 4.0)
 """How much longer the critical path may get, for kernels that leave more room to the others."""
+_DOUBT = 1.25
+"""A kernel with few groups waits for memory, and other branches push its data out of the cache."""
 _LONG = 100
 
 
@@ -126,7 +128,9 @@ class _Scheduler:
     def _offered(self, choice: Choice) -> list[_Job]:
         """A guessed time is no ground to give up a calibrated one."""
         known = (each for each in choice.allowed if each.prediction.source != "uncalibrated")
-        return list(map(self._job, (choice.chosen, *known)))
+        others = (self._job(each) for each in known if each is not choice.chosen)
+        doubted = (x._replace(seconds=_DOUBT * x.seconds, busy_s=_DOUBT * x.busy_s) for x in others)
+        return [self._job(choice.chosen), *doubted]
 
     def _leanest(self, jobs: Sequence[_Job], limit_s: float) -> _Job:
         """Of those that are fast enough, the one that asks least of the device and of the host."""

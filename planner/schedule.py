@@ -13,7 +13,7 @@ from planner.lowering import Program
 from planner.memory import Memory, assign, check_fit, excess_bytes
 from planner.ordering import Ordering, Task, ordered
 from planner.selection import Choice, Option, choose
-from planner.timeline import predicted
+from planner.timeline import Timeline, predicted, timeline
 from planner.transfers import Place
 
 _log = logging.getLogger("clplan.tuning")
@@ -50,7 +50,7 @@ class Schedule:
             choices[thriftier.step.number] = thriftier
             memory = assign(program, choices, ordering.tasks)
         check_fit(memory, devices, memory_limit)
-        prediction = predicted(places, choices, ordering)
+        prediction = predicted(places, choices, ordering, program.ports)
         return cls(
             program, tuple(places), tuple(choices), ordering, memory, prediction, memory_limit
         )
@@ -63,6 +63,9 @@ class Schedule:
     @property
     def slots(self) -> list[Slot]:
         return [Slot(*task[:3]) for task in self.ordering.tasks]
+
+    def timeline(self) -> Timeline:
+        return timeline(self.places, self.choices, self.ordering, self.program.ports)
 
     def with_choices(self, choices: Sequence[Choice]) -> "Schedule":
         return Schedule.of(self.program, self.places, choices, self.slots, self.memory_limit)

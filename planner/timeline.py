@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from costmodels import Prediction
+from costmodels import BackendCostModel, Prediction
 from costmodels.simulation import Activity, Span, simulate
 from costmodels.work import LaunchCost
 from kernels_cl.host import HOST
@@ -22,16 +22,26 @@ class Timeline(NamedTuple):
     prediction: Prediction
 
 
-def predicted(places: Sequence[Place], choices: Sequence[Choice], ordering: Ordering) -> Prediction:
+def predicted(
+    places: Sequence[Place], choices: Sequence[Choice], ordering: Ordering, ports: int
+) -> Prediction:
     """One queue has a closed form, which is quicker."""
     alone = len(places) == 1 and places[0].info.kind != HOST
     if alone and not any(task.queue for task in ordering.tasks):
         works = [work for task in ordering.tasks for work in choices[task.step].chosen.work]
-        return places[0].model.predict(works)
-    return timeline(places, choices, ordering).prediction
+        model = places[0].model
+        total_s, low_s, high_s, *_ = prediction = model.predict(works)
+        scale = 1 + (_call_s(model, ports) - 1e-9 * model.call_overhead_ns()) / (total_s or 1)
+        return prediction._replace(
+            predicted_s=scale * total_s, low_s=scale * low_s, high_s=scale * high_s
+        )
+    return timeline(places, choices, ordering, ports).prediction
 
 
-def timeline(places: Sequence[Place], choices: Sequence[Choice], ordering: Ordering) -> Timeline:
+def timeline(
+    places: Sequence[Place], choices: Sequence[Choice], ordering: Ordering, ports: int
+) -> Timeline:
+    """`ports` counts a call's inputs and outputs."""
     home = places[0].model
     event_s, half_fork_s = 1e-9 * home.event_overhead_ns(), 0.5e-9 * home.fork_overhead_ns()
     activities: list[Activity] = []
@@ -87,7 +97,7 @@ def timeline(places: Sequence[Place], choices: Sequence[Choice], ordering: Order
     dispatch_s = 1e-9 * home.dispatch_overhead_ns()
     if ordering.tails:
         end_s = max(end_s, host_s - dispatch_s + len(ordering.tails) * event_s) + half_fork_s
-    call_s, roundtrip_s = 1e-9 * home.call_overhead_ns(), 1e-9 * home.roundtrip_overhead_ns()
+    call_s, roundtrip_s = _call_s(home, ports), 1e-9 * home.roundtrip_overhead_ns()
     # Half of a roundtrip passes before the first launch starts, and half after the last has ended.
     origin_s = call_s + roundtrip_s / 2
     steps = {
@@ -96,6 +106,11 @@ def timeline(places: Sequence[Place], choices: Sequence[Choice], ordering: Order
     }
     total_s = call_s + end_s + roundtrip_s
     return Timeline(steps, Prediction.of(total_s, costs, dispatch_s) if costs else home.predict(()))
+
+
+def _call_s(model: BackendCostModel, ports: int) -> float:
+    """It is measured for two inputs and an output, and grows with further arrays."""
+    return 1e-9 * model.call_overhead_ns() * max(1, ports / 3)
 
 
 def _cores(places: Sequence[Place]) -> int:

@@ -74,7 +74,7 @@ def grown(
     )
     inputs = spread(4, 64)
     outputs, count = inputs * spread(0.25, 4), int(spread(2, 17))
-    fused = rng.random() < 0.25
+    fused = rng.random() < 0.4
     addends = int(rng.integers(3)) * fused
     epilogue = EXAMPLES[rng.integers(len(EXAMPLES))] if fused else None
     least = _least_sides(kind, window, Geometry(**options))

@@ -55,6 +55,11 @@ INLINE Share share_of(uint rest, uint item, const Product p, const Windows w) {
         tiles[stage + A_REALS + PLACE(TILE_N, team * B_TERMS, item % TILE_N) +                   \
               PLACE(TILE_N, t, 0)] = b_next[t];
 
+// A work-item finishes this many results together, so that it waits once for all their addends.
+#define IN_FLIGHT 4
+#define ROW(u) MIN(first + (u) * TEAMS, rows - 1)
+#define OF_ROW(matrix, u) RESULT(matrix, spot.image, share.group, m0 + ROW(u), spot.pixel)
+
 // Results go through local memory, where the slices meet and each work-item finds its own pixel.
 // Each divergent part ends at a barrier. PoCL miscompiles one that ends at the loop's test.
 #define DELIVER_TILE                                                                               \
@@ -74,9 +79,17 @@ INLINE Share share_of(uint rest, uint item, const Product p, const Windows w) {
             _Pragma("unroll 4") for (int i = team; i < rows; i += TEAMS)                           \
                 STORE(sum_of_slices(tiles, i, item % TILE_N) * e.alpha, to + i * (int)p.out.down); \
         } else {                                                                                   \
-            _Pragma("unroll 2") for (int i = team; i < rows; i += TEAMS)                           \
-                FINISH_PIXEL(sum_of_slices(tiles, i, item % TILE_N), spot.image, share.group,      \
-                             m0 + i, spot.pixel);                                                  \
+            NO_UNROLL for (int first = team; first < rows; first += IN_FLIGHT * TEAMS) {           \
+                real x[IN_FLIGHT];                                                                 \
+                UNROLL for (int u = 0; u < IN_FLIGHT; u++)                                         \
+                    x[u] = sum_of_slices(tiles, ROW(u), item % TILE_N) * e.alpha;                  \
+                if (e.has_bias)                                                                    \
+                    UNROLL for (int u = 0; u < IN_FLIGHT; u++) x[u] += LOAD(OF_ROW(bias, u));      \
+                if (e.has_residual)                                                                \
+                    UNROLL for (int u = 0; u < IN_FLIGHT; u++) x[u] += LOAD(OF_ROW(residual, u));  \
+                UNROLL for (int u = 0; u < IN_FLIGHT; u++)                                         \
+                    if (first + u * TEAMS < rows) STORE(activate(x[u], e), OF_ROW(out, u));        \
+            }                                                                                      \
         }                                                                                          \
         barrier(CLK_LOCAL_MEM_FENCE);                                                              \
     }

@@ -80,7 +80,8 @@ class OnTiles(Sliding):
             steps * (problem.taps == 1),
             stored,
             stored * min(8, columns.phases - 1),
-            stored * whole * len(p.addends),
+            stored * (whole and not p.bare),
+            stored * whole * p.residuals,
             stored * (whole and p.epilogue.transcendental),
         )
         terms = groups * steps * tile.k

@@ -67,7 +67,7 @@ def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
     sides = [tidy(rows), tidy(columns)]
     if rng.random() < 0.3:
         sides.reverse()
-    fused = rng.random() < 0.2
+    fused = rng.random() < 0.3
     return dense_product(
         dtype,
         sides[0],

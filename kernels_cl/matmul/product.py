@@ -113,6 +113,16 @@ class Product:
         return 8 if self.dtype == "float64" else 4
 
     @property
+    def bare(self) -> bool:
+        """Whether its epilogue is a scale at most."""
+        return not self.addends and self.epilogue.activation == "identity"
+
+    @property
+    def residuals(self) -> int:
+        """The addends that have a value for each result, and so come from memory."""
+        return sum(bool(each.down and each.across) for each in self.addends)
+
+    @property
     def b_name(self) -> str:
         return "a" if self.swapped else "b"
 

@@ -95,7 +95,7 @@ class Tiled(SplitCandidate):
         groups = self._groups()
         steps = p.split_k(self.splits, tile.k) // tile.k
         whole = self.splits == 1
-        plain = p.out_aligned and not p.addends and p.epilogue.activation == "identity"
+        plain = p.out_aligned and p.bare
         counts = (
             steps,
             steps * (p.a.across == 1),
@@ -103,7 +103,7 @@ class Tiled(SplitCandidate):
             steps * (not p.a_aligned),
             steps * (not p.b_aligned),
             not plain if whole else p.n % 4 != 0,
-            whole * len(p.addends),
+            whole * p.residuals,
             whole and p.epilogue.transcendental,
         )
         terms = groups * steps * tile.k

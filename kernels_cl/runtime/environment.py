@@ -11,7 +11,8 @@ import platformdirs
 from costmodels import PlannerError
 from kernels_cl.home import home, is_writable
 
-_loaded_in: int | None = None
+_loaded = False
+_forked = False
 
 
 def prepare() -> None:
@@ -21,11 +22,13 @@ def prepare() -> None:
 
 
 def before_loading_drivers() -> None:
-    global _loaded_in
+    global _loaded
     check_process()
-    if _loaded_in is not None:
+    if _loaded:
         return
-    _loaded_in = os.getpid()
+    _loaded = True
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=_note_fork)
 
     # Unpinned, two of PoCL's threads often wake on one core and a short kernel takes twice as long.
     # PoCL pins thread i to CPU i, which is right only where the process may use them all.
@@ -40,9 +43,14 @@ def before_loading_drivers() -> None:
         )
 
 
+def _note_fork() -> None:
+    global _forked
+    _forked = True
+
+
 def check_process() -> None:
     """Drivers' threads don't survive a fork: the child would hang at its first launch."""
-    if _loaded_in is not None and _loaded_in != os.getpid():
+    if _forked:
         raise PlannerError(
             "OpenCL was in use before this process was forked, and can't work in the child. "
             'Start workers with "spawn": multiprocessing.get_context("spawn").'

@@ -89,10 +89,11 @@ class Executable:
             ):
                 return False
         if len(arrays) > len(self.inputs):
-            buffers = [array.base_data for array in arrays]
-            for index in range(len(self.inputs), len(arrays)):
-                if buffers[index] in buffers[:index]:
-                    return False
+            buffers, inputs = [array.base_data for array in arrays], len(self.inputs)
+            if len(arrays) == inputs + 1:
+                return buffers.pop() not in buffers
+            written = set(buffers[inputs:])
+            return len(written) == len(arrays) - inputs and written.isdisjoint(buffers[:inputs])
         return True
 
     def allocate(self, port: Port) -> Array:

@@ -52,6 +52,10 @@ class Program:
     returns_tuple: bool
     index_limits: tuple[tuple[int, int], ...]
 
+    @property
+    def ports(self) -> int:
+        return len(self.inputs) + len(self.outputs)
+
 
 class Builder:
     def __init__(self) -> None:

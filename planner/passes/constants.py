@@ -18,8 +18,10 @@ class ConstantFolding(OptimizationPass):
 
 
 def _folded(old: Node, node: Node) -> Node:
+    if node.is_view or node.value is not None:
+        return node
     bases = list(map(base_of, node.sources))
-    if node.is_view or node.value is not None or any(each.value is None for each in bases):
+    if any(each.value is None for each in bases):
         return node
     if math.prod(node.shape) > max(_SMALL, sum(math.prod(each.shape) for each in bases)):
         return node

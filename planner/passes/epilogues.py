@@ -20,6 +20,8 @@ class EpilogueFusion(OptimizationPass):
 
     def apply(self, graph: Graph) -> Graph:
         """The fused node takes the place of the later one, where all of its addends are ready."""
+        if not graph.has(*PRODUCTS) or not graph.has("formula"):
+            return graph
         uses, open_products = graph.uses(), set[Node]()
 
         def fused(old: Node, node: Node) -> Node:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from kernels_cl.operand import Operand
 from planner.estimator import Estimator, layout_of
@@ -36,12 +37,15 @@ class Fusion(OptimizationPass):
     uses_model = True
 
     def apply(self, graph: Graph) -> Graph:
-        if all(node.formula is None for node in graph.nodes):
+        if not graph.has("formula"):
             return graph
         graph = _with_copies(graph)
         graph = graph.rewritten(lambda _, node: without_views(node) if node.formula else node)
         graph = _through_reshapes(_swept(graph.pruned(), _if_free))
-        return _swept(graph, lambda *both: _if_faster(graph.estimator, *both))
+        # What follows a reduction joins it first. Alone, it would be computed at every point.
+        for repeating in (False, True):
+            graph = _swept(graph, partial(_if_faster, graph.estimator, repeating))
+        return graph
 
 
 def _with_copies(graph: Graph) -> Graph:
@@ -104,10 +108,12 @@ def _if_free(producer: Node, users: Sequence[Node]) -> Sequence[Node] | None:
 
 
 def _if_faster(
-    estimator: Estimator | None, producer: Node, users: Sequence[Node]
+    estimator: Estimator | None, repeating: bool, producer: Node, users: Sequence[Node]
 ) -> Sequence[Node] | None:
-    fused = list(filter(None, (inlined(user, producer) for user in users)))
     repeats = _repeats(producer, users)
+    if repeats and not repeating:
+        return None
+    fused = list(filter(None, (inlined(user, producer) for user in users)))
     if len(fused) < len(users):
         return None
     if estimator is None or (is_map(fused[0]) and not repeats):

@@ -7,7 +7,7 @@ from planner.graph import Graph
 from planner.passes.base import OptimizationPass
 from planner.queues import slots_on_queues
 
-_WORTH_HAVING = 1.03
+_WORTH_HAVING = 1.05
 
 
 class AutoParallelization(OptimizationPass):
@@ -17,10 +17,12 @@ class AutoParallelization(OptimizationPass):
     uses_model = True
 
     def apply(self, graph: Graph) -> Graph:
-        estimator, graph = graph.estimator, replace(graph, slots=())
+        estimator, graph = graph.estimator, replace(graph, slots=()) if graph.slots else graph
         if estimator is None or estimator.place.model.concurrent_queues() < 2:
             return graph
         serial = estimator.schedule(graph)
+        if len(serial.choices) < 2:
+            return graph
         slots = slots_on_queues(serial.program, serial.choices, estimator.place.model)
         if not any(slot.queue for slot in slots):
             return graph

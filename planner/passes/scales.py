@@ -12,6 +12,7 @@ from planner.passes.base import OptimizationPass
 from planner.passes.matching import compact, one_call
 
 _Values = NDArray[Any]
+_MODEST = 2.0**16
 
 
 class _Affine(NamedTuple):
@@ -28,6 +29,8 @@ class ScaleFolding(OptimizationPass):
     name = "scale_folding"
 
     def apply(self, graph: Graph) -> Graph:
+        if not graph.has(*PRODUCTS) or not graph.has("formula"):
+            return graph
         uses, made = graph.uses(), dict[Node, Node]()
         chains: dict[Node, _Affine] = {}
         for node in graph.nodes:
@@ -44,7 +47,7 @@ class ScaleFolding(OptimizationPass):
 
         def folded(old: Node, node: Node) -> Node:
             if old.op in PRODUCTS:
-                node = _with_input_scale(old, node, uses, made)
+                node = _with_input_scale(old, _with_scalars(old, node, uses), uses, made)
             elif old in chains:
                 node = _with_output_scale(made[chains[old].source], chains[old]) or node
             made[old] = node
@@ -139,13 +142,27 @@ def _with_output_scale(product: Node, chain: _Affine) -> Node | None:
     return replace(product, inputs=kept[0], addends=kept[1], epilogue=epilogue)
 
 
+def _with_scalars(old: Node, product: Node, uses: dict[Node, int]) -> Node:
+    """A number that scales an input scales the sum, if that is too small to overflow it."""
+    inputs, alpha = list(product.inputs), product.epilogue.alpha
+    for index, source in enumerate(old.inputs):
+        step = _affine(inputs[index]) if uses[source] == 1 else None
+        if step is not None and step.scale.size == 1 and not step.shift.any():
+            scale = step.scale.item()
+            if 1 / _MODEST < abs(scale) < _MODEST:
+                inputs[index], alpha = step.source, alpha * scale
+    if tuple(inputs) == product.inputs:
+        return product
+    return replace(product, inputs=tuple(inputs), epilogue=replace(product.epilogue, alpha=alpha))
+
+
 def _with_input_scale(
     old: Node, product: Node, uses: dict[Node, int], made: dict[Node, Node]
 ) -> Node:
     """A scale for each term of the sum."""
     x, w = old.inputs
     step = _affine(x) if uses[x] == 1 and _own_weights(w, uses) else None
-    if step is None or step.shift.any() or made[x].formula is None:
+    if step is None or step.shift.any() or step.scale.size == 1 or made[x].formula is None:
         return product
     terms = len(x.shape) - 1 if product.op == "matmul" else 1
     if _varies_along(step.scale) - {terms}:

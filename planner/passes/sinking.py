@@ -12,6 +12,8 @@ class ViewSinking(OptimizationPass):
     name = "view_sinking"
 
     def apply(self, graph: Graph) -> Graph:
+        if not graph.has(*PRODUCTS) or not graph.has("formula"):
+            return graph
         uses = graph.uses()
         trail: set[Node] = set()
         """Products, and what alone follows them, where nothing else reads them."""

@@ -13,7 +13,7 @@ from kernels_cl import host
 from kernels_cl.offers import applicable
 from kernels_cl.operand import FLOAT_TYPES
 from kernels_cl.registry import operations
-from tests.helpers import MADE_UP_GPU, TOLERANCE
+from tests.helpers import MADE_UP_GPU
 from tests.kernels_cl.gpu_subset import GPU_SUBSET, as_gpu, check_subset
 from tests.kernels_cl.helpers import assert_all_right
 
@@ -43,7 +43,9 @@ def test_numpy_as_a_device_on_every_case(operation, dtype):
         host.run(problem, buffers)
         given = (x.astype(float) if x.dtype.kind == "f" else x for x in inputs)
         expected = problem.reference(dict(zip(operands, given, strict=False)))
-        assert relative_error(out, expected) < 10 * TOLERANCE.get(out.dtype.name, 1e-99), problem
+        # NumPy sums a strided axis term by term.
+        allowed = {"float16": 2e-3, "float32": 1e-4, "float64": 1e-12}.get(out.dtype.name, 0)
+        assert relative_error(out, expected) <= allowed, problem
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ W, B = RNG.standard_normal((24, 24), np.float32) / 5, RNG.standard_normal(24, np
         ("constant_folding", lambda x: x @ np.exp(np.ones_like(x[0]) * W / 9), 1),
         ("view_sinking", lambda x: np.maximum((x @ W).reshape(2, 3, 24)[:, None] + B, 0), 1),
         ("scale_folding", lambda x: np.maximum((x * B @ W - B) / (2 + B * B) * 3 + B, 0), 1),
+        ("scale_folding", lambda x: (2 * x) @ (x.T / -8), 1),
         ("epilogue_fusion", lambda x: np.clip(x @ W + x, -1, 1), 1),
         ("fusion", lambda x: np.tanh(x[::2] * 2).T.astype(np.float32) * np.exp(x[1::2].T), 1),
     ],
@@ -124,6 +125,18 @@ def test_one_launch(plan, normal, name):
     planned = plan(ours, x)
     assert launches(planned) == 1
     assert_close(planned(x), (reference or ours)(*wide(x)))
+
+
+@pytest.mark.parametrize("shape", [(64, 768), (16, 40_000), (20_000, 64)])
+@pytest.mark.parametrize("function", [pl.softmax, pl.layer_norm, softmax])
+def test_one_launch_at_any_size_where_a_pass_costs_its_bytes(cpu, monkeypatch, function, shape):
+    class Streaming(Steady):
+        def launch_cost(self, work):
+            cost = super().launch_cost(work)
+            return cost._replace(device_s=cost.device_s + work.unique_bytes / 1e12)
+
+    use_models(monkeypatch, lambda info: Streaming(info, 0))
+    assert launches(pl.plan(function, pl.Spec(shape), device=cpu, effort="estimate")) == 1
 
 
 def test_norms_keep_their_accuracy(plan, normal):

@@ -10,7 +10,6 @@ import pytest
 
 import planner as pl
 from kernels_cl.runtime.session import Session
-from planner.timeline import timeline
 from tests.helpers import MADE_UP_GPU, assert_close, wide
 from tests.planner.hazards import check_schedule
 from tests.planner.models import Steady, use_models
@@ -71,7 +70,7 @@ def test_the_scheduler_picks_kernels_that_leave_room_for_the_others(monkeypatch)
     def products(*xs):
         return [x @ x.T for x in xs]
 
-    specs = [pl.Spec((128 + 32 * (n % 2), 2560 + n)) for n in range(8)]
+    specs = [pl.Spec((32, 2048 - 8 * n)) for n in range(8)]
     use_models(monkeypatch, lambda info: Gpu(info, queues=8, dispatch_ns=5e3))
     monkeypatch.setattr("planner.api.targets", lambda _: [pl.machine.Target(MADE_UP_GPU)])
     parallel, serial = (
@@ -152,7 +151,7 @@ def test_a_saved_plan_keeps_its_queues(plan, effort):
 
 def test_the_simulation_of_one_queue_agrees_with_the_formula(plan):
     schedule = plan(branches, EYE, parallel=False)._schedule
-    simulated = timeline(schedule.places, schedule.choices, schedule.ordering).prediction
+    simulated = schedule.timeline().prediction
     assert simulated[:3] == pytest.approx(schedule.prediction[:3])
 
 
