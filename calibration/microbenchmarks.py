@@ -104,8 +104,8 @@ class Microbenchmarks:
         medians_ns = 1e9 * np.median(self._overhead_rounds, axis=0)
         one, many, one_short, many_short, calls, *forks = medians_ns.tolist()
         two, two_forked, all_in_turn, all_forked = forks
-        # Each further queue waits for the fork, and is waited for.
-        event = max(0.0, (all_forked - all_in_turn) - (two_forked - two)) / (_QUEUES - 2) / 2
+        # Each further queue waits for the fork and is waited for, and the join waits for it.
+        event = max(0.0, (all_forked - all_in_turn) - (two_forked - two)) / (_QUEUES - 2) / 3
         dispatch = max(0.0, many - one) / _STREAM
         gap = (many_short - one_short) / _STREAM - (one_short - one)
         return Overheads(
@@ -113,7 +113,7 @@ class Microbenchmarks:
             roundtrip_ns=one,
             launch_gap_ns=min(max(gap, 0.0), dispatch),
             call_ns=calls / _STREAM,
-            fork_ns=max(0.0, two_forked - two - 2 * event),
+            fork_ns=max(0.0, two_forked - two - 3 * event),
             event_ns=event,
         )
 

@@ -2,7 +2,7 @@
 
 from calibration.timing import measure
 from calibration.workbench import Workbench
-from costmodels import BackendCostModel
+from costmodels import BackendCostModel, PlannerError
 from costmodels.profile import Curve
 from kernels_cl.matmul.examples import dense_product
 from kernels_cl.offers import applicable
@@ -21,6 +21,11 @@ def measure_sgemm(bench: Workbench, model: BackendCostModel, unusable: set[str])
             for candidate in applicable(problem, device)
             if not any(work.kernel in unusable for work in candidate.work())
         ]
+        if not usable:
+            raise PlannerError(
+                f"No matmul kernel works on {device}, so it can't be calibrated. "
+                f"`clplan verify --device {device.id} --op matmul` shows why."
+            )
         best = min(usable, key=lambda candidate: model.predict(candidate.work()).predicted_s)
         bench.reserve(problem, [best])
         (seconds,) = measure([bench.checked_runner(problem, best)], rounds=4)

@@ -85,12 +85,8 @@ class BackendCostModel(ABC):
         return self.dispatch_overhead_ns()
 
     def event_overhead_ns(self) -> float:
-        """What waiting for a launch on another queue adds to a dispatch."""
+        """What a dispatch gains by waiting for another queue, and also by being waited for."""
         return self.dispatch_overhead_ns() / 2
-
-    def demand(self, work: Work) -> float:
-        """The share of the device that a launch keeps from others while it runs."""
-        return self.launch_cost(work).fill
 
     def timing_noise(self) -> float:
         """The typical relative gap between two timings of one launch."""

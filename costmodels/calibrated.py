@@ -63,17 +63,6 @@ class CalibratedCostModel(BackendCostModel):
     def event_overhead_ns(self) -> float:
         return self._figures.event_ns
 
-    def demand(self, work: Work) -> float:
-        """A CPU's unit runs one work-group at a time, and a GPU's has room for more."""
-        kernel, device = self.profile.kernels.get(work.kernel), self.profile.device
-        cost = self.launch_cost(work)
-        if kernel is None or device.kind == "cpu" or not cost.device_s:
-            return cost.fill
-        stream_s = 1e-9 * work.unique_bytes / self.bandwidth(work.unique_bytes)
-        floor_s = 1e-9 * work.flops / self.ceiling_gflops(work.arithmetic)
-        busy_s = max(kernel.busy_s(work, device.compute_units, stream_s), floor_s)
-        return min(1.0, busy_s / cost.device_s)
-
     def timing_noise(self) -> float:
         return self.profile.timing_noise
 

@@ -46,7 +46,12 @@ class KernelModel:
         """`stream_s` is the time to stream the working set, and `floor_s` that of the FLOPs."""
         per_unit = -(-work.groups // units)
         waves = -(-per_unit // self.resident)
-        device_s = self.fixed_s + self._blended_s(work, per_unit, waves, stream_s)
+        counts = work.per_group
+        latency_s = waves * (self.latency[0] + self.latency[1] * counts[0])
+        throughput_s = per_unit * sum(map(mul, self.throughput, (1, *counts)))
+        memory_s = self.memory[0] * stream_s + self.memory[1] * work.moved_bytes
+        p = self.overlap
+        device_s = self.fixed_s + (latency_s**p + throughput_s**p + memory_s**p) ** (1 / p)
         quarter = bisect_left(self.quartiles_s, device_s)
         below, above = self.spreads[2 * quarter : 2 * quarter + 2]
         own, source = self.own_errors[quarter // 2], "calibrated"
@@ -56,18 +61,6 @@ class KernelModel:
         bound = "compute" if floor_s > stream_s else "memory"
         fill = min(1.0, work.groups / units)
         return LaunchCost(max(device_s, floor_s), below, above, own, source, bound, fill)
-
-    def busy_s(self, work: Work, units: int, stream_s: float) -> float:
-        """Its part of the time of a device that is full of such launches."""
-        per_unit = work.groups / units
-        return self._blended_s(work, per_unit, per_unit / self.resident, stream_s)
-
-    def _blended_s(self, work: Work, per_unit: float, waves: float, stream_s: float) -> float:
-        counts, p = work.per_group, self.overlap
-        latency_s = waves * (self.latency[0] + self.latency[1] * counts[0])
-        throughput_s = per_unit * sum(map(mul, self.throughput, (1, *counts)))
-        memory_s = self.memory[0] * stream_s + self.memory[1] * work.moved_bytes
-        return float((latency_s**p + throughput_s**p + memory_s**p) ** (1 / p))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

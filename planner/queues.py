@@ -79,7 +79,8 @@ class _Scheduler:
         self._model = model
         self._dispatch_s = 1e-9 * model.dispatch_overhead_ns()
         self._gap_s = 1e-9 * model.launch_gap_ns()
-        self._event_s = 1e-9 * model.event_overhead_ns()
+        self._event_s = 2e-9 * model.event_overhead_ns()
+        """A wait, and the flush before it."""
         self._fork_s = 1e-9 * model.fork_overhead_ns()
         self._jobs: dict[int, _Job] = {}
 
@@ -117,12 +118,10 @@ class _Scheduler:
 
     def _job(self, option: Option) -> _Job:
         if id(option) not in self._jobs:
-            times_s = [self._model.launch_cost(work).device_s for work in option.work]
-            busy_s = sum(
-                s * self._model.demand(w) for s, w in zip(times_s, option.work, strict=True)
-            )
-            seconds = sum(times_s) + self._gap_s * len(times_s) + 1e-12
-            self._jobs[id(option)] = _Job(option.name, seconds, busy_s, len(times_s))
+            costs = list(map(self._model.launch_cost, option.work))
+            busy_s = sum(cost.device_s * cost.fill for cost in costs)
+            seconds = sum(cost.device_s + self._gap_s for cost in costs) + 1e-12
+            self._jobs[id(option)] = _Job(option.name, seconds, busy_s, len(costs))
         return self._jobs[id(option)]
 
     def _offered(self, choice: Choice) -> list[_Job]:

@@ -44,6 +44,7 @@ def timeline(
     """`ports` counts a call's inputs and outputs."""
     home = places[0].model
     event_s, half_fork_s = 1e-9 * home.event_overhead_ns(), 0.5e-9 * home.fork_overhead_ns()
+    awaited = {step for task in ordering.tasks for step in task.waits}.union(ordering.tails)
     activities: list[Activity] = []
     costs: list[LaunchCost] = []
     ranges: dict[int, range] = {}
@@ -87,9 +88,10 @@ def timeline(
             )
             for work in choice.chosen.work:
                 after += [(latest[lane], gap_s)] if lane in latest else []
-                share = model.demand(work) * info.compute_units / size
-                add(lane, model.launch_cost(work), after, resource, share)
+                cost = model.launch_cost(work)
+                add(lane, cost, after, resource, cost.fill * info.compute_units / size)
                 host_s, after = host_s + dispatch_s, []
+            host_s += event_s * (task.step in awaited)
         ranges[task.step] = range(first, len(activities))
 
     spans = simulate(activities)

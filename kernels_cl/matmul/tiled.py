@@ -103,6 +103,7 @@ class Tiled(SplitCandidate):
             steps * (not p.a_aligned),
             steps * (not p.b_aligned),
             not plain if whole else p.n % 4 != 0,
+            whole * len(p.addends),
             whole * p.residuals,
             whole and p.epilogue.transcendental,
         )

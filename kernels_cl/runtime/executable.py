@@ -150,19 +150,20 @@ class Executable:
     def _fork_and_join(self, wait_for: list[cl.Event]) -> cl.Event:
         """OpenCL asks for a queue to be flushed before another waits for one of its events."""
         queues, awaited = self.session.queues(self._queues), self._awaited
-        main, events = queues[0], dict[int, cl.Event]()
+        main, launches = queues[0], self.launches
+        events: dict[int, cl.Event] = {}
         if wait_for or FORK in awaited:
             events[FORK] = cl.enqueue_barrier(main, wait_for or None)
             main.flush()
         try:
-            for index, (launch, route) in enumerate(zip(self.launches, self._routes, strict=True)):
-                waits = [events[each] for each in route.waits] if route.waits else None
-                event = launch.enqueue(queues[route.queue], waits)
+            for index, (queue, waits) in enumerate(self._routes):
+                wait_for = [events[each] for each in waits] if waits else []
+                event = launches[index].enqueue(queues[queue], wait_for or None)
                 if index in awaited:
                     events[index] = event
-                    queues[route.queue].flush()
+                    queues[queue].flush()
         except BaseException:
-            for queue in queues:
-                queue.finish()
+            for each in queues:
+                each.finish()
             raise
         return cl.enqueue_barrier(main, [events[n] for n in self._tails]) if self._tails else event

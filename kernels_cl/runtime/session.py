@@ -19,6 +19,8 @@ from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.link import Link
 
 _log = logging.getLogger("clplan.build")
+_LANGUAGE = "-cl-std=CL1.2"
+"""Newer PoCLs default to a later one, in which a pointer without a space isn't private."""
 _sessions: dict[object, "Session"] = {}
 _lock = threading.Lock()
 
@@ -153,7 +155,7 @@ class Session:
         exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] if kernel.exact_division and able else []
         # NVIDIA's compiler always prints something, and pyopencl warns of that.
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program.build(kernel.options + exact, devices=[device])
+            program.build([_LANGUAGE, *kernel.options, *exact], devices=[device])
 
     def _build_error(self, kernel: Kernel, error: cl.Error) -> KernelError:
         return KernelError(

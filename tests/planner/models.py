@@ -20,10 +20,8 @@ class Steady(CalibratedCostModel):
 
     def launch_cost(self, work):
         seconds = self.launch_s + 1e-9 * work.flops / self.ceiling_gflops(work.arithmetic)
-        return super().launch_cost(work)._replace(device_s=seconds, source=self.rests_on)
-
-    def demand(self, work):
-        return self.share
+        cost = super().launch_cost(work)
+        return cost._replace(device_s=seconds, source=self.rests_on, fill=self.share)
 
 
 def use_models(patch, model_for):

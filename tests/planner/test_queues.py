@@ -62,10 +62,8 @@ def test_the_scheduler_picks_kernels_that_leave_room_for_the_others(monkeypatch)
     class Gpu(Steady):
         def launch_cost(self, work):
             seconds = 1e-9 * work.flops / min(work.groups, 40) / 100
-            return super().launch_cost(work)._replace(device_s=1e-6 + seconds)
-
-        def demand(self, work):
-            return min(1, work.groups / 40)
+            fill = min(1, work.groups / 40)
+            return super().launch_cost(work)._replace(device_s=1e-6 + seconds, fill=fill)
 
     def products(*xs):
         return [x @ x.T for x in xs]
