@@ -10,15 +10,24 @@ INLINE intv F(signbit)(V x) { return MASK(JOIN(as_, VECTOR(SIGNED))(x) < (VECTOR
 
 INLINE V F(sign)(V x) { return x > (V)(0) ? (V)(1) : x < (V)(0) ? (V)(-1) : F(absolute)(x); }
 
+// On eight doubles, PoCL's pow is wrong and its fmod may never return.
+#if !SINGLE && WIDTH == 8
+INLINE V F(power)(V a, V b) { return (V)(pow(a.lo, b.lo), pow(a.hi, b.hi)); }
+INLINE V F(fmod)(V a, V b) { return (V)(fmod(a.lo, b.lo), fmod(a.hi, b.hi)); }
+#else
+INLINE V F(power)(V a, V b) { return pow(a, b); }
+INLINE V F(fmod)(V a, V b) { return fmod(a, b); }
+#endif
+
 // It has the sign of the divisor, as in Python.
 INLINE V F(remainder)(V a, V b) {
-    const V rest = fmod(a, b);
+    const V rest = F(fmod)(a, b);
     return rest == (V)(0) ? copysign((V)(0), b) : (b < (V)(0)) != (rest < (V)(0)) ? rest + b : rest;
 }
 
 // From the exact remainder, since a / b may round up to a whole number.
 INLINE V F(floor_divide)(V a, V b) {
-    const V rest = fmod(a, b);
+    const V rest = F(fmod)(a, b);
     V whole = (a - rest) / b;
     whole = (rest != (V)(0)) & ((b < (V)(0)) != (rest < (V)(0))) ? whole - (V)(1) : whole;
     return b == (V)(0) ? a / b : whole == (V)(0) ? copysign((V)(0), a / b) : rint(whole);
