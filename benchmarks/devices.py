@@ -25,7 +25,8 @@ def main(max_gflop: Annotated[float, typer.Option(help="The largest size.")] = 1
     frame = pd.DataFrame(_row(case, ids, "auto") for case in _sizes(max_gflop))
     print(as_text(frame.round({"speed": 2})))
     print("Geometric mean; worst; best:\n" + speed_line("auto against the best", frame["speed"]))
-    print(as_text(pd.DataFrame(_row(case, ids, ids) for case in _mixed()).round({"speed": 2})))
+    frame = pd.DataFrame(_row(case, ids, ids) for case in _mixed(max_gflop))
+    print(as_text(frame.round({"speed": 2})))
 
 
 def _sizes(max_gflop: float) -> Iterator[Case]:
@@ -46,14 +47,15 @@ def _two_layers(w: np.ndarray, x: Any) -> Any:
     return pl.relu(x @ w) @ w
 
 
-def _mixed() -> Iterator[Case]:
+def _mixed(max_gflop: float) -> Iterator[Case]:
     """A long product, which suits a GPU, beside a pass over much data, which needn't go there."""
 
     def both(a: Any, data: Any) -> Any:
         return (a @ a @ a @ a).sum(0), data.max(1)
 
     for side, rows in ((256, 256), (1024, 4096), (2048, 16384)):
-        yield f"{side}³ beside {rows}×4096", both, [weights(side, side), normal(rows, 4096)]
+        if 6e-9 * side**3 <= max_gflop:
+            yield f"{side}³ beside {rows}×4096", both, [weights(side, side), normal(rows, 4096)]
 
 
 def _row(case: Case, ids: list[str], device: Any) -> dict[str, Any]:

@@ -25,6 +25,7 @@ def main(
     device: str = "auto",
     size: Annotated[list[int] | None, typer.Option(help="Scales batches. May be repeated.")] = None,
     effort: str = "close_calls",
+    only: Annotated[str, typer.Option(help="A part of the programs' names.")] = "",
     traces: Annotated[Path | None, typer.Option(help="A folder for each plan's trace.")] = None,
 ) -> None:
     warnings.filterwarnings("ignore", "host isn't calibrated")
@@ -34,9 +35,10 @@ def main(
         row(f"{name}, size {each}", partial(make, each))
         for each in size or [1]
         for name, make in networks.PROGRAMS.items()
-        if each == (size or [1])[0] or make is not networks.inception
+        if only in name and (each == (size or [1])[0] or make is not networks.inception)
     ]
-    frame = pd.DataFrame(programs + [row(*each) for each in networks.BRANCHES.items()])
+    branches = [row(name, make) for name, make in networks.BRANCHES.items() if only in name]
+    frame = pd.DataFrame(programs + branches)
     print(as_text(frame.round({"speed": 2, "noise": 3})))
 
     errors = frame["error"][: len(programs)].abs()

@@ -1,4 +1,4 @@
-"""How long planning takes with `effort="estimate"`, for graphs of 1,000 and of 10,000 nodes."""
+"""How long planning takes with `effort="estimate"`, for a graph and for one ten times as large."""
 
 import itertools
 import time
@@ -31,14 +31,14 @@ GRAPHS: dict[str, tuple[Layer, tuple[int, ...]]] = {
 }
 
 
-def main(device: str = "auto") -> None:
+def main(device: str = "auto", nodes: int = 1000) -> None:
     pl.calibrate(device, dtype="float32")
     pl.plan(np.exp, pl.Spec(1), device=device, effort="estimate")
     for name, (layer, shape) in GRAPHS.items():
-        small_s, large_s = (_seconds(name, layer, shape, nodes, device) for nodes in (1000, 10_000))
+        small_s, large_s = (_seconds(name, layer, shape, n, device) for n in (nodes, 10 * nodes))
         print(
-            f"{name:<24}1,000 nodes: {format_seconds(small_s)}; 10,000: {format_seconds(large_s)}, "
-            f"which is {large_s / small_s:.1f} times that"
+            f"{name:<24}{nodes:,} nodes: {format_seconds(small_s)}; {10 * nodes:,}: "
+            f"{format_seconds(large_s)}, which is {large_s / small_s:.1f} times that"
         )
 
 

@@ -41,6 +41,20 @@ def test_the_benchmarks_run(tmp_path, calibrated):
     assert "time against the best" in done.stdout, done.stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ("graphs --device cpu --only MLP", "Over 1 programs"),
+        ("fusion --device cpu --megabytes 1", "as long"),
+        ("planning --device cpu --nodes 20", "times that"),
+        ("devices --max-gflop 0.11", "256³ beside"),
+    ],
+)
+def test_the_benchmarks_of_graphs_run(command, printed, calibrated):
+    done = run_python("-m", *f"benchmarks.{command}".split())
+    assert printed in done.stdout, done.stderr
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/interface.md"])
 def test_the_samples_in_the_docs_run(page, calibrated):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -88,12 +88,12 @@ def test_ctrl_c_keeps_what_was_measured(session, cpu, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         run(session)
     upload = store.load_profile(cpu).figures.upload
-    (kept,) = store.load_samples(cpu).values()
+    kept = {draw for drawn in store.load_samples(cpu).values() for draw in drawn}
     assert len(kept) == 7
 
     resumed = run(session)
-    assert (resumed.fitted, resumed.model.profile.figures.upload) == (1, upload)
-    assert not set(timed[8:]) & set(kept)
+    assert (resumed.fitted, resumed.model.profile.figures.upload) == (2, upload)
+    assert not set(timed[8:]) & kept
 
 
 @pytest.mark.usefixtures("new_store")
