@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -78,8 +78,7 @@ class Plan:
             results = out or [executable.allocate(port) for port in executable.outputs]
             executable.run((*arrays, *results))
         else:
-            check_call(self._schedule.program, arrays, out)
-            results = self._on_working_kernels(lambda bound: staging.call(bound, arrays, out))
+            results = self._staged_call(arrays, out)
         return tuple(results) if self._returns_tuple else results[0]
 
     def put(self, array: NDArray[Any]) -> Any:
@@ -141,6 +140,14 @@ class Plan:
 
     def __repr__(self) -> str:
         return reports.summary(self._schedule)
+
+    def _staged_call(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> list[Any]:
+        program, executable = self._schedule.program, self._executable
+        usual = out is None and len(arrays) == self._inputs and not program.index_limits
+        if usual and executable and (results := staging.call_directly(executable, arrays)):
+            return results
+        check_call(program, arrays, out)
+        return self._on_working_kernels(lambda bound: staging.call(bound, arrays, out))
 
     def _sessions(self) -> list[Session | None]:
         return [None if each.info.kind == HOST else each.session() for each in self._targets]

@@ -92,8 +92,10 @@ class Schedule:
         program, model = self.program, self.places[0].model
         inputs = [x for x, host in zip(program.inputs.values(), on_host, strict=True) if host]
         outputs = program.outputs.values() if all(on_host) else ()
-        uploads_s = sum(model.transfer_s(each.buffer_bytes, to_device=True) for each in inputs)
-        return uploads_s + sum(model.transfer_s(x.buffer_bytes, to_device=False) for x in outputs)
+        uploads_s = [model.transfer_s(each.buffer_bytes, to_device=True) for each in inputs]
+        downloads_s = [model.transfer_s(each.buffer_bytes, to_device=False) for each in outputs]
+        # Checking an array and wrapping its buffer costs about what binding a call does.
+        return sum(seconds + 1e-9 * model.call_overhead_ns() for seconds in uploads_s + downloads_s)
 
 
 def _with_less_scratch(

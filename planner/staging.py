@@ -12,6 +12,7 @@ from costmodels import PlannerError
 from kernels_cl.generated import Elementwise
 from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
+from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.executable import Executable, Port
 from kernels_cl.runtime.session import Session, out_of_memory
 from planner.binding import Runner
@@ -37,6 +38,39 @@ def call(runner: Runner, arrays: Sequence[Any], out: Sequence[Any] | None) -> li
         if flat is not None and not np.may_share_memory(given, flat):
             given[...] = flat.reshape(given.shape)
     return list(out or ())
+
+
+def call_directly(home: Executable, arrays: Sequence[Any]) -> list[NDArray[Any]] | None:
+    """The usual call on NumPy arrays, without the checks and copies that take longer than a small
+    program. None unless each array is its port's buffer as it lies."""
+    for array, port in zip(arrays, home.inputs, strict=True):
+        if not (
+            type(array) is np.ndarray
+            and array.shape == port.shape
+            and array.strides == port.strides
+            and array.dtype == port.dtype
+            and array.nbytes == port.size_bytes > 0
+            and array.flags.aligned
+            and min(port.strides, default=1) > 0
+        ):
+            return None
+    if not all(port.size for port in home.outputs):
+        return None
+    check_process()
+    link, results = home.session.link, [np.empty(port.shape, port.dtype) for port in home.outputs]
+    lend = link.shares_memory
+    sent = [
+        _sent(home, x.ravel("K"), port, lend) for x, port in zip(arrays, home.inputs, strict=True)
+    ]
+    rooms = [_room(home, x, port, lend) for x, port in zip(results, home.outputs, strict=True)]
+    try:
+        home.run(sent + rooms)
+        for room, result in zip(rooms, results, strict=True):
+            link.read(_data(room), result)
+    except BaseException:
+        home.session.queue.finish()  # No kernel may outlive the memory that it was lent.
+        raise
+    return results
 
 
 def staged(runner: Runner, arrays: Sequence[Any]) -> list[Any]:
@@ -96,8 +130,8 @@ def _call_into(
     lend = session.link.shares_memory and any(each is not None and each.size for each in hosted)
     results = []
     for given, flat, port in zip(out, hosted, home.outputs, strict=True):
-        if lend and flat is not None and flat.size:
-            results.append(home.array(port, session.link.lend(flat, writable=True)))
+        if flat is not None and flat.size:
+            results.append(_room(home, flat, port, lend))
         else:
             results.append(given if _in_place(given, port) else home.allocate(port))
     inputs = _inputs(home, arrays, lend)
@@ -124,16 +158,27 @@ def _inputs(home: Executable, arrays: Sequence[Any], lend: bool) -> list[Array]:
             _copy(session, array, ready[-1])
         elif not port.size:
             ready.append(home.allocate(port))
-        elif lend:
-            flat = as_buffer(np.asarray(array), port.operand)
-            ready.append(home.array(port, session.link.lend(flat, writable=False)))
         else:
-            ready.append(home.allocate(port))
-            try:
-                session.link.write(_data(ready[-1]), as_buffer(np.asarray(array), port.operand))
-            except cl.Error as error:
-                raise out_of_memory(session.info, array.nbytes, error) from error
+            ready.append(_sent(home, as_buffer(np.asarray(array), port.operand), port, lend))
     return ready
+
+
+def _sent(home: Executable, flat: NDArray[Any], port: Port, lend: bool) -> Array:
+    if lend:
+        return home.array(port, home.session.link.lend(flat, writable=False))
+    array = home.allocate(port)
+    try:
+        home.session.link.write(_data(array), flat)
+    except cl.Error as error:
+        raise out_of_memory(home.session.info, flat.nbytes, error) from error
+    return array
+
+
+def _room(home: Executable, result: NDArray[Any], port: Port, lend: bool) -> Array:
+    """Where the device writes what ends up in `result`."""
+    if lend:
+        return home.array(port, home.session.link.lend(result, writable=True))
+    return home.allocate(port)
 
 
 def _in_place(array: Any, port: Port) -> bool:

@@ -28,13 +28,14 @@ class Route(NamedTuple):
 class Port:
     """A buffer that the caller supplies: the layout that it must have, and who reads it."""
 
-    __slots__ = ("dtype", "offset", "operand", "shape", "size", "strides", "uses")
+    __slots__ = ("dtype", "offset", "operand", "shape", "size", "size_bytes", "strides", "uses")
 
     def __init__(self, operand: Operand, uses: list[tuple[cl.Kernel, int]]) -> None:
         self.operand = operand
         self.uses = uses
         self.shape = operand.shape
         self.size = operand.size
+        self.size_bytes = operand.buffer_bytes
         self.dtype = np.dtype(operand.dtype)
         self.strides = operand.byte_strides
         self.offset = operand.offset * operand.item_bytes
@@ -97,11 +98,10 @@ class Executable:
         return True
 
     def allocate(self, port: Port) -> Array:
-        size_bytes = port.operand.buffer_bytes
         try:
-            data = self._pool.allocate(size_bytes) if size_bytes else None
+            data = self._pool.allocate(port.size_bytes) if port.size_bytes else None
         except cl.Error as error:
-            raise out_of_memory(self.session.info, size_bytes, error) from error
+            raise out_of_memory(self.session.info, port.size_bytes, error) from error
         return self.array(port, data)
 
     def array(self, port: Port, data: Any) -> Array:

@@ -21,6 +21,23 @@ def test_results_belong_to_the_caller(plan, normal):
         assert_close(result.get(), np.linalg.matrix_power(*wide(x), 3))
 
 
+@pytest.mark.parametrize("shares_memory", [True, False])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_later_calls_on_numpy_arrays(plan, session, normal, monkeypatch, shares_memory, order):
+    """After the first, those in the planned layout take a shorter way than the others."""
+    monkeypatch.setattr(session.link, "shares_memory", shares_memory)
+    planned = plan(lambda x: (x @ x, x.sum()), np.asarray(normal(6, 6), order=order))
+    shifted = np.frombuffer(b"?" + normal(36).tobytes(), np.float32, offset=1).reshape(6, 6)
+    inputs = [normal(6, 6), normal(6, 6), normal(6, 6).T, normal(6, 6)[::-1], shifted]
+    inputs += [normal(6, 6, dtype=">f4"), normal(6, 12)[:, :6]]
+    for x, (product, total) in zip(inputs, list(map(planned, inputs)), strict=True):
+        assert_close(product, np.matmul(*wide(x, x)))
+        assert total == pytest.approx(x.sum(dtype=float), abs=1e-5)
+    for wrong, named in ((normal(6, 6).view(np.int32), "int32"), (normal(5, 6), "shape")):
+        with pytest.raises(pl.PlannerError, match=named):
+            planned(wrong)
+
+
 def test_out_takes_host_and_device_arrays_in_any_layout(plan, normal):
     a, b = normal(5, 7), normal(7, 6)
     planned, expected = plan(np.matmul, a, b), np.matmul(*wide(a, b))

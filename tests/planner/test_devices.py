@@ -59,6 +59,7 @@ def test_small_work_stays_and_large_work_goes(machine, function, side, device):
         assert estimated(function, x).explain()["device"][0] == device
         assert pl.estimate_graph_cost(function, x) == costs[device]
     moved_s = sum(machine["gpu:0"].transfer_s(x.nbytes, way) for way in (True, False))
+    moved_s += 2e-9 * machine["gpu:0"].call_overhead_ns()
     on_device_s = estimated(function, x, device="gpu:0").predicted_s
     assert costs["gpu:0"] == pytest.approx(on_device_s + moved_s)
 
