@@ -209,7 +209,7 @@ def traced(recorder: Recorder, value: Any) -> Traced:
     return value if isinstance(value, Traced) else Traced(recorder, node)
 
 
-def unsupported(what: str, remedy: str = "docs/interface.md lists what it can.") -> NoReturn:
+def unsupported(what: str, remedy: str = "docs/operations.md lists what it can.") -> NoReturn:
     raise PlannerError(f"clplan can't plan {what}. {remedy}")
 
 
