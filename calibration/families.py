@@ -32,7 +32,7 @@ def families_of(
     while waiting:
         operation, dtype = waiting.pop()
         if (operation.name, dtype) not in found:
-            builds = found[operation.name, dtype] = _builds(operation, dtype, device)
+            builds = found[operation.name, dtype] = builds_of(operation, dtype, device)
             used = [operation, *(operations(list(operation.uses)) if operation.uses else ())]
             types = {build.launch.kernel.dtype for build in builds.values()}
             waiting += ((each, name) for each in used for name in types)
@@ -48,12 +48,7 @@ def families_of(
     return families
 
 
-def builds_of(operation: Operation, dtype: str, device: DeviceInfo) -> dict[str, Build]:
-    """By the name of a set of coefficients, of which one kernel may have several."""
-    return {key: build for (key, _), build in _builds(operation, dtype, device).items()}
-
-
-def _builds(operation: Operation, dtype: str, device: DeviceInfo) -> dict[tuple[str, str], Build]:
+def builds_of(operation: Operation, dtype: str, device: DeviceInfo) -> dict[tuple[str, str], Build]:
     """By the name of a set of coefficients and the key of a kernel.
 
     The operation's cases reach every kernel, and the first to reach one is its trial launch. Of the

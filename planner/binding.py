@@ -28,14 +28,22 @@ class Runner:
         self._arrays: dict[str, Any] = {}
         self.stations = [self._bound(place, each) for place, each in enumerate(sessions)]
         """The executable of each place, or None for the host."""
-        self.home = self.stations[0]
         self.lock = threading.RLock() if self.home is None else self.home.lock
         self._ports = [*schedule.program.inputs, *schedule.program.outputs]
 
+    @property
+    def home(self) -> Executable | None:
+        return self.stations[0]
+
+    @property
+    def sole(self) -> Executable | None:
+        """The executable, where one OpenCL device runs all of it."""
+        return self.home if len(self.stations) == 1 else None
+
     def run(self, ports: Sequence[Any]) -> None:
         """On one OpenCL device it only enqueues. Otherwise the host waits where the plan says."""
-        if self.home is not None and len(self.stations) == 1:
-            self.home.run(ports)
+        if (sole := self.sole) is not None:
+            sole.run(ports)
             return
         with self.lock:
             self.before_steps(ports)
@@ -70,7 +78,7 @@ class Runner:
     def on(self, stations: Sequence[Executable | None]) -> Self:
         """The same buffers and lock, with other executables for them."""
         other = copy.copy(self)
-        other.stations, other.home = list(stations), stations[0]
+        other.stations = list(stations)
         return other
 
     def _end(self, place: int, name: str, ports: Sequence[Any]) -> End:

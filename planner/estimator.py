@@ -49,15 +49,14 @@ class Estimator:
 
     def seconds(self, *nodes: Node) -> float:
         """What these nodes add to a call. Infinite if the device can't run one."""
-        builder, model = Builder(), self.place.model
+        builder = Builder()
         try:
             for node in nodes:
                 lower_node(builder, node, [Value("", layout_of(each)) for each in node.sources])
             works = [work for step in builder.steps for work in self.choice(step).chosen.work]
         except PlannerError:
             return math.inf
-        dispatch_s = 1e-9 * model.dispatch_overhead_ns()
-        return sum(model.launch_cost(work).device_s + dispatch_s for work in works)
+        return self.place.stream_s(works)
 
     def choice(self, step: Step, pin: str | None = None, room_bytes: float = math.inf) -> Choice:
         """Room that no candidate would use up makes no difference."""

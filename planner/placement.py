@@ -20,7 +20,7 @@ def placed(program: Program, places: Sequence[Place], offers: Offers) -> list[in
 
     Inputs start at the first place and outputs end there. The pieces of one buffer stay together.
     """
-    seconds = [{n: _step_s(choice, places[n]) for n, choice in each.items()} for each in offers]
+    seconds = [{n: places[n].stream_s(x.chosen.work) for n, x in each.items()} for each in offers]
     rank = _ranks(program, [sum(each.values()) / len(each) for each in seconds])
     home = dict.fromkeys(program.inputs, 0)
     arrival_s = {(name, 0): 0.0 for name in program.inputs}
@@ -149,13 +149,6 @@ def _dispatch_order(
             if not missing[reader]:
                 ready.append(reader)
     return tuple(order)
-
-
-def _step_s(choice: Choice, place: Place) -> float:
-    """In a stream of launches, without the wait."""
-    model = place.model
-    device_s = sum(model.launch_cost(work).device_s for work in choice.chosen.work)
-    return device_s + 1e-9 * model.dispatch_overhead_ns() * len(choice.chosen.work)
 
 
 def _ranks(program: Program, seconds: Sequence[float]) -> list[float]:

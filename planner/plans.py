@@ -166,6 +166,6 @@ class Plan:
                     for station in filter(None, runner.stations):
                         station.session.save_binaries()
                     self._runner = runner
-                    self._executable = runner.home if len(runner.stations) == 1 else None
+                    self._executable = runner.sole
                     return result
         return use(self._runner)

@@ -55,7 +55,7 @@ def record_call(runner: Runner, arrays: Sequence[Any]) -> tuple[dict[int, Span],
         recorder = runner.on([station and recording(station) for station in runner.stations])
         for _ in range(1 + _WARM_UPS):
             started_s = time.perf_counter()
-            if recorder.home is not None and len(recorder.stations) == 1:
+            if recorder.sole is not None:
                 recorder.run(ports)
             else:
                 for task in tasks:

@@ -1,7 +1,7 @@
 """A copy from one device to another, as a step of a plan."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,6 +29,11 @@ class Place(NamedTuple):
     @property
     def shares_memory(self) -> bool:
         return self.info.kind in ("cpu", HOST)
+
+    def stream_s(self, launches: Iterable[Work]) -> float:
+        """What they add to a stream of launches, without the wait."""
+        dispatch_s = 1e-9 * self.model.dispatch_overhead_ns()
+        return sum(self.model.launch_cost(work).device_s + dispatch_s for work in launches)
 
 
 @dataclass(frozen=True)

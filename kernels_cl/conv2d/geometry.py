@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernels_cl.operand import ceil_div
+from kernels_cl.operand import Operand, ceil_div
 
 Pair = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
 class Geometry:
-    """The options of a convolution, plain or transposed. A pair is (height, width)."""
+    """The options of a convolution or a pooling. A pair is (height, width)."""
 
     stride: Pair = (1, 1)
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)
@@ -26,6 +26,20 @@ class Geometry:
         if transposed:
             return (length - 1) * self.stride[axis] + extent - padding + self.output_padding[axis]
         return (length + padding - extent) // self.stride[axis] + 1
+
+    def axes(
+        self, x: Operand, out: Operand, window: Pair, transposed: bool
+    ) -> tuple["Axis", "Axis"]:
+        """The rows and the columns."""
+        rows, columns = (
+            Axis(
+                *(x.shape[2 + i], out.shape[2 + i], window[i], self.padding[2 * i]),
+                *(x.strides[2 + i] if x.shape[2 + i] > 1 else 1, self.stride[i], self.dilation[i]),
+                transposed,
+            )
+            for i in range(2)
+        )
+        return rows, columns
 
 
 class Axis(NamedTuple):

@@ -64,16 +64,8 @@ class Convolution(Problem):
 
     @cached_property
     def axes(self) -> tuple[Axis, Axis]:
-        g, x = self.geometry, self.x
-        rows, columns = (
-            Axis(
-                *(x.shape[2 + i], self.out.shape[2 + i], self.w.shape[2 + i], g.padding[2 * i]),
-                *(x.strides[2 + i] if x.shape[2 + i] > 1 else 1, g.stride[i], g.dilation[i]),
-                self.transposed,
-            )
-            for i in range(2)
-        )
-        return rows, columns
+        _, _, rows, columns = self.w.shape
+        return self.geometry.axes(self.x, self.out, (rows, columns), self.transposed)
 
     @property
     def images(self) -> int:
@@ -128,7 +120,8 @@ class Convolution(Problem):
         sizes = (self.images, self.channels, x_size, w_channel)
         return struct.pack("32i", *rows.fields(), *columns.fields(), *sizes)
 
-    def by_group(self, images: Operand, groups: int) -> Operand | None:
+    @staticmethod
+    def by_group(images: Operand, groups: int) -> Operand | None:
         """As (image, group, channel, pixel), or None if that takes a copy."""
         count, channels, rows, columns = images.shape
         return images.reshape((count, groups, channels // groups, rows * columns))

@@ -7,10 +7,11 @@ from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.generated.expression import READS, Expression, Terms, folds_of, needed
 from kernels_cl.generated.problem import FusedReduce
-from kernels_cl.generated.sweep import MAX_PART, Axes, Sweep, items_on, width_of
+from kernels_cl.generated.sweep import Axes, Sweep, items_on, width_of
 from kernels_cl.generated.tiles import OneSweep
 from kernels_cl.kernel import Launch
 from kernels_cl.operand import Operand, ceil_div, round_up
+from kernels_cl.parts import whole_parts
 
 _MOST_STEPS = 2**14
 """Past this, a work-item's loop lasts so long that a display's watchdog could end it."""
@@ -133,9 +134,7 @@ def _two_pass(problem: FusedReduce, device: DeviceInfo) -> Iterator[TwoPass]:
         wanted = min(_TASKS_PER_UNIT * device.compute_units // lines, problem.points // _CPU_TASK)
     else:
         wanted = _TASKS_PER_UNIT * device.compute_units // whole.tasks
-    parts = max(min(wanted, steps // _LEAST_STEPS), ceil_div(length, MAX_PART))
-    if parts > 1:
-        parts = ceil_div(length, round_up(ceil_div(length, parts), 16))
+    parts = whole_parts(length, min(wanted, steps // _LEAST_STEPS))
     if parts > 1:
         yield _halves(problem, device, fold, along, team, parts)
 

@@ -8,16 +8,15 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 from costmodels import DeviceInfo, Work
-from kernels_cl.generated.expression import READS, Expression, stages, structure
+from kernels_cl.generated.expression import READS, Expression, folds_of, stages, structure
 from kernels_cl.generated.functions import FUNCTIONS, Function
 from kernels_cl.generated.problem import Generated
 from kernels_cl.generated.source import family_key, kernel_for, scalar_arguments
 from kernels_cl.kernel import Launch
 from kernels_cl.operand import ITEM_BYTES, arithmetic_of, ceil_div, merge_axes
+from kernels_cl.parts import MAX_PART
 
 RANK = 8
-MAX_PART = 2**30
-"""A launch counts the terms of a part in 32 bits."""
 _REVISION = 0
 _GROUPS_PER_THREAD = 16
 _LINE_BYTES = 64
@@ -213,7 +212,7 @@ def _census(expression: Expression, parks: bool = False) -> _Census:
         passes.append(_Pass(tuple(slots), costs))
     return _Census(
         tuple(passes),
-        sum(len(stage.folds) for stage in stages(expression)),
+        len(folds_of(expression)),
         frozenset(term.slot for term in expression if term.op == "take"),
         max(4, *(ITEM_BYTES[term.dtype] for term in expression)),
     )

@@ -48,16 +48,7 @@ class Pool2d(Problem):
 
     @cached_property
     def axes(self) -> tuple[Axis, Axis]:
-        g, x = self.geometry, self.x
-        rows, columns = (
-            Axis(
-                *(x.shape[2 + i], self.out.shape[2 + i], self.window[i], g.padding[2 * i]),
-                *(x.strides[2 + i], g.stride[i], g.dilation[i]),
-                transposed=False,
-            )
-            for i in range(2)
-        )
-        return rows, columns
+        return self.geometry.axes(self.x, self.out, self.window, transposed=False)
 
     @property
     def flops(self) -> float:

@@ -29,8 +29,7 @@ class Separable(Candidate):
         return self.strategy
 
     def rejected(self) -> str | None:
-        columns = self.problem.axes[1]
-        if columns.pitch != 1 and columns.length > 1:
+        if self.problem.axes[1].pitch != 1:
             return "needs the columns of x to be contiguous"
         if self._used() > _LINE:
             return f"holds a padded row of {_LINE:,} elements, not {self._used():,}"

@@ -9,7 +9,8 @@ from costmodels import DeviceInfo
 from kernels_cl.algorithm import Algorithm
 from kernels_cl.matmul.cpu_task import blocks_for_threads, even_block
 from kernels_cl.operand import Operand, ceil_div
-from kernels_cl.reduce.passes import Group, Item, Pass, TwoPass, whole_parts
+from kernels_cl.parts import whole_parts
+from kernels_cl.reduce.passes import Group, Item, Pass, TwoPass
 from kernels_cl.reduce.problem import Reduce, along_rows
 
 _STRIP = 256

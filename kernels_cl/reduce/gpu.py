@@ -9,7 +9,8 @@ from pathlib import Path
 from costmodels import DeviceInfo
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.operand import Operand, ceil_div
-from kernels_cl.reduce.passes import Group, Item, Pass, TwoPass, whole_parts
+from kernels_cl.parts import whole_parts
+from kernels_cl.reduce.passes import Group, Item, Pass, TwoPass
 from kernels_cl.reduce.problem import Reduce, along_rows, in_fours
 
 _MOST_TERMS = 2**16

@@ -11,13 +11,12 @@ from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Candidate
 from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.operand import ITEM_BYTES, Operand, arithmetic_of, ceil_div, round_up
+from kernels_cl.parts import MAX_PART
 from kernels_cl.reduce.problem import Reduce
 
 FOLDS = ("sum", "prod", "max", "argmax")
 _FOLD_OF = {"mean": "sum", "min": "max", "argmin": "argmax"}
 
-MAX_PART = 2**30
-"""A launch counts the terms of a part in 32 bits."""
 _CHECKED_TERMS = 2**14
 
 
@@ -89,12 +88,6 @@ class Pass(ABC):
         )
         groups, items, more = self.grid()
         return Launch(self.kernel(), groups, items, (*buffers, reduction, *more))
-
-
-def whole_parts(length: int, wanted: int) -> int:
-    """About `wanted` parts, of which none is empty and none too long."""
-    wanted = max(wanted, ceil_div(length, MAX_PART), 1)
-    return ceil_div(length, round_up(ceil_div(length, wanted), 16)) if length else 1
 
 
 @dataclass(frozen=True, slots=True)

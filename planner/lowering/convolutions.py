@@ -2,7 +2,6 @@
 
 from kernels_cl.conv2d import Conv2d
 from kernels_cl.conv_transpose2d import ConvTranspose2d
-from kernels_cl.operand import Operand
 from kernels_cl.pool2d import Pool2d
 from planner.graph import Node
 from planner.lowering.destinations import keeps_rows
@@ -15,8 +14,8 @@ def lower_convolution(
     x, w, *addends = sources
     w = builder.in_c_order(w)
     addends = [each.broadcast_to(node.shape) for each in addends]
-    addends = [each if _has_pixels(each.operand) else builder.copy(each) for each in addends]
-    if out is None or not (keeps_rows(out.operand) and _has_pixels(out.operand)):
+    addends = [each if Conv2d.by_group(each.operand, 1) else builder.copy(each) for each in addends]
+    if out is None or not (keeps_rows(out.operand) and Conv2d.by_group(out.operand, 1)):
         out = builder.result(node.dtype, node.shape)
     kind = Conv2d if node.op == Conv2d.op else ConvTranspose2d
     assert node.geometry is not None
@@ -35,9 +34,3 @@ def lower_pooling(builder: Builder, node: Node, sources: list[Value], out: Value
     problem = Pool2d(x.operand, out.operand, window, node.geometry, kind)
     problem.check_limits()
     return builder.add(problem, x, out)
-
-
-def _has_pixels(images: Operand) -> bool:
-    """Whether its rows and columns merge into one axis."""
-    count, channels, rows, columns = images.shape
-    return images.reshape((count, channels, rows * columns)) is not None

@@ -24,7 +24,7 @@ def run(session, dtypes=("float32",), force=False):
 
 
 def test_every_kernel_of_every_type_gets_coefficients(calibrated, cpu):
-    wanted = {key for op in operations() for t in FLOAT_TYPES for key in builds_of(op, t, cpu)}
+    wanted = {key for op in operations() for t in FLOAT_TYPES for key, _ in builds_of(op, t, cpu)}
     assert set(calibrated.profile.kernels) == wanted
     assert calibrated.device() == cpu.id
     assert 1 <= calibrated.num_threads() <= cpu.compute_units
