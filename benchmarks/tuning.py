@@ -36,25 +36,29 @@ def main(
         return
     device = pl.calibrate(device, op="matmul", dtype="float32").device()
     print(next(each for each in pl.devices() if each.id == device))
-    plans, planning_s = {}, {}
+    plans, planning_s, data = {}, {}, Operands.of(rows, device)
     for effort in EFFORTS:
         with empty_tuning_cache():
             started = time.perf_counter()
             plans[effort] = [_plan(row, device, effort) for row in rows]
             planning_s[effort] = time.perf_counter() - started
+            if effort == "estimate":
+                # Any plan loads its kernels, so that isn't charged to the effort that comes next.
+                for row, plan in zip(rows, plans[effort], strict=True):
+                    data.checked_call(row, plan)
             if effort == "close_calls":
                 options = ["--device", device, "--max-gflop", str(max_gflop), "--second-process"]
                 subprocess.run(
                     [sys.executable, "-m", __spec__.name, workload, *options], check=True
                 )
 
-    data = Operands.of(rows, device)
     timings = [
         measure([data.checked_call(row, plans[effort][index]) for effort in EFFORTS], rounds=6)
         for index, row in enumerate(rows)
     ]
     seconds = pd.DataFrame(timings, columns=list(EFFORTS))
     table, details = {}, []
+    tuning_s = {effort: planning_s[effort] - planning_s["estimate"] for effort in EFFORTS}
     for effort in EFFORTS:
         speed = seconds["exhaustive"] / seconds[effort]
         steps = pd.concat([plan.explain() for plan in plans[effort]], ignore_index=True)
@@ -66,7 +70,7 @@ def main(
             "candidates measured per shape": f"{np.mean(measured):.2f}",
             "shapes decided by the model": f"{(steps['decided_by'] == 'model').mean():.0%}",
             "planning, all shapes": f"{planning_s[effort]:.2f} s",
-            "against exhaustive's": f"1/{planning_s['exhaustive'] / planning_s[effort]:.1f}",
+            "tuning, against exhaustive's": f"{tuning_s[effort] / tuning_s['exhaustive']:.1%}",
         }
     if output:
         pd.concat(details).to_csv(output, index=False)

@@ -3,7 +3,16 @@
 
 #ifndef WIDTH
 typedef real vec;
+#elif !defined(FLOAT64)
+typedef JOIN(int, WIDTH) intv;
+#define POLYNOMIALS 1
 #endif
+
+#define V vec
+#define F(name) name##_vec
+#include "special.h"
+#undef V
+#undef F
 
 // In the order of ACTIVATIONS in epilogue.py.
 enum { IDENTITY, CLIP, LEAKY_RELU, GELU, SILU, HARDSWISH };
@@ -25,11 +34,20 @@ INLINE vec clip(vec x, real low, real high) {
 #define SQRT_HALF M_SQRT1_2_F
 #endif
 
+// A polynomial at each place that stores would make a kernel much slower to compile.
+#if POLYNOMIALS
+#define SMOOTH static __attribute__((noinline))
+#else
+#define SMOOTH INLINE
+#endif
+SMOOTH vec gelu(vec x) { return x * (real)0.5f * ((real)1 + erf_vec(x * SQRT_HALF)); }
+SMOOTH vec silu(vec x) { return x / ((real)1 + exp_vec(-x)); }
+
 INLINE vec activate(vec x, const Epilogue e) {
     if (e.activation == IDENTITY) return x;
     if (e.activation == CLIP) return clip(x, e.low, e.high);
     if (e.activation == LEAKY_RELU) return x < (vec)(0) ? x * e.slope : x;
-    if (e.activation == GELU) return x * (real)0.5f * ((real)1 + erf(x * SQRT_HALF));
-    if (e.activation == SILU) return x / ((real)1 + exp(-x));
+    if (e.activation == GELU) return gelu(x);
+    if (e.activation == SILU) return silu(x);
     return x * clip(x + (real)3, 0, 6) / (real)6;
 }

@@ -10,6 +10,7 @@ from planner.convolutions import conv2d, conv_transpose2d
 from planner.graph import Spec
 from planner.machine import calibrate, cost_model, devices
 from planner.normalising import layer_norm, log_softmax, softmax
+from planner.onnx import from_onnx
 from planner.operations import (
     concatenate,
     erf,
@@ -48,6 +49,7 @@ __all__ = [
     "devices",
     "erf",
     "estimate_graph_cost",
+    "from_onnx",
     "gelu",
     "hardswish",
     "layer_norm",

@@ -24,7 +24,7 @@ _OPTIONS = ("device", "effort", "tune_budget", "pin", "memory_limit", "log", "pa
 
 
 def plan(
-    fn: Callable[..., Any],
+    fn: Callable[..., Any] | Graph,
     *args: Any,
     device: Devices = "auto",
     effort: str = "close_calls",
@@ -103,7 +103,9 @@ def _checked(passes: object, parallel: bool) -> list[OptimizationPass]:
     return [each for each in given if parallel or not isinstance(each, AutoParallelization)]
 
 
-def _traced(fn: Callable[..., Any], args: Sequence[Any]) -> Graph:
+def _traced(fn: Callable[..., Any] | Graph, args: Sequence[Any]) -> Graph:
+    if isinstance(fn, Graph):
+        return fn
     if not callable(fn):
         raise PlannerError(f"plan takes a function first, not a {type(fn).__name__}: plan(fn, x).")
     return trace(fn, [planned_layout(arg, position) for position, arg in enumerate(args)])

@@ -1,20 +1,40 @@
 """What makes a call wrong, found before a device is touched."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from pyopencl.array import Array
 
 from costmodels import PlannerError
+from costmodels.errors import unknown
 from kernels_cl.operand import Operand
 from planner.layouts import operand_of
 from planner.lowering import Program
 from planner.shapes import check_indices
 
 
-def check_call(program: Program, arrays: Sequence[Any], out: Sequence[Any] | None) -> None:
-    _check_arrays("argument", arrays, list(program.inputs.values()))
+def in_order(
+    names: Sequence[str], arrays: Sequence[Any], by_name: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """A model's inputs, of which the first come by position and the rest by name."""
+    rest = names[len(arrays) :]
+    for name in by_name:
+        if not names:
+            raise PlannerError(f"The plan got {name}=, and takes its arguments by position only.")
+        if name not in names:
+            raise unknown("input", name, names)
+        if name not in rest:
+            raise PlannerError(f"The input {name!r} was given by position too. Give it once.")
+    if missing := [name for name in rest if name not in by_name]:
+        raise PlannerError(f"The model also needs {', '.join(missing)}. Pass every input.")
+    return (*arrays, *(by_name[name] for name in rest))
+
+
+def check_call(
+    program: Program, names: Sequence[str], arrays: Sequence[Any], out: Sequence[Any] | None
+) -> None:
+    _check_arrays("argument", arrays, list(program.inputs.values()), names)
     for position, length in program.index_limits:
         if not isinstance(arrays[position], Array):
             check_indices(np.asarray(arrays[position]), length)
@@ -31,13 +51,15 @@ def check_call(program: Program, arrays: Sequence[Any], out: Sequence[Any] | Non
             )
 
 
-def _check_arrays(what: str, arrays: Sequence[Any], operands: Sequence[Operand]) -> None:
+def _check_arrays(
+    what: str, arrays: Sequence[Any], operands: Sequence[Operand], names: Sequence[str] = ()
+) -> None:
     if len(arrays) != len(operands):
         raise PlannerError(
             f"The plan takes {len(operands)} {what}{'s' * (len(operands) != 1)}, and was given "
             f"{len(arrays)}. Pass one for each that it was planned with."
         )
-    for index, (array, operand) in enumerate(zip(arrays, operands, strict=True)):
+    for index, array, operand in zip(names or range(len(arrays)), arrays, operands, strict=True):
         if not isinstance(array, np.ndarray | np.generic | Array):
             raise PlannerError(
                 f"The {what} {index} is a {type(array).__name__}. Pass a NumPy or pyopencl array."

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kernels_cl.generated.expression import READS, Term, Terms, fits
 from kernels_cl.operand import Operand, Shape
-from planner.graph import Access, Formula, Node, reshape_of
+from planner.graph import Access, Formula, Node, names_of, reshape_of
 from planner.views import FIXED, Pick, View, composed, identity, viewed
 
 _Inputs = dict[tuple[Node, Access], int]
@@ -24,7 +24,7 @@ def is_map(node: Node) -> bool:
 
 def copy_of(node: Node) -> Node:
     formula = Formula((Term("load", node.dtype),), (Access(identity(node.shape)),), node.shape)
-    return Node("formula", node.shape, node.dtype, (node,), formula=formula)
+    return Node("formula", node.shape, node.dtype, (node,), formula=formula, names=node.names)
 
 
 def without_views(node: Node) -> Node:
@@ -65,7 +65,7 @@ def in_shape(node: Node, shape: Shape) -> Node | None:
         inputs.append(reshape_of(source, own))
         accesses.append(Access(identity(own)))
     formula = Formula(formula.expression, tuple(accesses), shape)
-    return without_views(Node("formula", shape, node.dtype, tuple(inputs), formula=formula))
+    return without_views(replace(node, shape=shape, inputs=tuple(inputs), formula=formula))
 
 
 def accesses_to(consumer: Node, producer: Node) -> set[Access]:
@@ -99,7 +99,8 @@ def inlined(consumer: Node, producer: Node) -> Node | None:
     if not fits(expression) or (len(outer.reduced) > 1 and any(each.taken for each in accesses)):
         return None
     formula = Formula(expression, accesses, outer.space, outer.reduced)
-    return replace(consumer, inputs=tuple(source for source, _ in inputs), formula=formula)
+    sources = tuple(source for source, _ in inputs)
+    return replace(consumer, inputs=sources, formula=formula, names=names_of(producer, consumer))
 
 
 def _pasted(producer: Node, view: View, terms: Terms, inputs: _Inputs) -> int:

@@ -1,8 +1,10 @@
 """An array program as data: nodes in an order in which they can run."""
 
+import contextlib
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +25,7 @@ PRODUCTS = ("matmul", "conv2d", "conv_transpose2d")
 """The operations that end in an epilogue."""
 
 _NAMES = {(np.dtype(name).kind, size): name for name, size in ITEM_BYTES.items()}
+_naming: ContextVar[tuple[str, ...]] = ContextVar("naming", default=())
 
 
 @dataclass(frozen=True, init=False)
@@ -106,6 +109,8 @@ class Node:
     layout: Operand | None = None
     """Of an input."""
     value: NDArray[Any] | None = None
+    names: tuple[str, ...] = field(default_factory=_naming.get)
+    """Of the nodes of a model that it does the work of."""
 
     @property
     def sources(self) -> tuple["Node", ...]:
@@ -114,6 +119,20 @@ class Node:
     @property
     def is_view(self) -> bool:
         return self.op in ("view", "reshape")
+
+
+@contextlib.contextmanager
+def named(name: str) -> Iterator[None]:
+    """The nodes that are made meanwhile bear this name."""
+    token = _naming.set((name,))
+    try:
+        yield
+    finally:
+        _naming.reset(token)
+
+
+def names_of(*nodes: Node) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for node in nodes for name in node.names))
 
 
 def constant(values: NDArray[Any]) -> Node:
@@ -160,6 +179,9 @@ class Graph:
     returns_tuple: bool
     index_limits: tuple[tuple[int, int], ...] = ()
     """The position of each argument that indexes an axis, and that axis's length."""
+    input_names: tuple[str, ...] = ()
+    """A model has them, and a function doesn't."""
+    output_names: tuple[str, ...] = ()
     slots: tuple[Slot, ...] = ()
     """Its steps in the order of dispatch. Without them, they run in order on one queue."""
     estimator: "Estimator | None" = field(default=None, compare=False)

@@ -1,6 +1,6 @@
 """Softmax and layer norm. They are written out of primitives, and fusion makes each one launch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,16 @@ def _softmax(x: Any, axis: Any, log: bool) -> Any:
     x = x.astype(arithmetic_of(dtype))
     shifted = x - x.max(axis, keepdims=True)
     raised = np.exp(shifted)
-    total = raised.sum(axis, keepdims=True)
-    return (shifted - np.log(total) if log else raised / total).astype(dtype)
+    if log:
+        return (shifted - log_of_sum(raised, lambda y: y.sum(axis, keepdims=True))).astype(dtype)
+    return (raised / raised.sum(axis, keepdims=True)).astype(dtype)
+
+
+def log_of_sum(terms: Any, summed: Callable[[Any], Any]) -> Any:
+    """The ones are summed apart, so that a softmax's greatest term doesn't swallow the others."""
+    is_one = terms == 1
+    rest, ones = summed(np.where(is_one, 0, terms)), summed(is_one.astype(terms.dtype))
+    return np.where(ones > 0, np.log1p(rest + (ones - 1)), np.log(rest))
 
 
 def layer_norm(
@@ -62,11 +70,17 @@ def layer_norm(
                 f"layer_norm over {last} got x {y.shape} and {[each.shape for each in others]}. "
                 "x must end in that shape, and the weight and the bias must have it."
             )
-        axes = tuple(range(-len(last), 0))
-        y = y - y.mean(axes, keepdims=True)
-        y = y * (1 / np.sqrt(np.square(y).mean(axes, keepdims=True) + float(eps)))
+        y = standardised(y, tuple(range(-len(last), 0)), eps)[0]
         for name, other in zip(given, others, strict=True):
             y = y * other if name == "weight" else y + other
         return y.astype(dtype)
 
     return trace_or_run(("layer_norm", wanted, eps, *given), record, x, *given.values())
+
+
+def standardised(x: Any, axes: tuple[int, ...], eps: float) -> tuple[Any, Any, Any]:
+    """`x` with a mean of 0 and a variance of 1, the mean that was taken off, and the factor."""
+    mean = x.mean(axes, keepdims=True)
+    centred = x - mean
+    factor = 1 / np.sqrt(np.square(centred).mean(axes, keepdims=True) + float(eps))
+    return centred * factor, mean, factor

@@ -18,7 +18,7 @@ from kernels_cl.runtime.executable import Executable
 from kernels_cl.runtime.session import Session
 from planner import reports, staging
 from planner.binding import Runner
-from planner.checking import check_call
+from planner.checking import check_call, in_order
 from planner.chrome_trace import chrome_trace
 from planner.deciding import Decided, Options
 from planner.profiling import record_call, time_candidates, time_steps
@@ -61,11 +61,25 @@ class Plan:
         """The device memory of such a call: constants, scratch, inputs and outputs."""
         return self._schedule.memory.peak_bytes
 
-    def __call__(self, *arrays: Any, out: Any = None) -> Any:
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """Of a model, in the order in which a call takes them. A function has none."""
+        return self._graph.input_names
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """Of a model, in the order in which a call returns them."""
+        return self._graph.output_names
+
+    def __call__(self, /, *arrays: Any, out: Any = None, **by_name: Any) -> Any:
         """NumPy arrays for NumPy arrays. Given device arrays, returns such without waiting.
 
         The caller owns the results. `out` takes an array, or a tuple of them, to write into.
         """
+        if by_name or len(arrays) != self._inputs:
+            if out is not None and "out" in self.input_names[len(arrays) :]:
+                by_name["out"], out = out, None
+            arrays = in_order(self.input_names, arrays, by_name)
         if out is not None and not isinstance(out, tuple | list):
             out = (out,)
         executable = self._executable
@@ -102,17 +116,19 @@ class Plan:
         """One row for each step: its kernel, its predicted time and what that rests on."""
         return reports.explain(self._schedule)
 
-    def profile(self, *arrays: Any) -> "pd.DataFrame":
+    def profile(self, /, *arrays: Any, **by_name: Any) -> "pd.DataFrame":
         """`explain`, with the time that each step takes on these arrays beside the prediction."""
-        check_call(self._schedule.program, arrays, None)
+        arrays = in_order(self.input_names, arrays, by_name)
+        check_call(self._schedule.program, self.input_names, arrays, None)
         measured_s = self._on_working_kernels(lambda runner: time_steps(runner, arrays))
         return reports.profile(self._schedule, measured_s)
 
-    def trace(self, path: str | os.PathLike[str], *arrays: Any) -> None:
+    def trace(self, path: str | os.PathLike[str], *arrays: Any, **by_name: Any) -> None:
         """Write the predicted timeline and that of a call on these arrays, for Perfetto."""
         if not isinstance(path, str | os.PathLike):
             raise PlannerError(f"trace takes a path first, not a {type(path).__name__}.")
-        check_call(self._schedule.program, arrays, None)
+        arrays = in_order(self.input_names, arrays, by_name)
+        check_call(self._schedule.program, self.input_names, arrays, None)
         measured = self._on_working_kernels(lambda runner: record_call(runner, arrays))
         files.write(Path(path), chrome_trace(self._schedule, *measured))
 
@@ -146,7 +162,7 @@ class Plan:
         usual = out is None and len(arrays) == self._inputs and not program.index_limits
         if usual and executable and (results := staging.call_directly(executable, arrays)):
             return results
-        check_call(program, arrays, out)
+        check_call(program, self.input_names, arrays, out)
         return self._on_working_kernels(lambda bound: staging.call(bound, arrays, out))
 
     def _sessions(self) -> list[Session | None]:

@@ -20,7 +20,7 @@ def max_pool2d(
 ) -> Any:
     """The greatest value of each window of `x` (N, C, H, W). The stride is the window's size."""
     options = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
-    return _pool("max_pool2d", "max", x, options | {"dilation": dilation, "ceil_mode": ceil_mode})
+    return pool("max_pool2d", "max", x, options | {"dilation": dilation, "ceil_mode": ceil_mode})
 
 
 def avg_pool2d(
@@ -34,10 +34,12 @@ def avg_pool2d(
     """The mean of each window, in which the padding counts as zeros unless it is left out."""
     options = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
     kind = "mean_with_padding" if count_include_pad else "mean"
-    return _pool("avg_pool2d", kind, x, options | {"dilation": 1, "ceil_mode": ceil_mode})
+    return pool("avg_pool2d", kind, x, options | {"dilation": 1, "ceil_mode": ceil_mode})
 
 
-def _pool(name: str, kind: str, x: Any, options: dict[str, Any]) -> Any:
+def pool(name: str, kind: str, x: Any, options: dict[str, Any]) -> Any:
+    """`kind` is one of `POOLINGS`, and `options` are all those of `max_pool2d`."""
+
     def record(image: Traced) -> Traced:
         batch = image.reshape(1, *image.shape) if image.ndim == 3 else image
         window, geometry, shape = windows.pooling(name, batch.shape, options)

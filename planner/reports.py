@@ -19,10 +19,13 @@ EXPLAIN_COLUMNS = (
 )
 PROFILE_COLUMNS = (*EXPLAIN_COLUMNS, "measured_s", "error", "gflops", "gb_per_s")
 CANDIDATE_COLUMNS = ("step", "strategy", "kernel", "predicted_s", "chosen", "rejected")
+_BETWEEN_NAMES = ", "
+_NAME_WIDTH = 48
 
 
 def explain(schedule: Schedule) -> "pd.DataFrame":
-    return _frame([_row(schedule, task) for task in schedule.tasks], EXPLAIN_COLUMNS)
+    rows = [_row(schedule, task) for task in schedule.tasks]
+    return _with_names(_frame(rows, EXPLAIN_COLUMNS), schedule)
 
 
 def profile(schedule: Schedule, measured_s: Sequence[float]) -> "pd.DataFrame":
@@ -32,7 +35,7 @@ def profile(schedule: Schedule, measured_s: Sequence[float]) -> "pd.DataFrame":
         error = choice.chosen.prediction.predicted_s / seconds - 1
         rates = problem.flops / seconds / 1e9, problem.unique_bytes / seconds / 1e9
         rows.append((*_row(schedule, task), seconds, error, *rates))
-    return _frame(rows, PROFILE_COLUMNS)
+    return _with_names(_frame(rows, PROFILE_COLUMNS), schedule)
 
 
 def candidates(choices: Sequence[Choice], timings: Sequence[Race] | None) -> "pd.DataFrame":
@@ -65,6 +68,7 @@ def summary(schedule: Schedule) -> str:
         shown = ["step", "op", "key", "kernel", "predicted_s", "bound", "decided_by"]
         frame = explain(schedule)
         shown[3:3] = (name for name in ("device", "queue") if frame[name].nunique() > 1)
+        shown[1:1] = ["name"] * ("name" in frame)
         lines.append(as_text(frame[shown]))
     return "\n".join(lines)
 
@@ -75,12 +79,26 @@ def as_text(frame: "pd.DataFrame") -> str:
     for name in frame.columns:
         if name in ("gflops", "gb_per_s"):
             shown[name] = frame[name].map(lambda rate: f"{rate:,.{int(rate < 100)}f}")
+        elif name == "name":
+            shown[name] = frame[name].map(_brief)
         elif name == "error":
             shown[name] = frame[name].map("{:+.0%}".format)
         elif name.endswith(("_s", "_bytes")):
             shown[name] = frame[name].map(format_seconds if name[-2:] == "_s" else format_bytes)
             shown = shown.rename(columns={name: name.rpartition("_")[0]})
     return shown.to_string(index=False, na_rep="") if len(frame) else " ".join(shown.columns)
+
+
+def _brief(names: str) -> str:
+    """The first node's name, whose end says most, and a count of the others."""
+    first, *others = names.split(_BETWEEN_NAMES)
+    first = first if len(first) <= _NAME_WIDTH else f"…{first[1 - _NAME_WIDTH :]}"
+    return f"{first} +{len(others)}" if others else first
+
+
+def _with_names(frame: "pd.DataFrame", schedule: Schedule) -> "pd.DataFrame":
+    names = [_BETWEEN_NAMES.join(step.names) for step in schedule.program.steps]
+    return frame.assign(name=names) if any(names) else frame
 
 
 def _row(schedule: Schedule, task: Task) -> tuple[Any, ...]:

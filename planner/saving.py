@@ -62,6 +62,8 @@ def dumps(graph: Graph, options: Options, schedule: Schedule) -> bytes:
         "outputs": [index[node] for node in graph.outputs],
         "returns_tuple": graph.returns_tuple,
         "index_limits": graph.index_limits,
+        "input_names": graph.input_names,
+        "output_names": graph.output_names,
         "slots": graph.slots,
         "options": asdict(options) | {"pins": pins},
         "devices": [(x.id, x.with_driver, x.fingerprint) for x, _ in schedule.places],
@@ -96,6 +98,8 @@ def loads(data: bytes, source: object) -> Saved:
             outputs=tuple(nodes[number] for number in content["outputs"]),
             returns_tuple=content["returns_tuple"],
             index_limits=tuple(map(tuple, content["index_limits"])),
+            input_names=tuple(content.get("input_names", ())),
+            output_names=tuple(content.get("output_names", ())),
             slots=tuple(Slot(*each) for each in content["slots"]),
         )
         options = Options(**content["options"] | {"pins": dict(content["options"]["pins"])})
@@ -124,6 +128,7 @@ def _entry(node: Node, index: dict[Node, int]) -> dict[str, Any]:
         "pooling": node.pooling,
         "axis": node.axis,
         "layout": layout and asdict(layout),
+        "names": node.names,
     }
 
 
@@ -148,6 +153,7 @@ def _node(entry: dict[str, Any], before: list[Node], archive: zipfile.ZipFile) -
         axis=entry["axis"],
         layout=layout,
         value=value,
+        names=tuple(entry.get("names", ())),
     )
 
 

@@ -1,6 +1,8 @@
 // The functions of floats that are more than an operator or a built-in. It follows access.h.
 
+#define POLYNOMIALS (SINGLE && ITEMS == 1)
 #include "special.h"
+#undef POLYNOMIALS
 
 INLINE V F(absolute)(V x) {
     return JOIN(as_, V)(JOIN(as_, VECTOR(SIGNED))(x) & ~JOIN(as_, VECTOR(SIGNED))((V)(-0.0f)));

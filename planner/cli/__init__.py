@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from costmodels import PlannerError
-from planner.cli import cache, demo, machine, verify, workloads
+from planner.cli import cache, demo, machine, models, verify, workloads
 
 __all__ = ["main"]
 
@@ -21,6 +21,7 @@ for _command in (
     machine.devices,
     machine.calibrate,
     workloads.explain,
+    models.run,
     workloads.report,
     verify.verify,
 ):

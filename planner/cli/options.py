@@ -23,6 +23,7 @@ class Format(enum.StrEnum):
 DeviceOption = Annotated[
     str, typer.Option(help="auto, cpu, gpu, host, or an id from `clplan devices`.")
 ]
+EffortOption = Annotated[str, typer.Option(help="estimate, close_calls or exhaustive.")]
 OpOption = Annotated[list[str] | None, typer.Option(help="Only this operation. May be repeated.")]
 DtypeOption = Annotated[list[str] | None, typer.Option(help="Only this type. May be repeated.")]
 FormatOption = Annotated[
@@ -32,6 +33,11 @@ FormatOption = Annotated[
 OutputOption = Annotated[Path | None, typer.Option(help="Write to this file, not standard output.")]
 
 
+def check_writable(path: Path) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        raise PlannerError(f"Can't write to {path}. Name a file in a folder that exists.")
+
+
 class Output:
     """Made before the work starts, so that a bad path doesn't cost the results."""
 
@@ -39,8 +45,8 @@ class Output:
         ending = path.suffix[1:].lower() if path else ""
         self._form = form or (Format(ending) if ending in tuple(Format) else Format.TABLE)
         self._path = path
-        if path is not None and (path.is_dir() or not path.parent.is_dir()):
-            raise PlannerError(f"Can't write to {path}. Name a file in a folder that exists.")
+        if path is not None:
+            check_writable(path)
 
     def write(self, frame: "pd.DataFrame", shown: Sequence[str], closing: str = "") -> None:
         """Programs get every column. People get `shown`, and a closing line."""
@@ -49,7 +55,7 @@ class Output:
         elif self._form is Format.JSON:
             text = frame.to_json(orient="records", double_precision=15, force_ascii=False) + "\n"
         else:
-            text = "\n".join(filter(None, (as_text(frame[list(shown)]), closing))) + "\n"
+            text = "\n".join(filter(None, (as_text(frame.filter(list(shown))), closing))) + "\n"
         if self._path is None:
             typer.echo(text, nl=False)
             return

@@ -1,51 +1,94 @@
 """`clplan explain` and `clplan report`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from calibration.timing import measure
 from costmodels import PlannerError
 from planner.api import plan
-from planner.cli.options import DeviceOption, FormatOption, Output, OutputOption
+from planner.cli import models
+from planner.cli.models import InputOption, ShapeOption
+from planner.cli.options import DeviceOption, EffortOption, FormatOption, Output, OutputOption
 from planner.graph import Spec
 from planner.plans import Plan
+from planner.units import format_seconds
 from planner.workloads import Row, read_workload
 
 if TYPE_CHECKING:
     import pandas as pd
 
-WorkloadArgument = Annotated[Path, typer.Argument(help="A CSV file with a problem in each row.")]
-EffortOption = Annotated[str, typer.Option(help="estimate, close_calls or exhaustive.")]
+_STEP_COLUMNS = ("step", "name", "key", "kernel", "predicted_s")
+FileArgument = Annotated[
+    Path, typer.Argument(help="An .onnx model, or a CSV workload with a problem in each row.")
+]
 
 
 def explain(
-    workload: WorkloadArgument,
+    file: FileArgument,
+    shape: ShapeOption = None,
     device: DeviceOption = "auto",
     effort: EffortOption = "close_calls",
     form: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Show the kernel and the predicted time of each row of a workload."""
+    """Show the kernel and the predicted time of each step of a model, or row of a workload."""
     destination = Output(form, output)
-    frame = _table(workload, device, effort, lambda _, planned: planned.explain())
     shown = ["key", "device", "kernel", "predicted_s", "bound", "decided_by", "source"]
-    destination.write(frame, shown)
+    if _is_model(file, shape):
+        whole, _ = models.planned(file, shape, None, device=device, effort=effort)
+        destination.write(whole.explain(), _STEP_COLUMNS, heading(whole))
+    else:
+        destination.write(_table(file, device, effort, lambda _, each: each.explain()), shown)
 
 
 def report(
-    workload: WorkloadArgument,
+    file: FileArgument,
+    shape: ShapeOption = None,
+    inputs: InputOption = None,
     device: DeviceOption = "auto",
     effort: EffortOption = "close_calls",
     form: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Run each row of a workload, and show its predicted time beside its measured time."""
+    """Run each step of a model, or row of a workload, and show predicted beside measured time."""
     destination = Output(form, output)
-    frame = _table(workload, device, effort, lambda row, planned: planned.profile(*row.arrays()))
     shown = ["key", "device", "kernel", "predicted_s", "measured_s", "error", "gflops"]
-    destination.write(frame, shown, accuracy(frame))
+    if _is_model(file, shape or inputs):
+        whole, arrays = models.planned(file, shape, inputs, device=device, effort=effort)
+        frame = whole.profile(*arrays)
+        closing = f"{accuracy(frame)}\n{whole_call(whole, arrays)}"
+        destination.write(frame, [*_STEP_COLUMNS, *shown[-3:]], closing)
+    else:
+        frame = _table(file, device, effort, lambda row, each: each.profile(*row.arrays()))
+        destination.write(frame, shown, accuracy(frame))
+
+
+def _is_model(file: Path, model_options: object) -> bool:
+    if model_options and file.suffix.lower() != ".onnx":
+        raise PlannerError(f"--shape and --input are for models, and {file} doesn't end in .onnx.")
+    return file.suffix.lower() == ".onnx"
+
+
+def heading(whole: Plan) -> str:
+    return "\n".join(str(whole).splitlines()[:2])
+
+
+def whole_call(whole: Plan, arrays: Sequence[Any]) -> str:
+    """Steps that are timed alone each wait, so their times don't add up to this."""
+    given = list(map(whole.put, arrays))
+
+    def run() -> None:
+        whole(*given)
+        whole.finish()
+
+    (seconds,) = measure([run], rounds=5)
+    return (
+        f"A whole call is predicted at {format_seconds(whole.predicted_s)}, and takes "
+        f"{format_seconds(seconds)}."
+    )
 
 
 def accuracy(profile: "pd.DataFrame") -> str:

@@ -22,11 +22,12 @@ def lower(graph: Graph, in_place: bool = True) -> Program:
     wanted = destinations(graph, builder, in_place)
     for node in graph.nodes:
         sources = [values[source] for source in node.sources]
+        builder.names = node.names
         values[node] = lower_node(builder, node, sources, wanted.get(node))
 
     outputs: dict[str, Operand] = {}
     for node in graph.outputs:
-        value = values[node]
+        value, builder.names = values[node], node.names
         dense = Operand.dense(node.dtype, node.shape)
         alone = (
             builder.sizes.get(value.buffer) == dense.buffer_bytes and value.buffer not in outputs

@@ -33,6 +33,8 @@ class Step:
     """The buffer behind each of the problem's operands."""
     after: tuple[int, ...] = ()
     """The steps whose results it reads."""
+    names: tuple[str, ...] = ()
+    """Of the nodes of a model that it does the work of."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Builder:
         self.constants: dict[str, NDArray[Any]] = {}
         self.steps: list[Step] = []
         self.sizes: dict[str, int] = {}
+        self.names: tuple[str, ...] = ()
+        """For the steps that are added next."""
         self._copies: set[int] = set()
 
     def constant(self, array: NDArray[Any]) -> Value:
@@ -78,7 +82,7 @@ class Builder:
         """`values` are in the order of the problem's operands. Gives the last, now written."""
         buffers = dict(zip(problem.operands, (each.buffer for each in values), strict=True))
         after = tuple({writer for each in values[:-1] for writer in each.writers})
-        self.steps.append(Step(len(self.steps), problem, buffers, after))
+        self.steps.append(Step(len(self.steps), problem, buffers, after, self.names))
         return values[-1]._replace(writers=frozenset([len(self.steps) - 1]))
 
     def copy(self, value: Value, out: Value | None = None) -> Value:
@@ -114,8 +118,8 @@ class Builder:
         ranked = sorted(self.steps, key=lambda step: step.number in self._copies)
         numbers = {step.number: number for number, step in enumerate(ranked)}
         steps = tuple(
-            Step(n, step.problem, step.buffers, tuple(sorted(map(numbers.__getitem__, step.after))))
-            for n, step in enumerate(ranked)
+            Step(n, x.problem, x.buffers, tuple(sorted(map(numbers.__getitem__, x.after))), x.names)
+            for n, x in enumerate(ranked)
         )
         used = {name for step in steps for name in step.buffers.values()}.union(outputs)
         constants = {name: values for name, values in self.constants.items() if name in used}

@@ -1,5 +1,6 @@
 """Rewrites of a graph that keep its results."""
 
+from planner.passes.activations import ActivationMatching
 from planner.passes.base import OptimizationPass
 from planner.passes.constants import ConstantFolding
 from planner.passes.dead_code import DeadCodeElimination
@@ -8,10 +9,12 @@ from planner.passes.fusion import Fusion
 from planner.passes.layouts import LayoutChanges
 from planner.passes.parallel import AutoParallelization
 from planner.passes.scales import ScaleFolding
+from planner.passes.siblings import SiblingProducts
 from planner.passes.sinking import ViewSinking
 from planner.passes.subexpressions import CommonSubexpressions
 
 __all__ = [
+    "ActivationMatching",
     "AutoParallelization",
     "CommonSubexpressions",
     "ConstantFolding",
@@ -21,6 +24,7 @@ __all__ = [
     "LayoutChanges",
     "OptimizationPass",
     "ScaleFolding",
+    "SiblingProducts",
     "ViewSinking",
     "default_passes",
 ]
@@ -32,9 +36,11 @@ def default_passes() -> list[OptimizationPass]:
         DeadCodeElimination(),
         CommonSubexpressions(),
         ConstantFolding(),
+        ActivationMatching(),
         ViewSinking(),
         ScaleFolding(),
         EpilogueFusion(),
+        SiblingProducts(),
         LayoutChanges(),
         Fusion(),
         AutoParallelization(),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.epilogue import ADDENDS, Epilogue
-from planner.graph import PRODUCTS, Graph, Node, constant
+from planner.graph import PRODUCTS, Graph, Node, constant, names_of
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import one_call
 
@@ -31,7 +31,7 @@ class EpilogueFusion(OptimizationPass):
                     other = call.args[1 - index] if len(call.args) == 2 else None
                     joined = None if other is arg else _joined(arg, call.op, index == 0, other)
                     if joined is not None:
-                        node = joined
+                        node = replace(joined, names=names_of(joined, node))
                         break
             if node.op in PRODUCTS and uses[old] == 1:
                 open_products.add(node)

@@ -17,6 +17,14 @@ class Call(NamedTuple):
     """A node has the result's shape. A constant broadcasts to it, and has no repeats."""
 
 
+class Affine(NamedTuple):
+    """`scale * source + shift`, in float64, with the rank of the source."""
+
+    source: Node
+    scale: NDArray[Any]
+    shift: NDArray[Any]
+
+
 def one_call(node: Node) -> Call | None:
     """If the node is one function of floats, all of its own type."""
     if not is_map(node) or node.dtype not in FLOAT_TYPES or 0 in node.shape:
@@ -33,6 +41,28 @@ def one_call(node: Node) -> Call | None:
             source = view_of(node.inputs[term.slot], accesses[term.slot].view, node.shape)
             args.append(source if base_of(source).value is None else compact(source))
     return Call(last.op, args)
+
+
+def affine(node: Node) -> Affine | None:
+    call = one_call(node)
+    sources = [arg for arg in call.args if isinstance(arg, Node)] if call else []
+    if call is None or len(sources) != 1:
+        return None
+    one, first = np.ones((1,) * len(node.shape)), call.args[0] is sources[0]
+    other = next((arg * one for arg in call.args if not isinstance(arg, Node)), one)
+    if not np.isfinite(other).all() or (call.op == "divide" and not (first and other.all())):
+        return None
+    sign = one if first else -one
+    match call.op:
+        case "add":
+            return Affine(sources[0], one, other)
+        case "subtract":
+            return Affine(sources[0], sign, -sign * other)
+        case "multiply" | "divide":
+            return Affine(sources[0], other if call.op == "multiply" else 1 / other, 0 * one)
+        case "negative":
+            return Affine(sources[0], -one, 0 * one)
+    return None
 
 
 def compact(node: Node) -> NDArray[Any]:

@@ -1,26 +1,18 @@
 """Folds constant scales into a product's weights, and constant shifts into its bias."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from planner.evaluation import base_of, view_of_constant
-from planner.graph import PRODUCTS, Graph, Node, constant, with_sources
+from planner.graph import PRODUCTS, Graph, Node, constant, names_of, with_sources
 from planner.passes.base import OptimizationPass
-from planner.passes.matching import compact, one_call
+from planner.passes.matching import Affine, affine, compact
 
 _Values = NDArray[Any]
 _MODEST = 2.0**16
-
-
-class _Affine(NamedTuple):
-    """`scale * source + shift`, in float64, with the rank of the source."""
-
-    source: Node
-    scale: _Values
-    shift: _Values
 
 
 class ScaleFolding(OptimizationPass):
@@ -32,24 +24,27 @@ class ScaleFolding(OptimizationPass):
         if not graph.has(*PRODUCTS) or not graph.has("formula"):
             return graph
         uses, made = graph.uses(), dict[Node, Node]()
-        chains: dict[Node, _Affine] = {}
+        chains: dict[Node, Affine] = {}
+        links: dict[Node, tuple[Node, ...]] = {}
         for node in graph.nodes:
             if node.op in PRODUCTS and (start := _start(node)) is not None:
                 chains[node] = start
             elif any(source in chains for source in node.inputs):
-                step = _affine(node)
+                step = affine(node)
                 if step is not None and step.source in chains and uses[step.source] == 1:
                     product, scale, shift = chains[step.source]
-                    chain = _Affine(product, scale * step.scale, shift * step.scale + step.shift)
+                    chain = Affine(product, scale * step.scale, shift * step.scale + step.shift)
                     if _foldable(chain, uses):
                         del chains[step.source]
-                        chains[node] = chain
+                        chains[node], links[node] = chain, (*links.pop(step.source, ()), node)
 
         def folded(old: Node, node: Node) -> Node:
             if old.op in PRODUCTS:
                 node = _with_input_scale(old, _with_scalars(old, node, uses), uses, made)
             elif old in chains:
-                node = _with_output_scale(made[chains[old].source], chains[old]) or node
+                product = made[chains[old].source]
+                product = replace(product, names=names_of(product, *links.get(old, ())))
+                node = _with_output_scale(product, chains[old]) or node
             made[old] = node
             return node
 
@@ -57,36 +52,14 @@ class ScaleFolding(OptimizationPass):
         return graph.rewritten(folded).pruned()
 
 
-def _start(product: Node) -> _Affine | None:
+def _start(product: Node) -> Affine | None:
     if product.epilogue.activation != "identity" or len(product.addends) > 1:
         return None
     one = np.ones((1,) * len(product.shape))
     if not product.addends:
-        return _Affine(product, one, 0 * one)
+        return Affine(product, one, 0 * one)
     (bias,) = product.addends
-    return None if base_of(bias).value is None else _Affine(product, one, compact(bias) * one)
-
-
-def _affine(node: Node) -> _Affine | None:
-    call = one_call(node)
-    sources = [arg for arg in call.args if isinstance(arg, Node)] if call else []
-    if call is None or len(sources) != 1:
-        return None
-    one, first = np.ones((1,) * len(node.shape)), call.args[0] is sources[0]
-    other = next((arg * one for arg in call.args if not isinstance(arg, Node)), one)
-    if not np.isfinite(other).all() or (call.op == "divide" and not (first and other.all())):
-        return None
-    sign = one if first else -one
-    match call.op:
-        case "add":
-            return _Affine(sources[0], one, other)
-        case "subtract":
-            return _Affine(sources[0], sign, -sign * other)
-        case "multiply" | "divide":
-            return _Affine(sources[0], other if call.op == "multiply" else 1 / other, 0 * one)
-        case "negative":
-            return _Affine(sources[0], -one, 0 * one)
-    return None
+    return None if base_of(bias).value is None else Affine(product, one, compact(bias) * one)
 
 
 def _varies_along(values: _Values) -> set[int]:
@@ -109,7 +82,7 @@ def _own_weights(node: Node, uses: dict[Node, int]) -> bool:
     return node.value is not None and uses[node] == 1
 
 
-def _foldable(chain: _Affine, uses: dict[Node, int]) -> bool:
+def _foldable(chain: Affine, uses: dict[Node, int]) -> bool:
     axes = _varies_along(chain.scale)
     if len(axes | _varies_along(chain.shift)) > 1:
         return False
@@ -117,7 +90,7 @@ def _foldable(chain: _Affine, uses: dict[Node, int]) -> bool:
     return not axes or (side is not None and _own_weights(chain.source.inputs[side], uses))
 
 
-def _with_output_scale(product: Node, chain: _Affine) -> Node | None:
+def _with_output_scale(product: Node, chain: Affine) -> Node | None:
     addends: tuple[Node | None, ...] = ()
     if chain.shift.any():
         addends = (_rounded(chain.shift, product.dtype),)
@@ -146,7 +119,7 @@ def _with_scalars(old: Node, product: Node, uses: dict[Node, int]) -> Node:
     """A number that scales an input scales the sum, if that is too small to overflow it."""
     inputs, alpha = list(product.inputs), product.epilogue.alpha
     for index, source in enumerate(old.inputs):
-        step = _affine(inputs[index]) if uses[source] == 1 else None
+        step = affine(inputs[index]) if uses[source] == 1 else None
         if step is not None and step.scale.size == 1 and not step.shift.any():
             scale = step.scale.item()
             if 1 / _MODEST < abs(scale) < _MODEST:
@@ -161,7 +134,7 @@ def _with_input_scale(
 ) -> Node:
     """A scale for each term of the sum."""
     x, w = old.inputs
-    step = _affine(x) if uses[x] == 1 and _own_weights(w, uses) else None
+    step = affine(x) if uses[x] == 1 and _own_weights(w, uses) else None
     if step is None or step.shift.any() or step.scale.size == 1 or made[x].formula is None:
         return product
     terms = len(x.shape) - 1 if product.op == "matmul" else 1

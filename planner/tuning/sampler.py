@@ -40,6 +40,10 @@ class Race:
         noise = max(_LEAST_GAP, self._noise(leader), self._noise(fastest))
         return fastest if self.seconds[leader] / self.seconds[fastest] - 1 > noise else leader
 
+    def is_steady(self, name: str) -> bool:
+        """Whether its timings agree so well that more of them would change nothing."""
+        return self._noise(name) < _LEAST_GAP / 2
+
     def _noise(self, name: str) -> float:
         """How far its second-best burst is from its best."""
         times = sorted(filter(math.isfinite, self.bursts[name]))[:2]
@@ -78,6 +82,6 @@ def race(
         best = result.seconds
         limit_s = min(best.values(), default=0.0) * (1 + _LOSING / (done + 1))
         left = [name for name in left if best.get(name, math.inf) <= limit_s < math.inf]
-        if len(left) < 2:
+        if len(left) < 2 or (done and all(map(result.is_steady, left))):
             break
     return result

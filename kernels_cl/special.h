@@ -1,7 +1,8 @@
-// exp, tanh and erf. It follows access.h. A CPU runtime's own are calls, some of them lane by lane,
-// so float32 gets polynomials there. Each is a weighted minimax fit, to under 5e-9.
+// exp, tanh and erf of the type `V`, named by `F`. A CPU runtime's own are calls, some of them lane
+// by lane, so `POLYNOMIALS` replaces them for vectors of float32, with `intv` as wide. Each is a
+// weighted minimax fit, to under 5e-9.
 
-#if SINGLE && ITEMS == 1
+#if POLYNOMIALS
 
 // 2ⁿ × exp(r), with |r| at most ln(2) / 2. The power is applied in halves, to reach subnormals.
 INLINE V F(exp)(V x) {
@@ -11,9 +12,9 @@ INLINE V F(exp)(V x) {
     const V r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
     const V tail =
         (((0.00139503286f * r + 0.0083688451f) * r + 0.0416662097f) * r + 0.166665196f) * r + 0.5f;
-    const intv power = JOIN(as_, VECTOR(int))(shifted) - 0x4b400000, part = power >> 1;
-    const V result = (tail * (r * r) + r + 1.0f) * JOIN(as_, V)((part + 127) << 23) *
-                     JOIN(as_, V)((power - part + 127) << 23);
+    const intv power = JOIN(as_int, WIDTH)(shifted) - 0x4b400000, part = power >> 1;
+    const V result = (tail * (r * r) + r + 1.0f) * JOIN(as_float, WIDTH)((part + 127) << 23) *
+                     JOIN(as_float, WIDTH)((power - part + 127) << 23);
     return vanishes ? (V)(0) : result;
 }
 

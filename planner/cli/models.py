@@ -1,0 +1,125 @@
+"""`clplan run`, and the options and arrays of the commands that take an ONNX model."""
+
+import io
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from numpy.typing import NDArray
+
+from calibration import files
+from costmodels import PlannerError
+from costmodels.errors import unknown
+from planner.checking import in_order
+from planner.cli.options import DeviceOption, EffortOption, check_writable
+from planner.onnx import graph_of, opened, plan_of
+from planner.plans import Plan
+from planner.units import format_seconds
+
+ShapeOption = Annotated[
+    list[str] | None,
+    typer.Option(help="Fixes a model's sizes: input=1,3,224,224, or batch=1. May be repeated."),
+]
+InputOption = Annotated[
+    list[str] | None, typer.Option("--input", help="A model's input: name=x.npy. May be repeated.")
+]
+
+
+def run(
+    model: Annotated[Path, typer.Argument(help="An ONNX file.")],
+    output: Annotated[Path, typer.Option(help="An .npz file, with an array for each output.")],
+    inputs: InputOption = None,
+    device: DeviceOption = "auto",
+    effort: EffortOption = "close_calls",
+) -> None:
+    """Run an ONNX model on arrays from files, whose shapes fix its open sizes."""
+    check_writable(output)
+    if output.suffix.lower() != ".npz":
+        raise PlannerError(f"The results are written as a NumPy archive. Name {output.stem}.npz.")
+    plan, arrays = planned(model, None, inputs, every_input=True, device=device, effort=effort)
+    results = plan(*arrays)
+    data = io.BytesIO()
+    # np.savez would take an output named "file" for its own argument.
+    with zipfile.ZipFile(data, "w") as archive:
+        named = zip(
+            plan.output_names, results if isinstance(results, tuple) else [results], strict=True
+        )
+        for name, values in dict(named).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, values)
+            typer.echo(f"{name}: {values.shape} {values.dtype}", err=True)
+    files.write(output, data.getvalue())
+    typer.echo(
+        f"Wrote {output}. A call is predicted to take {format_seconds(plan.predicted_s)}.", err=True
+    )
+
+
+def planned(
+    path: Path,
+    shapes: Sequence[str] | None,
+    inputs: Sequence[str] | None,
+    every_input: bool = False,
+    **options: Any,
+) -> tuple[Plan, list[NDArray[Any]]]:
+    """The plan, and arrays to call it with. Those that weren't given are made up: floats are
+    random, and integers are zeros, which are valid indices."""
+    model = opened(path)
+    names = [each.name for each in model.inputs]
+    arrays = {
+        name: _array(file) for name, file in _pairs("--input", "x.npy", inputs, names).items()
+    }
+    if every_input:
+        in_order(names, (), arrays)
+    for name in arrays.keys() - set(names):
+        raise unknown("input", name, names)
+    sizes = {name: _sizes(text) for name, text in _pairs("--shape", "1,3", shapes, names).items()}
+    graph = graph_of(model, {name: x.shape for name, x in arrays.items()} | sizes)
+    rng = np.random.default_rng(0)
+    for name, node in zip(names, graph.inputs, strict=True):
+        if name not in arrays:
+            values = (
+                rng.standard_normal(node.shape) if node.dtype[0] == "f" else np.zeros(node.shape)
+            )
+            arrays[name] = values.astype(node.dtype)
+    return plan_of(graph, **options), [arrays[name] for name in names]
+
+
+def _pairs(
+    option: str, example: str, given: Sequence[str] | None, inputs: Sequence[str]
+) -> dict[str, str]:
+    """A model with one input needs no name for it."""
+    pairs = {}
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if not equals and len(inputs) != 1:
+            raise PlannerError(
+                f"{option} {text} names no input. Write {option} NAME={example}, where NAME is one "
+                f"of: {', '.join(inputs)}."
+            )
+        name, value = (name, value) if equals else (inputs[0], text)
+        if name in pairs:
+            raise PlannerError(f"{option} gives {name} twice. Give it once.")
+        pairs[name] = value
+    return pairs
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(each) for each in text.replace("x", ",").split(",") if text)
+    except ValueError:
+        raise PlannerError(f"--shape got {text!r}. Give whole numbers, like 1,3,224,224.") from None
+
+
+def _array(path: str) -> NDArray[Any]:
+    try:
+        with open(path, "rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise PlannerError(f"Can't read {path}: {error.strerror}. Check the path.") from error
+    except (ValueError, MemoryError) as error:
+        raise PlannerError(
+            f"{path} isn't a whole .npy file of numbers. Write it with np.save."
+        ) from error

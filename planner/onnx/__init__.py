@@ -1,0 +1,62 @@
+"""ONNX models as plans. Only this package's other modules import `onnx`, which is optional."""
+
+import importlib.util
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from costmodels import PlannerError
+from planner.api import plan
+from planner.graph import Graph, Spec
+from planner.plans import Plan
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from planner.onnx.reading import Model
+
+__all__ = ["from_onnx"]
+
+Shapes = Mapping[str, int | Sequence[int]]
+
+
+def from_onnx(
+    path_or_model: "str | os.PathLike[str] | ModelProto",
+    shapes: Shapes | None = None,
+    **options: Any,
+) -> Plan:
+    """Plan an ONNX model, with the options of `plan`. Its weights become constants.
+
+    `shapes` fixes the sizes that the model leaves open: `{"input": (1, 3, 224, 224)}` gives an
+    input's whole shape, and `{"batch": 1}` a named size. The plan takes the model's inputs in their
+    order or by name, and returns a tuple if there are several outputs.
+    """
+    return plan_of(graph_of(opened(path_or_model), shapes), **options)
+
+
+def opened(path_or_model: object) -> "Model":
+    if importlib.util.find_spec("onnx") is None:
+        raise PlannerError(
+            "ONNX models need the onnx package, which is the extra clplan[onnx]. "
+            "Install it with `pip install onnx`."
+        )
+    from planner.onnx.reading import read
+
+    return read(path_or_model)
+
+
+def graph_of(model: "Model", shapes: Shapes | None) -> Graph:
+    """What the model can never do is said before the sizes that it lacks."""
+    from planner.onnx.importing import imported, refuse_unsupported
+    from planner.onnx.inputs import specs_of
+
+    try:
+        specs = specs_of(model, {} if shapes is None else shapes)
+    except PlannerError:
+        refuse_unsupported(model)
+        raise
+    return imported(model, specs)
+
+
+def plan_of(graph: Graph, **options: Any) -> Plan:
+    return plan(graph, *(Spec(node.shape, node.dtype) for node in graph.inputs), **options)

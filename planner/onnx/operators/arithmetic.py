@@ -1,0 +1,175 @@
+"""Elementwise arithmetic, comparisons and matrix products."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from costmodels import PlannerError
+from planner import operations
+from planner.normalising import log_of_sum
+from planner.onnx.operators.registry import one_of, operator
+from planner.onnx.operators.values import as_type
+from planner.tracing import Traced
+
+_UNARY: dict[str, Callable[[Any], Any]] = {
+    **{name: getattr(np, name.lower()) for name in ("Abs", "Ceil", "Floor", "Sign", "Sqrt")},
+    **{name: getattr(np, name.lower()) for name in ("Exp", "Expm1", "Log1p", "Reciprocal")},
+    **{name: getattr(np, name.lower()) for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
+    **{f"A{x}": getattr(np, f"arc{x}") for x in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "Neg": np.negative,
+    "Round": np.rint,
+    "IsNaN": np.isnan,
+    "Not": np.logical_not,
+    "BitwiseNot": np.invert,
+    "Erf": lambda x: as_type(operations.erf(x), x.dtype),
+    "Identity": lambda x: x,
+}
+_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Equal": np.equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    **{name: getattr(np, f"logical_{name.lower()}") for name in ("And", "Or", "Xor")},
+    **{f"Bitwise{name}": getattr(np, f"bitwise_{name.lower()}") for name in ("And", "Or", "Xor")},
+}
+_VARIADIC: dict[str, Callable[[Any, Any], Any]] = {
+    "Sum": np.add,
+    "Max": np.maximum,
+    "Min": np.minimum,
+}
+
+
+def _register(name: str, function: Callable[..., Any], folds: bool) -> None:
+    operator(name)(lambda *values: reduce(function, _alike(values)) if folds else function(*values))
+
+
+def _alike(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """ONNX promotes no types, where NumPy would."""
+    if len(types := dict.fromkeys(each.dtype.name for each in values)) > 1:
+        raise PlannerError(f"its inputs must have one type, not {' and '.join(types)}")
+    return values
+
+
+for _name, _function in (_UNARY | _BINARY | _VARIADIC).items():
+    _register(_name, _function, folds=_name not in _UNARY)
+
+
+@operator("Log")
+def _log(x: Any) -> Any:
+    """A log-softmax that is written out is as exact as the operator."""
+    if isinstance(x, Traced) and x.node.formula and x.node.formula.plain == "sum":
+        total, (terms,), recorder = x.node, x.node.inputs, x.recorder
+        if terms.formula and terms.formula.expression[-1].op == "exp":
+            return log_of_sum(
+                Traced(recorder, terms), lambda y: recorder.add(replace(total, inputs=(y.node,)))
+            )
+    return np.log(x)
+
+
+@operator("Mean")
+def _mean(*values: Any) -> Any:
+    return reduce(np.add, _alike(values)) / len(values)
+
+
+@operator("Div")
+def divide(a: Any, b: Any) -> Any:
+    """Integers round towards zero."""
+    _alike((a, b))
+    if a.dtype.kind == "f":
+        return a / b
+    return (a - np.fmod(a, b) if a.dtype.kind == "i" else a) // b
+
+
+@operator("Mod")
+def _mod(a: Any, b: Any, *, fmod: int = 0) -> Any:
+    return (np.fmod if fmod else np.remainder)(*_alike((a, b)))
+
+
+@operator("Pow")
+def _pow(x: Any, y: Any) -> Any:
+    """The result has the type of the base."""
+    if not isinstance(y, Traced) and y.size == 1 and y.ndim <= x.ndim:
+        y = y.reshape(())
+    dtype = "float64" if x.dtype.kind != "f" and y.dtype.kind == "f" else x.dtype
+    return as_type(np.power(as_type(x, dtype), as_type(y, dtype)), x.dtype)
+
+
+@operator("BitShift")
+def _bit_shift(x: Any, y: Any, *, direction: str) -> Any:
+    one_of("direction", direction, ("LEFT", "RIGHT"))
+    return x << y if direction == "LEFT" else x >> y
+
+
+@operator("IsInf")
+def _is_inf(x: Any, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    if detect_negative and detect_positive:
+        return np.isinf(x)
+    return x == (-np.inf if detect_negative else np.inf if detect_positive else np.nan)
+
+
+@operator("Where")
+def _where(condition: Any, x: Any, y: Any) -> Any:
+    return np.where(condition, *_alike((x, y)))
+
+
+@operator("Clip")
+def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    x = x if min is None else np.maximum(x, min)
+    return x if max is None else np.minimum(x, max)
+
+
+@operator("Cast")
+def _cast(x: Any, *, to: str, saturate: int = 1, round_mode: str = "up") -> Any:
+    """The other attributes are for 8-bit floats."""
+    return as_type(x, to)
+
+
+@operator("CastLike")
+def _cast_like(x: Any, target: Any, *, saturate: int = 1, round_mode: str = "up") -> Any:
+    return as_type(x, target.dtype)
+
+
+@operator("MatMul", limit="floats")
+def _matmul(a: Any, b: Any) -> Any:
+    return np.matmul(*_alike((a, b)))
+
+
+@operator("Gemm", limit="floats")
+def _gemm(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Any:
+    if b.ndim != 2:
+        raise PlannerError(f"its second input must be a matrix, not {b.shape}")
+    y = _matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
+    y = y if alpha == 1 else y * alpha
+    return as_type(y if c is None or beta == 0 else y + (c if beta == 1 else c * beta), a.dtype)
+
+
+@operator("Einsum", limit="floats, where two operands are multiplied")
+def _einsum(*values: Any, equation: str) -> Any:
+    """From the left, two operands at a time."""
+    given, arrow, wanted = equation.replace(" ", "").partition("->")
+    terms, operands = given.split(","), list(_alike(values))
+    if not arrow:
+        once = sorted(label for label in given if label.isalpha() and given.count(label) == 1)
+        wanted = "..." * ("..." in given) + "".join(once)
+    while len(terms) > 2:
+        pair, later = ",".join(terms[:2]), "".join([*terms[2:], wanted])
+        kept = dict.fromkeys(label for label in pair if label.isalpha() and label in later)
+        terms[:2] = ["..." * ("..." in pair) + "".join(kept)]
+        operands[:2] = [np.einsum(f"{pair}->{terms[0]}", *operands[:2])]
+    return np.einsum(f"{','.join(terms)}->{wanted}", *operands)

@@ -1,0 +1,59 @@
+"""Operators that are worked out while planning."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from planner.onnx.operators.registry import operator
+from planner.onnx.operators.values import integers
+
+
+@operator("Constant", limit="not sparse")
+def _constant(
+    *,
+    value: Any = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
+) -> Any:
+    numbers = zip((value_float, value_floats, value_int, value_ints), "ffqq", strict=True)
+    (result,) = [np.array(x, kind) for x, kind in numbers if x is not None] or [value[...]]
+    return result
+
+
+@operator("ConstantOfShape", known="shape")
+def _constant_of_shape(shape: Any, *, value: Any = None) -> Any:
+    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), integers(shape))
+
+
+@operator("Shape")
+def _shape(x: Any, *, start: int = 0, end: int | None = None) -> Any:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@operator("Size")
+def _size(x: Any) -> Any:
+    return np.int64(x.size)
+
+
+@operator("Range", known="start limit delta")
+def _range(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
+    first, last, step = start.item(), limit.item(), delta.item()
+    count = (
+        math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step)
+    )
+    return (first + np.arange(count) * step).astype(start.dtype)
+
+
+@operator("EyeLike")
+def _eye_like(x: Any, *, dtype: str | None = None, k: int = 0) -> Any:
+    rows, columns = x.shape
+    return np.eye(rows, columns, k, dtype or x.dtype)
+
+
+@operator("If", known="condition")
+def _if(condition: Any, *, then_branch: Callable[[], Any], else_branch: Callable[[], Any]) -> Any:
+    return then_branch() if condition.item() else else_branch()

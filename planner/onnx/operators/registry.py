@@ -1,0 +1,110 @@
+"""Which operators there are, and how a node's inputs and attributes reach their functions."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+import onnx
+from onnx import NodeProto
+
+from costmodels import PlannerError
+from planner.onnx.reading import DOMAINS, UnsupportedError
+
+OLDEST_OPSET, NEWEST_OPSET = 9, 29
+"""An operator that has changed outside these may mean something else, and is refused."""
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+OPERATORS: dict[str, "Operator"] = {}
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Its function takes inputs by position and attributes by name, so one parameter serves an
+    attribute that later opsets made an input. It may also ask for `opset` and for `outputs`, their
+    number."""
+
+    name: str
+    function: Callable[..., Any]
+    known: tuple[str, ...]
+    """The inputs whose values it needs while planning."""
+    limit: str
+
+    @cached_property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name for name, each in self._parameters.items() if each.kind != each.KEYWORD_ONLY]
+
+    def check_attributes(self, names: Iterable[str]) -> None:
+        if others := [name for name in names if name not in self._parameters]:
+            raise UnsupportedError(f"the attribute {' and '.join(others)} isn't supported")
+
+    def apply(
+        self, values: Sequence[Any], attributes: Mapping[str, Any], opset: int, outputs: int
+    ) -> Sequence[Any]:
+        offered = {"opset": opset, "outputs": outputs}
+        asked = {name: each for name, each in offered.items() if name in self._parameters}
+        results = self.function(*values, **attributes, **asked)
+        results = results if isinstance(results, list | tuple) else [results]
+        if len(results) < outputs:
+            raise UnsupportedError(f"it gives {len(results)} of the {outputs} outputs asked for")
+        return results[:outputs]
+
+
+def operator(*names: str, known: str = "", limit: str = "") -> Callable[[_F], _F]:
+    """`known` lists parameters, and `limit` is for the manual."""
+
+    def register(function: _F) -> _F:
+        OPERATORS.update((n, Operator(n, function, tuple(known.split()), limit)) for n in names)
+        return function
+
+    return register
+
+
+def operator_for(node: NodeProto, opset: int) -> Operator:
+    if node.domain not in DOMAINS:
+        raise UnsupportedError(f"the domain {node.domain} isn't supported")
+    return _operator(node.op_type, opset)
+
+
+@cache
+def _operator(name: str, opset: int) -> Operator:
+    if name not in OPERATORS:
+        raise UnsupportedError("the operator isn't supported")
+    if opset > onnx.defs.onnx_opset_version():
+        raise UnsupportedError(f"opset {opset} is newer than the installed onnx. Upgrade it")
+    try:
+        version, oldest = (
+            onnx.defs.get_schema(name, n).since_version for n in (opset, max(opset, OLDEST_OPSET))
+        )
+    except onnx.defs.SchemaError:
+        raise UnsupportedError(f"opset {opset} has no such operator") from None
+    if not oldest <= version <= NEWEST_OPSET:
+        raise UnsupportedError(
+            f"its form in opset {opset} isn't supported, but those in {OLDEST_OPSET} to "
+            f"{NEWEST_OPSET} are. onnx.version_converter converts a model"
+        )
+    return OPERATORS[name]
+
+
+def one_of(attribute: str, given: object, choices: Iterable[object]) -> None:
+    if given not in (valid := list(choices)):
+        raise PlannerError(f"{attribute}={given!r} isn't one of {', '.join(map(str, valid))}")
+
+
+def table() -> str:
+    """The manual's table, with a row for the operators that have the same conditions."""
+
+    def conditions(each: Operator) -> tuple[str, str]:
+        return ", ".join(each.known), each.limit
+
+    rows = ["| operators | inputs that must be known while planning | limit |", "|---|---|---|"]
+    ordered = sorted(OPERATORS.values(), key=lambda each: (conditions(each), each.name))
+    for (known, limit), alike in itertools.groupby(ordered, conditions):
+        rows.append(f"| {', '.join(each.name for each in alike)} | {known} | {limit} |")
+    return "\n".join(rows)

@@ -1,0 +1,78 @@
+"""Makes one product of several that multiply one value by constants, as attention's three do."""
+
+import itertools
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from planner.evaluation import base_of, view_of_constant
+from planner.graph import Graph, Node, constant, names_of, view_of, with_sources
+from planner.passes.base import OptimizationPass
+from planner.passes.matching import compact
+from planner.views import along, identity
+
+_CLEARLY = 1.1
+"""Readers of the slices find gaps between their rows, which isn't priced."""
+
+
+class SiblingProducts(OptimizationPass):
+    name = "sibling_products"
+    uses_model = True
+
+    def apply(self, graph: Graph) -> Graph:
+        estimator = graph.estimator
+        if estimator is None or sum(node.op == "matmul" for node in graph.nodes) < 2:
+            return graph
+        uses, returned = graph.uses(), set(map(base_of, graph.outputs))
+        alike: dict[Hashable, list[Node]] = {}
+        for node in graph.nodes:
+            if _joinable(node) and node not in returned and uses[base_of(node.inputs[1])] == 1:
+                key = node.inputs[0], node.epilogue, len(node.addends)
+                alike.setdefault(key, []).append(node)
+
+        places: dict[Node, tuple[Node, int]] = {}
+        for siblings in (each for each in alike.values() if len(each) > 1):
+            whole = _joined(siblings)
+            if _CLEARLY * estimator.seconds(whole) < estimator.seconds(*siblings):
+                starts = itertools.accumulate((node.shape[-1] for node in siblings), initial=0)
+                places.update((node, (whole, n)) for node, n in zip(siblings, starts, strict=False))
+        made: dict[Node, Node] = {}
+
+        def sliced(old: Node, node: Node) -> Node:
+            if old not in places:
+                return node
+            whole, start = places[old]
+            if whole not in made:
+                made[whole] = with_sources(
+                    whole, lambda x: node.inputs[0] if x is old.inputs[0] else x
+                )
+            last = along(len(node.shape) - 1, node.shape[-1], start)
+            return view_of(made[whole], (*identity(node.shape)[:-1], last), node.shape)
+
+        return graph.rewritten(sliced).pruned() if places else graph
+
+
+def _joinable(node: Node) -> bool:
+    """Its weights are a constant matrix, and its addends are constant rows."""
+    if node.op != "matmul" or len(node.inputs[1].shape) != 2 or 0 in node.shape:
+        return False
+    return all(base_of(each).value is not None for each in (node.inputs[1], *node.addends)) and all(
+        (values := compact(each)).size == (values.shape or (1,))[-1] for each in node.addends
+    )
+
+
+def _joined(siblings: Sequence[Node]) -> Node:
+    first = siblings[0]
+    weights = constant(np.concatenate([view_of_constant(x.inputs[1]) for x in siblings], axis=1))
+    rows = (
+        [np.broadcast_to(compact(x.addends[n]).ravel(), x.shape[-1]) for x in siblings]
+        for n in range(len(first.addends))
+    )
+    return replace(
+        first,
+        shape=(*first.shape[:-1], weights.shape[1]),
+        inputs=(first.inputs[0], weights),
+        addends=tuple(constant(np.concatenate(each)) for each in rows),
+        names=names_of(*siblings),
+    )
