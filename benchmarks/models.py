@@ -56,13 +56,17 @@ def main(
             encoder = model_peers.MiniLM(minilm)
             rows = [bench.speed(f"ResNet-50 {n}", resnet, module, _images(n)) for n in images]
             rows += [bench.speed(f"MiniLM {n}", minilm, encoder, _tokens(n)) for n in sentences]
-            print(as_text(pd.DataFrame(rows).round(2)))
+            print(_text(pd.DataFrame(rows)))
     if "predictions" in (part or _PARTS):
         rows = [bench.predicted(name, light.network(name), None) for name in light.NAMES]
         frame = pd.DataFrame([*rows, bench.predicted("MiniLM", minilm, _tokens(1))])
         errors = frame["error"].abs()
-        print(as_text(frame.round({"peak over weights": 2})))
+        print(_text(frame))
         print(f"Median error {errors.median():.1%}; {(errors <= 0.1).sum()} of 10 within 10%.")
+
+
+def _text(frame: pd.DataFrame) -> str:
+    return as_text(frame.round({name: 2 for name in frame if not name.endswith(("_s", "error"))}))
 
 
 def _images(batch: int) -> dict[str, np.ndarray]:

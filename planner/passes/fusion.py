@@ -25,6 +25,10 @@ _CLEARLY = 1.15
 """Where nothing is computed twice, separate launches must be predicted this much faster to stay."""
 _CLEARLY_FOR_ROWS = 1.5
 """A result at each point of a row is fused piece by piece, and the gain comes with the last."""
+_SHORT_ROW = 2**13
+_FEW_TERMS = 6
+"""A short row stays in cache between its passes, so its folds and small formulas always join it,
+and gathers never. A softmax or a norm is then the same kernel at every batch size."""
 
 _Decide = Callable[[Node, Sequence[Node]], Sequence[Node] | None]
 
@@ -119,10 +123,24 @@ def _if_faster(
     if estimator is None or (is_map(fused[0]) and not repeats):
         return None if repeats else fused
     in_rows = any(not is_map(each) and formula_of(each).space == each.shape for each in fused)
-    margin = _CLEARLY_FOR_ROWS if in_rows and len(users) == 1 else 1 if repeats else _CLEARLY
+    in_rows &= len(users) == 1
+    # A fold of a formula won't be a tuned kernel anyway, so what follows it has nothing to lose.
+    follows = not (repeats or is_map(producer)) and any(map(is_map, producer.inputs))
+    if (in_rows or follows) and _row_length(fused[0]) <= _SHORT_ROW:
+        expression = formula_of(producer).expression
+        if any(term.op == "take" for term in expression):
+            return None
+        if not is_map(producer) or len(expression) <= _FEW_TERMS:
+            return fused
+    margin = _CLEARLY_FOR_ROWS if in_rows else 1 if repeats else _CLEARLY
     return (
         fused if estimator.seconds(*fused) <= margin * estimator.seconds(producer, *users) else None
     )
+
+
+def _row_length(node: Node) -> int:
+    formula = formula_of(node)
+    return math.prod(formula.space[axis] for axis in formula.reduced)
 
 
 def _through_reshapes(graph: Graph) -> Graph:
