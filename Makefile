@@ -7,7 +7,7 @@ demo: install
 	$(VENV)/bin/clplan demo
 
 test: install
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest -n 2 --dist worksteal
 
 lint: install
 	$(VENV)/bin/ruff check .

@@ -13,7 +13,7 @@ from calibration.workbench import runner
 from costmodels import DeviceInfo
 from costmodels.profile import Curve, Figures
 from kernels_cl.kernel import Launch
-from kernels_cl.microkernels import Microkernels
+from kernels_cl.microkernels import BUFFERS, Microkernels
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.compile_ahead import Build
 from kernels_cl.runtime.executable import FORK, Executable, Route
@@ -42,7 +42,7 @@ def builds(device: DeviceInfo) -> list[Build]:
     kernels = Microkernels(device)
     launches = [kernels.arithmetic(dtype, 1, 1) for dtype in _arithmetics(device)]
     launches.append(kernels.stream(kernels.small_bytes // 2, 1)[0])
-    sizes = dict.fromkeys(("a", "b", "out"), max(kernels.small_bytes, 4096))
+    sizes = dict.fromkeys(BUFFERS, max(kernels.small_bytes, 4096))
     return [Build(launch, sizes) for launch in launches]
 
 
@@ -56,7 +56,7 @@ class Microbenchmarks:
         self._units = session.info.compute_units
         self._kernels = Microkernels(session.info)
         values = np.full(self._kernels.small_bytes // 4, 0.5, np.float32)
-        self._buffers = {name: session.upload(values) for name in ("a", "b", "out")}
+        self._buffers = {name: session.upload(values) for name in BUFFERS}
         self._rounds: dict[str, int] = {}
         self._overhead_rounds: list[list[float]] = []
 
@@ -100,19 +100,24 @@ class Microbenchmarks:
         self._overhead_rounds.append(measure(self._overhead_runs, rounds=1))
 
     def overheads(self) -> Overheads:
-        """They drift with the host's load and its sleeping threads, so the typical round counts."""
+        """They drift with the host's load and its sleeping threads, so the typical round counts.
+
+        What the host alone does is only ever slowed, and a measurement takes the best of some
+        bursts. So for that, the lower quartile counts.
+        """
         medians_ns = 1e9 * np.median(self._overhead_rounds, axis=0)
-        one, many, one_short, many_short, calls, *forks = medians_ns.tolist()
+        one, _, one_short, many_short, _, *forks = medians_ns.tolist()
+        quick = (1e9 * np.quantile(self._overhead_rounds, 0.25, axis=0)).tolist()
         two, two_forked, all_in_turn, all_forked = forks
         # Each further queue waits for the fork and is waited for, and the join waits for it.
         event = max(0.0, (all_forked - all_in_turn) - (two_forked - two)) / (_QUEUES - 2) / 3
-        dispatch = max(0.0, many - one) / _STREAM
+        dispatch = max(0.0, quick[1] - quick[0]) / _STREAM
         gap = (many_short - one_short) / _STREAM - (one_short - one)
         return Overheads(
             dispatch_ns=dispatch,
             roundtrip_ns=one,
             launch_gap_ns=min(max(gap, 0.0), dispatch),
-            call_ns=calls / _STREAM,
+            call_ns=quick[4] / _STREAM,
             fork_ns=max(0.0, two_forked - two - 3 * event),
             event_ns=event,
         )

@@ -24,11 +24,13 @@ _TOLERANCE = {"float16": 5e-3, "float32": 1e-3, "float64": 1e-10, "int64": 1e-12
 
 
 def runner(session: Session, launches: Sequence[BoundLaunch]) -> Run:
-    """Enqueue the launches and wait for them."""
-    queue = session.queue
+    """Enqueue the launches as a call does, with an event for the last, and wait for them."""
+    queue, earlier, last = session.queue, launches[:-1], launches[-1:]
 
     def run() -> None:
-        for launch in launches:
+        for launch in earlier:
+            launch.submit(queue)
+        for launch in last:
             launch.enqueue(queue)
         try:
             queue.finish()

@@ -55,7 +55,7 @@ def test_the_benchmarks_of_graphs_run(command, printed, calibrated):
     assert printed in done.stdout, done.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/interface.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/interface.md", "docs/onnx.md"])
 def test_the_samples_in_the_docs_run(page, calibrated):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert samples

@@ -102,6 +102,13 @@ def cases(dtype: str) -> Iterator[Matmul]:
     def dense(*shape: int) -> Operand:
         return Operand.dense(dtype, shape)
 
+    # The result falls into aligned fours, and the addends don't.
+    for addends in (
+        (dense(19, 1), dense(36, 19).transpose((1, 0))),
+        (dense(37).every((range(1, 37),)), dense(19, 37).every((range(19), range(36)))),
+    ):
+        yield _product(dense(19, 23), dense(23, 36), dense(19, 36), addends, EXAMPLES[1])
+
     for m, n, k in ((19, 35, 23), (20, 2, 24)):
         yield _product(dense(3, 1, m, k), dense(1, 2, k, n), dense(3, 2, m, n))
         yield _product(dense(m, k), dense(2, k, n), dense(2, m, n), (dense(m, 1),))

@@ -91,6 +91,13 @@ INLINE void stash_pass(local real *to, real4 sums[ITEM_M][ITEM_N / 4], Seat seat
     }
 }
 
+INLINE real4 four_sums_of_slices(local const real *from, int row, int column) {
+    real4 sums = *(local const real4 *)(from + row * PASS_STRIDE + column);
+    UNROLL for (int slice = 1; slice < SLICES; slice++)
+        sums += *(local const real4 *)(from + (slice * PASS_ROWS + row) * PASS_STRIDE + column);
+    return sums;
+}
+
 INLINE real sum_of_slices(local const real *from, int row, int column) {
     real sum = from[row * PASS_STRIDE + column];
     UNROLL for (int slice = 1; slice < SLICES; slice++)

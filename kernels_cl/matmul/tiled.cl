@@ -24,6 +24,23 @@
     STASH(a, tiles + stage, TILE_M, A_ALONG_K)   \
     STASH(b, tiles + stage + A_REALS, TILE_N, B_ALONG_K)
 
+// An addend's values for an aligned four of the result.
+INLINE real4 four_of(global const stored *addend, const Matrix layout, int row, int column) {
+    addend += row * layout.down;
+    if (layout.across == 1 && !((layout.offset | layout.outer | layout.inner | layout.down) & 3))
+        return LOAD_ALIGNED4(addend + column);
+    if (layout.across == 0) return LOAD(addend);
+    return load_up_to_four(addend + column * layout.across, layout.across, 4);
+}
+
+INLINE real4 activate_four(real4 x, const Epilogue e) {
+    if (e.activation == IDENTITY) return x;
+    if (e.activation != CLIP)
+        return (real4)(activate(x.x, e), activate(x.y, e), activate(x.z, e), activate(x.w, e));
+    x = x < (real4)(e.low) ? (real4)(e.low) : x;
+    return x > (real4)(e.high) ? (real4)(e.high) : x;
+}
+
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(PRODUCT_ARGUMENTS) {
     local real4 memory[LOCAL_REALS / 4];
     local real *tiles = (local real *)memory;
@@ -56,8 +73,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(PRODUCT_ARG
     MULTIPLY(terms, FETCH_BOTH, STASH_BOTH)
 
     SEEK_RESULTS(batch, split);
-    const bool plain = e.activation == IDENTITY && !e.has_bias && p.out_aligned;
-    const bool from_registers = SLICES == 1 && (p.splits > 1 ? p.n % 4 == 0 : plain);
+    const bool by_fours = p.splits > 1 ? p.n % 4 == 0 : p.out_aligned;
+    const bool plain = p.splits > 1 || (e.activation == IDENTITY && !e.has_bias);
+    const bool from_registers = SLICES == 1 && by_fours && plain;
     if (from_registers) {
         UNROLL for (int i = 0; i < ITEM_M; i++) {
             UNROLL for (int j = 0; j < ITEM_N / 4; j++) {
@@ -79,10 +97,26 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled(PRODUCT_ARG
     NO_UNROLL for (int pass = 0; pass < passes; pass++) {
         stash_pass(tiles, sums, seat);
         barrier(CLK_LOCAL_MEM_FENCE);
-        NO_UNROLL for (uint at = item; at < PASS_ROWS * TILE_N; at += ITEMS) {
+        const int top = row0 + pass * PASS_ROWS;
+        // One four at a time: with more in flight, the main loop of an unsliced tile is 5% slower.
+        NO_UNROLL for (uint at = item; at < by_fours * PASS_ROWS * TILE_N / 4; at += ITEMS) {
+            const int i = at / (TILE_N / 4), j = at % (TILE_N / 4) * 4;
+            const int row = top + i, column = column0 + j;
+            if (row >= p.m || column >= p.n) continue;
+            real4 x = four_sums_of_slices(tiles, i, j);
+            if (p.splits > 1) {
+                *(global real4 *)PARTIAL_AT(row, column) = x;
+            } else {
+                x *= e.alpha;
+                if (e.has_bias) x += four_of(bias, p.bias, row, column);
+                if (e.has_residual) x += four_of(residual, p.residual, row, column);
+                STORE_ALIGNED4(activate_four(x, e), out + row * p.out.down + column);
+            }
+        }
+        NO_UNROLL for (uint at = item; at < !by_fours * PASS_ROWS * TILE_N; at += ITEMS) {
             const int i = down_first ? at % PASS_ROWS : at / TILE_N;
             const int j = down_first ? at / PASS_ROWS : at % TILE_N;
-            const int row = row0 + pass * PASS_ROWS + i, column = column0 + j;
+            const int row = top + i, column = column0 + j;
             if (row < p.m && column < p.n) DELIVER(sum_of_slices(tiles, i, j), row, column);
         }
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -95,15 +95,16 @@ class Tiled(SplitCandidate):
         groups = self._groups()
         steps = p.split_k(self.splits, tile.k) // tile.k
         whole = self.splits == 1
-        plain = p.out_aligned and p.bare
+        one_by_one = not p.out_aligned if whole else p.n % 4 != 0
         counts = (
             steps,
             steps * (p.a.across == 1),
             steps * (p.b.down == 1),
             steps * (not p.a_aligned),
             steps * (not p.b_aligned),
-            not plain if whole else p.n % 4 != 0,
-            whole * len(p.addends),
+            one_by_one,
+            whole and not (one_by_one or p.bare),
+            whole * one_by_one * len(p.addends),
             whole * p.residuals,
             whole and p.epilogue.transcendental,
         )

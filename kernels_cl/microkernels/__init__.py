@@ -8,19 +8,20 @@ from costmodels import DeviceInfo
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.operand import ITEM_BYTES
 
+BUFFERS = ("a", "b", "bias", "residual", "out")
 _CHAINS = 12
 """Enough to hide a multiply-add's latency, and few enough for 16 vector registers."""
 
 
 @dataclass(frozen=True)
 class Microkernels:
-    """Launches on the buffers `a`, `b` and `out`. One arithmetic group keeps one unit busy."""
+    """Launches on `BUFFERS`. One arithmetic group keeps one unit busy."""
 
     device: DeviceInfo
 
     @property
     def small_bytes(self) -> int:
-        """A size for `b` and `out` that suits up to eight groups for each unit."""
+        """A size for them that suits up to eight groups for each unit."""
         return max(64 * _CHAINS, 8 * self.device.compute_units * self._items(1024) * 64)
 
     def empty(self) -> Launch:
@@ -31,7 +32,7 @@ class Microkernels:
         items = self._items(512)
         defines = (("ITEMS", items), ("WIDTH", self._width(dtype)), ("CHAINS", _CHAINS))
         kernel = Kernel("arithmetic", Path(__file__).with_name("arithmetic.cl"), dtype, defines)
-        return Launch(kernel, groups, items, ("a", "b", "out", struct.pack("i", rounds)))
+        return Launch(kernel, groups, items, (*BUFFERS, struct.pack("i", rounds)))
 
     def arithmetic_flops(self, dtype: str, groups: int, rounds: int) -> int:
         return 2 * groups * self._items(512) * self._width(dtype) * _CHAINS * rounds

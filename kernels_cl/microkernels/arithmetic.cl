@@ -1,5 +1,6 @@
 // Multiply-adds and nothing else: CHAINS independent chains of WIDTH lanes in each work-item. With
-// no rounds it is the empty kernel, and it takes three buffers as a typical launch does.
+// no rounds it is the empty kernel, and it takes five buffers as a typical launch does: each costs
+// a driver time.
 
 #include "types.h"
 
@@ -10,7 +11,8 @@ typedef JOIN(REAL, WIDTH) lanes;
 #endif
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void arithmetic(
-    global const lanes *a, global const lanes *b, global lanes *out, const int rounds) {
+    global const lanes *a, global const lanes *b, global const lanes *bias,
+    global const lanes *residual, global lanes *out, const int rounds) {
     if (rounds == 0) return;
     const lanes x = a[0], y = b[0];
     lanes chains[CHAINS];

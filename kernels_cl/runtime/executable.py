@@ -140,9 +140,14 @@ class Executable:
             if self._queues > 1 and part is None:
                 event = self._fork_and_join(wait_for)
             else:
-                for launch in self.launches[part] if part else self.launches:
-                    event = launch.enqueue(queue, wait_for or None)
-                    wait_for = []
+                launches = self.launches[part] if part else self.launches
+                if len(launches) > 1:
+                    if wait_for:
+                        cl.enqueue_barrier(queue, wait_for)
+                        wait_for = []
+                    for launch in launches[:-1]:
+                        launch.submit(queue)
+                event = launches[-1].enqueue(queue, wait_for or None)
             self._last = event
             for array in arrays[len(self.inputs) :]:
                 array.events[:] = (event,)
@@ -150,14 +155,17 @@ class Executable:
     def _fork_and_join(self, wait_for: list[cl.Event]) -> cl.Event:
         """OpenCL asks for a queue to be flushed before another waits for one of its events."""
         queues, awaited = self.session.queues(self._queues), self._awaited
-        main, launches = queues[0], self.launches
+        main, launches, last = queues[0], self.launches, len(self.launches) - 1
         events: dict[int, cl.Event] = {}
         if wait_for or FORK in awaited:
             events[FORK] = cl.enqueue_barrier(main, wait_for or None)
             main.flush()
         try:
             for index, (queue, waits) in enumerate(self._routes):
-                wait_for = [events[each] for each in waits] if waits else []
+                if not (waits or index in awaited or index == last):
+                    launches[index].submit(queues[queue])
+                    continue
+                wait_for = [events[each] for each in waits]
                 event = launches[index].enqueue(queues[queue], wait_for or None)
                 if index in awaited:
                     events[index] = event

@@ -17,6 +17,9 @@ class RecordedLaunch(BoundLaunch):
         self._event = super().enqueue(queue, wait_for)
         return self._event
 
+    def submit(self, queue: cl.CommandQueue) -> None:
+        self.enqueue(queue)
+
     def stamps(self) -> tuple[float, float, float]:
         """Of its last run: the least that the device's clock is behind the host's, and its start
         and its end by the device's clock."""

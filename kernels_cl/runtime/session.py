@@ -3,7 +3,7 @@
 import logging
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.runtime import binaries
 from kernels_cl.runtime.discovery import describe, survey
 from kernels_cl.runtime.environment import check_process
+from kernels_cl.runtime.eventless import submitter
 from kernels_cl.runtime.link import Link
 
 _log = logging.getLogger("clplan.build")
@@ -28,13 +29,23 @@ _lock = threading.Lock()
 class BoundLaunch:
     """A launch with a kernel object of its own, so that its arguments stay set."""
 
-    __slots__ = ("global_size", "kernel", "launch", "local_size")
+    __slots__ = ("_queue", "_submit", "global_size", "kernel", "launch", "local_size")
 
     def __init__(self, launch: Launch, kernel: cl.Kernel) -> None:
         self.launch = launch
         self.kernel = kernel
         self.global_size = (launch.groups * launch.group_size,)
         self.local_size = (launch.group_size,)
+        self._queue: cl.CommandQueue | None = None
+        self._submit: Callable[[], int] | None = None
+
+    def submit(self, queue: cl.CommandQueue) -> None:
+        """`enqueue` for a launch that nothing waits for. If it fails, pyopencl says why."""
+        if queue is not self._queue:
+            self._queue = queue
+            self._submit = submitter(queue, self.kernel, *self.global_size, *self.local_size)
+        if self._submit is None or self._submit():
+            self.enqueue(queue)
 
     def enqueue(self, queue: cl.CommandQueue, wait_for: list[cl.Event] | None = None) -> cl.Event:
         try:

@@ -1,4 +1,4 @@
-"""`clplan demo`: the matrix products of one BERT-base layer."""
+"""`clplan demo`: the matrix products of one BERT-base layer, and a small network."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,11 +11,19 @@ from costmodels import PlannerError
 from planner import machine
 from planner.api import plan
 from planner.cli.options import DeviceOption, FormatOption, Output, OutputOption
-from planner.cli.workloads import accuracy
+from planner.cli.workloads import accuracy, whole_call
+from planner.convolutions import conv2d
+from planner.evaluation import evaluate
+from planner.layouts import operand_like
+from planner.pooling import max_pool2d
+from planner.tracing import trace
 
 _BATCH_SIZES = (1, 4, 16)
 _TOKENS, _HIDDEN, _HEADS, _INNER = 128, 768, 12, 3072
 _TOLERANCE = 2e-6
+_NETWORK_TOLERANCE = 2e-5
+_IMAGES = (4, 3, 64, 64)
+_OPS = ["matmul", "conv2d", "pool2d", "reduce"]
 
 Product = tuple[Callable[..., Any], list[tuple[int, ...]]]
 
@@ -23,11 +31,11 @@ Product = tuple[Callable[..., Any], list[tuple[int, ...]]]
 def demo(
     device: DeviceOption = "auto", form: FormatOption = None, output: OutputOption = None
 ) -> None:
-    """Calibrate what is needed, then plan, run and check the products of a BERT-base layer."""
+    """Calibrate what is needed, then plan, run and check a BERT layer's products and a ResNet."""
     import pandas as pd
 
     destination = Output(form, output)
-    chosen = machine.calibrate(device, op="matmul", dtype="float32").device()
+    chosen = machine.calibrate(device, op=_OPS, dtype="float32").device()
     rng = np.random.default_rng(0)
     frames, runs = [], []
     for batch in _BATCH_SIZES:
@@ -37,8 +45,17 @@ def demo(
             frames.append(planned.profile(*arrays).assign(product=name, batch=batch))
             runs.append((f"{name} at batch size {batch}", function, arrays, planned(*arrays)))
 
+    network, images = _small_resnet(rng), rng.standard_normal(_IMAGES, np.float32)
+    whole = plan(network, images, device=chosen)
+    steps = whole.profile(images)
+    frames.append(steps.assign(product="ResNet " + steps["op"], batch=len(images)))
+    call = f"The ResNet has {len(steps)} steps. {whole_call(whole, [images])}"
+
     # NumPy comes last, because its threads spin on and would slow the timings.
-    worst = 0.0
+    wide = images.astype(np.float64)
+    (expected,) = evaluate(trace(network, [operand_like(wide)]), [wide])
+    if not (worst := relative_error(whole(images), expected)) < _NETWORK_TOLERANCE:
+        raise PlannerError(f"The ResNet's result is off by {worst:.2g}. Run `clplan verify`.")
     for name, function, arrays, result in runs:
         error = relative_error(result, function(*(each.astype(np.float64) for each in arrays)))
         if not error < _TOLERANCE:
@@ -46,10 +63,34 @@ def demo(
         worst = max(worst, error)
 
     frame = pd.concat(frames, ignore_index=True)
-    typer.echo(f"One BERT-base layer, {_TOKENS} tokens, float32, on {chosen}", err=True)
+    typer.echo(
+        f"A BERT-base layer of {_TOKENS} tokens and a small ResNet, float32, on {chosen}", err=True
+    )
     shown = ["batch", "product", "kernel", "predicted_s", "measured_s", "error", "gflops"]
-    checked = f"All {len(runs)} results match NumPy's float64 to {worst:.1e}."
-    destination.write(frame, shown, f"{accuracy(frame)}\n{checked}")
+    checked = f"All {len(runs) + 1} results match NumPy's float64 to {worst:.1e}."
+    destination.write(frame, shown, f"{accuracy(frame)}\n{call}\n{checked}")
+
+
+def _small_resnet(rng: np.random.Generator) -> Callable[[Any], Any]:
+    """With random weights, and a batch norm after each convolution."""
+
+    def layer(inputs: int, outputs: int, taps: int, stride: int = 1) -> Callable[[Any], Any]:
+        w = rng.standard_normal((outputs, inputs, taps, taps), np.float32) / taps / inputs**0.5
+        scale, shift = rng.uniform(0.5, 1.5, (2, outputs, 1, 1)).astype(np.float32)
+        return lambda x: conv2d(x, w, stride=stride, padding=taps // 2) * scale + (shift - 1)
+
+    stem, classes = layer(3, 32, 5, 2), rng.standard_normal((128, 10), np.float32)
+    blocks = [
+        (layer(n, 2 * n, 3, 2), layer(2 * n, 2 * n, 3), layer(n, 2 * n, 1, 2)) for n in (32, 64)
+    ]
+
+    def network(x: Any) -> Any:
+        x = max_pool2d(np.maximum(stem(x), 0), 2)
+        for first, second, shortcut in blocks:
+            x = np.maximum(second(np.maximum(first(x), 0)) + shortcut(x), 0)
+        return x.mean((2, 3)) @ classes
+
+    return network
 
 
 def _products(batch: int, rng: np.random.Generator) -> dict[str, Product]:

@@ -7,7 +7,7 @@ from planner.graph import Graph
 from planner.passes.base import OptimizationPass
 from planner.queues import slots_on_queues
 
-_WORTH_HAVING = 1.05
+_WORTH_HAVING = 1.1
 
 
 class AutoParallelization(OptimizationPass):

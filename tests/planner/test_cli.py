@@ -1,6 +1,7 @@
 import io
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -12,6 +13,7 @@ from planner.workloads import read_workload
 from planner.workloads.rows import MatmulRow
 from tests.fakes import register_fakes
 from tests.helpers import clplan
+from tests.planner.onnx.building import EXPORTS, model_of
 
 pytestmark = pytest.mark.usefixtures("calibrated")
 
@@ -59,7 +61,52 @@ def test_demo(monkeypatch):
     monkeypatch.setattr(demo, "_BATCH_SIZES", (1, 2))
     text = invoke("demo", "--device", "cpu").stdout
     assert "predicted measured" in " ".join(text.split())
-    assert "All 12 results match" in text
+    assert "ResNet conv2d" in text
+    assert "All 13 results match" in text
+
+
+def test_explain_and_report_name_a_models_nodes():
+    model = EXPORTS / "resnet_script.onnx"
+    text = invoke("explain", model, "--shape", "input=1,3,32,32", "--device", "cpu").stdout
+    assert "/fc/Gemm" in text
+    assert "peak memory" in text
+    assert (
+        "A whole call"
+        in invoke("report", model, "--shape", "batch=2", "--effort", "estimate").stdout
+    )
+    text = invoke("report", model, "--shape", "1,3,32,32", "--format", "csv").stdout
+    assert tuple(pd.read_csv(io.StringIO(text))) == (*PROFILE_COLUMNS, "name")
+
+
+def test_run_writes_each_output_by_its_name(tmp_path, normal, workload):
+    model, given, output = (tmp_path / name for name in ("m.onnx", "x.npy", "y.npz"))
+    text = "(float[n] x) => (float[n] file, bool[n] b) { file = Neg(x) b = IsNaN(x) }"
+    model.write_bytes(model_of(text).SerializeToString())
+    np.save(given, x := normal(5))
+    invoke("run", model, "--input", f"x={given}", "--output", output)
+    with np.load(output) as results:
+        assert {name: results[name].tolist() for name in results} == {
+            "file": (-x).tolist(),
+            "b": [False] * 5,
+        }
+    np.save(tmp_path / "wide.npy", x.astype(float))
+    for arguments, words in (
+        ([], "also needs x"),
+        (["--input", f"y={given}"], "Unknown input 'y'"),
+        (["--input", model], r"isn't a whole \.npy"),
+        (["--input", tmp_path / "none.npy"], "No such file"),
+        (["--input", tmp_path / "wide.npy"], "x is float64"),
+        (["--input", given, "--input", given], "twice"),
+    ):
+        with pytest.raises(pl.PlannerError, match=words):
+            invoke("run", model, *arguments, "--output", output)
+    for arguments, words in (
+        ([model], "--shape x=1"),
+        ([model, "--shape", "x=a"], "whole numbers"),
+        ([workload, "--shape", "x=1"], "for models"),
+    ):
+        with pytest.raises(pl.PlannerError, match=words):
+            invoke("explain", *arguments)
 
 
 def test_verify_exits_non_zero_on_a_mismatch(monkeypatch, tmp_path):

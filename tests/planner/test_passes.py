@@ -36,6 +36,11 @@ W, B = RNG.standard_normal((24, 24), np.float32) / 5, RNG.standard_normal(24, np
         ("view_sinking", lambda x: np.maximum((x @ W).reshape(2, 3, 24)[:, None] + B, 0), 1),
         ("scale_folding", lambda x: np.maximum((x * B @ W - B) / (2 + B * B) * 3 + B, 0), 1),
         ("scale_folding", lambda x: (2 * x) @ (x.T / -8), 1),
+        ("activation_matching", lambda x: (y := x @ W) * (special.erf(y / 2**0.5) + 1) * 0.5, 1),
+        ("activation_matching", lambda x: 0.5 * (y := x @ W) * (1 + special.erf(y * 0.5**0.5)), 1),
+        ("activation_matching", lambda x: special.expit(y := x @ W + B) * y, 1),
+        ("activation_matching", lambda x: (y := x @ W) * np.clip(y + 3, 0, 6) / 6, 1),
+        ("activation_matching", lambda x: (y := x @ W) * np.clip(y / 6 + 0.5, 0, 1), 1),
         ("epilogue_fusion", lambda x: np.clip(x @ W + x, -1, 1), 1),
         ("fusion", lambda x: np.tanh(x[::2] * 2).T.astype(np.float32) * np.exp(x[1::2].T), 1),
     ],
@@ -46,6 +51,38 @@ def test_each_pass_saves_steps(plan, normal, name, function, steps):
     assert len(ops(with_it)) == steps < len(ops(other))
     for each in (with_it, other):
         assert_close(each(x), function(*wide(x)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: y * (special.erf(y * 0.707) + 1) / 2,
+        lambda y: y * special.expit(1.702 * y),
+        lambda y: (y + 1) * special.expit(y),
+        lambda y: y * np.clip(y + 3, 0, 5) / 6,
+        lambda y: y * np.clip(y + 3, -1, 6) / 6,
+    ],
+)
+def test_what_only_resembles_an_activation_stays_what_it_is(plan, normal, function):
+    x = normal(6, 24)
+    planned = plan(lambda x: function(x @ W), x)
+    assert ops(planned) == ["matmul", "elementwise"]
+    assert_close(planned(x), function(*wide(x @ W)))
+
+
+@pytest.mark.parametrize("shape", [(24,), (5, 24), (2, 3, 24)])
+def test_small_products_of_one_value_become_one(plan, normal, shape):
+    def function(x):
+        x = np.tanh(x)
+        parts = [
+            np.maximum(x @ (W[:, :n] * n) + bias, 0) for n, bias in ((8, B[:8]), (3, 2), (24, B))
+        ]
+        return parts[0].sum(-1) + parts[1][..., 1] * (parts[2] @ B) + (x @ W.T)[..., 0]
+
+    x = normal(*shape)
+    joined, apart = plan(function, x), plan(function, x, passes=without("sibling_products"))
+    assert ops(joined).count("matmul") == ops(apart).count("matmul") - 2
+    assert_close(joined(x), function(*wide(x)))
 
 
 def test_dead_code_goes(plan):

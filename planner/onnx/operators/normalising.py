@@ -1,4 +1,4 @@
-"""Softmax and the norms. Their float16 is summed in float32, whatever `stash_type` asks."""
+"""Softmax and the norms. float16 is computed in float32, whatever `stash_type` asks."""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,21 +27,13 @@ def _in_rows(
     return function(flatten(x, axis=axis), -1).reshape(x.shape)
 
 
-def _softmax(x: Any, axis: int) -> Any:
-    """ONNX defines it by steps that each round to float16. A sum that could overflow isn't."""
-    if x.dtype != np.float16 or not 0 < x.shape[axis] < np.finfo(x.dtype).max:
-        return normalising.softmax(x, axis)
-    raised = widened(as_type(np.exp(widened(x) - x.max(axis, keepdims=True)), x.dtype))
-    return as_type(raised / as_type(raised.sum(axis, keepdims=True), x.dtype), x.dtype)
-
-
 def _hardmax(x: Any, axis: int) -> Any:
     axis = shapes.axis(axis, x.ndim)
     places = along(np.arange(x.shape[axis]), axis, x.ndim)
     return as_type(np.argmax(x, axis, keepdims=True) == places, x.dtype) if x.size else x
 
 
-operator("Softmax")(partial(_in_rows, _softmax))
+operator("Softmax")(partial(_in_rows, normalising.softmax))
 operator("LogSoftmax")(partial(_in_rows, normalising.log_softmax))
 operator("Hardmax")(partial(_in_rows, _hardmax))
 

@@ -1,0 +1,35 @@
+"""Launches that make no event. pyopencl always asks for one, which costs NVIDIA's driver about
+1.5 µs on the host and 2 µs on the device, for each launch."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable
+from functools import cache, partial
+
+import pyopencl as cl
+from pyopencl import _cl
+
+
+def submitter(
+    queue: cl.CommandQueue, kernel: cl.Kernel, items: int, group_size: int
+) -> Callable[[], int] | None:
+    """It gives OpenCL's status, and is good while the caller keeps the queue and the kernel.
+
+    None where the library that pyopencl calls can't be found, so that pyopencl has to launch.
+    """
+    enqueue = _enqueue()
+    if enqueue is None:
+        return None
+    handles = (ctypes.c_void_p(each.int_ptr) for each in (queue, kernel))
+    sizes = ((ctypes.c_size_t * 1)(each) for each in (items, group_size))
+    return partial(enqueue, *handles, 1, None, *sizes, 0, None, None)
+
+
+@cache
+def _enqueue() -> Callable[..., int] | None:
+    """In the dynamic linker's order: what was preloaded, and then what pyopencl links to."""
+    for library in (None, _cl.__file__):
+        with contextlib.suppress(OSError, AttributeError, TypeError):
+            function: Callable[..., int] = ctypes.CDLL(library).clEnqueueNDRangeKernel
+            return function
+    return None
