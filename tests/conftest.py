@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import planner as pl
@@ -40,11 +41,19 @@ def session(cpu):
 
 
 @pytest.fixture(scope="session")
-def calibrated(cpu):
-    """A real calibration of every kernel, on fewer samples."""
-    with pytest.MonkeyPatch.context() as patch:
+def calibrated(cpu, tmp_path_factory):
+    """A real calibration of every kernel, on fewer samples. Parallel workers would spoil each
+    other's timings, so the first makes it and the others wait for a copy."""
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "calibrated"
+    with FileLock(shared.with_suffix(".lock")), pytest.MonkeyPatch.context() as patch:
+        if shared.exists():
+            shutil.copytree(shared, home(), dirs_exist_ok=True)
         few_samples(patch)
-        return pl.calibrate(cpu, progress=False)
+        model = pl.calibrate(cpu, progress=False)
+        if not shared.exists():
+            shutil.copytree(home(), shared)
+    return model
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The shape and type of each input, from what the model declares and what `shapes=` adds."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,10 @@ Declared = tuple[int | str, ...]
 
 
 def specs_of(model: Model, shapes: Mapping[str, Any]) -> dict[str, Spec]:
-    """One input's shape fixes the named sizes that it shares with others."""
+    """One input's shape fixes the named sizes that it shares with others.
+
+    An input of an unsupported type is left out, so that importing lists it with all else.
+    """
     if not isinstance(shapes, Mapping):
         raise PlannerError(f'shapes={shapes!r} must be a dict, like {{"input": (1, 3, 224, 224)}}.')
     declared = {each.name: declared_shape(each) for each in model.inputs}
@@ -52,7 +56,8 @@ def specs_of(model: Model, shapes: Mapping[str, Any]) -> dict[str, Spec]:
         if own is None or len(known) < len(own):
             unfixed.append((each.name, own))
         else:
-            specs[each.name] = Spec(known, declared_type(each))
+            with contextlib.suppress(UnsupportedError):
+                specs[each.name] = Spec(known, declared_type(each))
     if unfixed:
         name, own = unfixed[0]
         example = [n if isinstance(n, int) else 1 for n in own or (1,)]

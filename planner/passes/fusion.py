@@ -120,7 +120,8 @@ def _if_faster(
     fused = list(filter(None, (inlined(user, producer) for user in users)))
     if len(fused) < len(users):
         return None
-    if estimator is None or (is_map(fused[0]) and not repeats):
+    small = math.prod(formula_of(fused[0]).space) <= _SHORT_ROW
+    if estimator is None or ((small or is_map(fused[0])) and not repeats):
         return None if repeats else fused
     in_rows = any(not is_map(each) and formula_of(each).space == each.shape for each in fused)
     in_rows &= len(users) == 1

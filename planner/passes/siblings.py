@@ -24,10 +24,12 @@ class SiblingProducts(OptimizationPass):
         estimator = graph.estimator
         if estimator is None or sum(node.op == "matmul" for node in graph.nodes) < 2:
             return graph
-        uses, returned = graph.uses(), set(map(base_of, graph.outputs))
+        # What is returned or concatenated is written straight to its place, and a slice can't be.
+        pieces = (x for node in graph.nodes if node.op == "concatenate" for x in node.inputs)
+        uses, placed = graph.uses(), set(map(base_of, (*graph.outputs, *pieces)))
         alike: dict[Hashable, list[Node]] = {}
         for node in graph.nodes:
-            if _joinable(node) and node not in returned and uses[base_of(node.inputs[1])] == 1:
+            if _joinable(node) and node not in placed and uses[base_of(node.inputs[1])] == 1:
                 key = node.inputs[0], node.epilogue, len(node.addends)
                 alike.setdefault(key, []).append(node)
 

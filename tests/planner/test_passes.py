@@ -31,7 +31,7 @@ W, B = RNG.standard_normal((24, 24), np.float32) / 5, RNG.standard_normal(24, np
 @pytest.mark.parametrize(
     ("name", "function", "steps"),
     [
-        ("common_subexpressions", lambda x: (x @ W) * (x @ W.copy()), 2),
+        ("common_subexpressions", lambda x: (W @ x.T) * (W.copy() @ x.T), 2),
         ("constant_folding", lambda x: x @ np.exp(np.ones_like(x[0]) * W / 9), 1),
         ("view_sinking", lambda x: np.maximum((x @ W).reshape(2, 3, 24)[:, None] + B, 0), 1),
         ("scale_folding", lambda x: np.maximum((x * B @ W - B) / (2 + B * B) * 3 + B, 0), 1),

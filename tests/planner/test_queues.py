@@ -18,7 +18,7 @@ EYE = np.eye(16, dtype=np.float32)
 
 
 def branches(x):
-    return [x @ (EYE * (n + 1)) @ x @ EYE for n in range(4)]
+    return [(EYE * (n + 1)) @ x @ x @ EYE for n in range(4)]
 
 
 @pytest.fixture

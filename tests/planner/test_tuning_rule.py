@@ -109,8 +109,14 @@ def entrants(clock, **durations):
 def test_clear_losers_are_dropped_after_one_turn_and_the_rest_take_turns():
     clock = FakeClock()
     result = race(entrants(clock, a=[1.0], slow=[2.0], b=[0.97]), clock=clock)
-    assert clock.order == ["a", "slow", "b", *"ab" * 4]
+    assert clock.order == ["a", "slow", "b", *"ab"]
     assert result.winner("a") == "b"
+
+
+def test_timings_that_disagree_get_all_five_rounds():
+    clock = FakeClock()
+    race(entrants(clock, a=[1.0, 1.02, 1.03, 1.04, 1.05], b=[1.0]), clock=clock)
+    assert clock.order == [*"ab" * 5]
 
 
 def test_a_gap_inside_the_noise_goes_to_the_leader():

@@ -49,8 +49,10 @@ class _Axis:
             "tf_crop_and_resize": self.start * last + cropped,
         }
         one_of("coordinate_transformation_mode", transformation, ways)
-        # Rounding mustn't carry a place that is on a pixel's edge across it.
-        return ways[transformation].round(9)
+        # The rounding of a float32 scale mustn't carry a place on a pixel's edge across it.
+        at = ways[transformation]
+        edges = np.rint(2 * at) / 2
+        return np.where(np.abs(at - edges) <= 2**-24 * (np.abs(at) + 1), edges, at)
 
 
 @operator("Upsample", known="scales")

@@ -81,15 +81,20 @@ def test_every_case_of_the_claimed_operators_and_types_passes(share, calibrated)
 
 
 def test_every_other_case_is_refused_by_name(calibrated):
-    refused = 0
+    """Unless all that is unsupported lies in a branch that isn't taken."""
+    refusals = {}
     for name, case in cases().items():
         if names := unclaimed(case.model.graph) or {LIMITS.get(name)} - {None}:
-            model, data = model_and_data(case)
-            with pytest.raises(pl.PlannerError) as raised:
-                backend.run_model(model, data[0][0], effort="estimate")
-            assert any(each in str(raised.value) for each in names), name
-            refused += 1
-    assert refused > 100
+            model, [(inputs, expected), *_] = model_and_data(case)
+            try:
+                got = backend.run_model(model, inputs, effort="estimate")
+            except pl.PlannerError as error:
+                refusals[name] = any(each in str(error) for each in names)
+            else:
+                assert "If" in {node.op_type for node in model.graph.node}, name
+                Runner.assert_similar_outputs(expected, got, case.rtol, case.atol)
+    assert LIMITS.keys() < refusals.keys()
+    assert [name for name, by_name in refusals.items() if not by_name] == []
 
 
 def test_float16_attention_is_nearer_to_float64_than_the_case_expects(calibrated):
