@@ -61,6 +61,12 @@ def contest(contestants: Sequence[Contestant]) -> dict[str, float]:
     return best
 
 
+def best_of_passes(groups: Sequence[Sequence[Run]], passes: int = 5) -> list[list[float]]:
+    """A shared host is slow for seconds on end, so the groups take turns."""
+    timings = [[measure(runs, rounds=3, burst_s=0.005) for runs in groups] for _ in range(passes)]
+    return [np.min(each, axis=0).tolist() for each in zip(*timings, strict=True)]
+
+
 def geometric_mean(ratios: pd.Series) -> float:
     return float(np.exp(np.log(ratios).mean()))
 

@@ -14,8 +14,9 @@ import typer
 
 import planner as pl
 from benchmarks import networks
+from benchmarks.contest import best_of_passes
 from calibration.accuracy import relative_error
-from calibration.timing import Run, measure
+from calibration.timing import Run
 from planner.reports import as_text
 
 _BLAS_SPINS_S = 0.2
@@ -26,11 +27,11 @@ def main(
     size: Annotated[list[int] | None, typer.Option(help="Scales batches. May be repeated.")] = None,
     effort: str = "close_calls",
     only: Annotated[str, typer.Option(help="A part of the programs' names.")] = "",
-    traces: Annotated[Path | None, typer.Option(help="A folder for each plan's trace.")] = None,
+    traces: Annotated[Path | None, typer.Option(help="A folder for traces and profiles.")] = None,
 ) -> None:
     warnings.filterwarnings("ignore", "host isn't calibrated")
     device = pl.calibrate(device, dtype="float32").device()
-    row = partial(_row, device=device, effort=effort, traces=traces)
+    row = partial(_planned, device=device, effort=effort, traces=traces)
     programs = [
         row(f"{name}, size {each}", partial(make, each))
         for each in size or [1]
@@ -38,7 +39,17 @@ def main(
         if only in name and (each == (size or [1])[0] or make is not networks.inception)
     ]
     branches = [row(name, make) for name, make in networks.BRANCHES.items() if only in name]
-    frame = pd.DataFrame(programs + branches)
+    rows, calls = zip(*programs, *branches, strict=True)
+    time.sleep(_BLAS_SPINS_S)
+    frame = pd.DataFrame(rows)
+    measured_s, serial_s, again_s = np.transpose(best_of_passes(calls))
+    frame = frame.assign(
+        measured_s=measured_s,
+        error=frame["predicted_s"] / measured_s - 1,
+        serial_s=serial_s,
+        speed=serial_s / measured_s,
+        noise=abs(again_s / measured_s - 1),
+    )
     print(as_text(frame.round({"speed": 2, "noise": 3})))
 
     errors = frame["error"][: len(programs)].abs()
@@ -55,9 +66,10 @@ def main(
     print(f"Two runs of one plan differ by up to {frame['noise'].max():.1%}.")
 
 
-def _row(
+def _planned(
     name: str, make: Callable[[], networks.Program], device: str, effort: str, traces: Path | None
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], list[Run]]:
+    """Its row so far, and calls of the plan, of the plan on one queue, and of the plan again."""
     plans = []
     for options in (
         {},
@@ -72,25 +84,20 @@ def _row(
     for plan in (ours, serial):
         if not relative_error(_flat(plan(*arrays)), expected) < 2e-3:
             sys.exit(f"{name} differs from NumPy's result:\n{plan}")
-    time.sleep(_BLAS_SPINS_S)
     given = [ours.put(array) for array in arrays]
     calls = [_call(plan, given) for plan in (ours, serial, ours)]
-    measured_s, serial_s, again_s = measure(calls, rounds=7, burst_s=0.005)
     if traces is not None:
-        ours.trace(traces / f"{name.replace(',', '').replace(' ', '_')}.json", *given)
+        path = traces / name.replace(",", "").replace(" ", "_")
+        ours.trace(path.with_suffix(".json"), *given)
+        ours.profile(*given).to_csv(path.with_suffix(".csv"), index=False)
     table = ours.explain()
     return {
         "program": name,
         "steps": len(table),
         "queues": table["queue"].nunique(),
         "predicted_s": ours.predicted_s,
-        "measured_s": measured_s,
-        "error": ours.predicted_s / measured_s - 1,
         "serial_predicted_s": serial.predicted_s,
-        "serial_s": serial_s,
-        "speed": serial_s / measured_s,
-        "noise": abs(again_s / measured_s - 1),
-    }
+    }, calls
 
 
 def _call(plan: pl.Plan, given: list[Any]) -> Run:

@@ -16,13 +16,14 @@ import typer
 
 import planner as pl
 from benchmarks import light, model_peers
-from benchmarks.contest import contest, empty_tuning_cache
+from benchmarks.contest import best_of_passes, contest, empty_tuning_cache
 from benchmarks.layer_peers import keep_freed_memory, versions
 from calibration.accuracy import relative_error
-from calibration.timing import Run, measure
+from calibration.timing import Run
 from planner.reports import as_text
 
 _TOKENS = 128
+_TURNS = 5
 _TOLERANCE = 1e-4
 _PARTS = ("speed", "predictions", "start")
 
@@ -58,8 +59,10 @@ def main(
             rows += [bench.speed(f"MiniLM {n}", minilm, encoder, _tokens(n)) for n in sentences]
             print(_text(pd.DataFrame(rows)))
     if "predictions" in (part or _PARTS):
-        rows = [bench.predicted(name, light.network(name), None) for name in light.NAMES]
-        frame = pd.DataFrame([*rows, bench.predicted("MiniLM", minilm, _tokens(1))])
+        checked = [bench.checked(name, light.network(name), None) for name in light.NAMES]
+        _, runs, rows = zip(*checked, bench.checked("MiniLM", minilm, _tokens(1)), strict=True)
+        frame = pd.DataFrame(rows).assign(measured_s=np.ravel(best_of_passes([[x] for x in runs])))
+        frame["error"] = frame["predicted_s"] / frame["measured_s"] - 1
         errors = frame["error"].abs()
         print(_text(frame))
         print(f"Median error {errors.median():.1%}; {(errors <= 0.1).sum()} of 10 within 10%.")
@@ -85,7 +88,7 @@ class _Bench:
 
     def speed(self, name: str, path: Path, module: Any, arrays: dict[str, Any]) -> dict[str, Any]:
         """On a CPU, arrays are NumPy's for both. On a GPU, they are on the device for both."""
-        plan, run, row = self._checked(name, path, arrays)
+        plan, run, row = self.checked(name, path, arrays)
         if self.on_cpu:
             run, peers = (
                 lambda: plan(**arrays),
@@ -95,21 +98,15 @@ class _Bench:
             peers, theirs = model_peers.on_gpu(module, arrays)
             if not relative_error(plan(**arrays), theirs.astype(float)) < _TOLERANCE:
                 sys.exit(f"PyTorch's {name} isn't the same model.")
-        turns = pd.DataFrame(contest([("ours", [run], 0.0), *peers]) for _ in range(3)).min()
+        turns = pd.DataFrame(contest([("ours", [run], 0.0), *peers]) for _ in range(_TURNS)).min()
         speeds = {f"× {peer}": turns[f"{peer}_s"] / turns["ours_s"] for peer, *_ in peers}
         return row | dict(turns) | speeds
 
-    def predicted(self, name: str, model: Any, arrays: dict[str, Any] | None) -> dict[str, Any]:
-        if arrays is None:
-            arrays = {model.graph.input[0].name: _images(1)["input"]}
-        plan, run, row = self._checked(name, model, arrays)
-        (seconds,) = measure([run], rounds=7, burst_s=0.02)
-        return row | {"measured_s": seconds, "error": plan.predicted_s / seconds - 1}
-
-    def _checked(
-        self, name: str, model: Any, arrays: dict[str, Any]
+    def checked(
+        self, name: str, model: Any, arrays: dict[str, Any] | None
     ) -> tuple[pl.Plan, Run, dict[str, Any]]:
         """The plan, a call with its arrays on the device, and the columns that need no timing."""
+        arrays = arrays or {model.graph.input[0].name: _images(1)["input"]}
         plan = pl.from_onnx(model, {n: x.shape for n, x in arrays.items()}, device=self._device)
         source = model if isinstance(model, Path) else model.SerializeToString()
         expected = model_peers.onnxruntime_run(source, arrays)().astype(float)

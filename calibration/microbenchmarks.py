@@ -25,6 +25,7 @@ _STEADY_S = 0.004
 """How long a launch must last for its overheads not to matter."""
 _STREAM = 50
 _OVERHEAD_ROUNDS = 5
+_QUIET = 0.1
 _QUEUES = 8
 _PAGE_BYTES = 4096
 
@@ -100,25 +101,24 @@ class Microbenchmarks:
         self._overhead_rounds.append(measure(self._overhead_runs, rounds=1))
 
     def overheads(self) -> Overheads:
-        """They drift with the host's load and its sleeping threads, so the typical round counts.
+        """They drift with the host's load, so differences are taken within a round.
 
-        What the host alone does is only ever slowed, and a measurement takes the best of some
-        bursts. So for that, the lower quartile counts.
+        Waiting depends on sleeping threads, and there the typical round counts. What the host
+        alone does is only ever slowed, and there a round on a quiet host does.
         """
-        medians_ns = 1e9 * np.median(self._overhead_rounds, axis=0)
-        one, _, one_short, many_short, _, *forks = medians_ns.tolist()
-        quick = (1e9 * np.quantile(self._overhead_rounds, 0.25, axis=0)).tolist()
+        one, many, one_short, many_short, calls, *forks = 1e9 * np.transpose(self._overhead_rounds)
         two, two_forked, all_in_turn, all_forked = forks
         # Each further queue waits for the fork and is waited for, and the join waits for it.
-        event = max(0.0, (all_forked - all_in_turn) - (two_forked - two)) / (_QUEUES - 2) / 3
-        dispatch = max(0.0, quick[1] - quick[0]) / _STREAM
-        gap = (many_short - one_short) / _STREAM - (one_short - one)
+        further = float(np.median((all_forked - all_in_turn) - (two_forked - two)))
+        event = max(0.0, further) / (_QUEUES - 2) / 3
+        dispatch = max(0.0, float(np.quantile(many - one, _QUIET))) / _STREAM
+        gap = float(np.median((many_short - one_short) / _STREAM - (one_short - one)))
         return Overheads(
             dispatch_ns=dispatch,
-            roundtrip_ns=one,
+            roundtrip_ns=float(np.median(one)),
             launch_gap_ns=min(max(gap, 0.0), dispatch),
-            call_ns=quick[4] / _STREAM,
-            fork_ns=max(0.0, two_forked - two - 3 * event),
+            call_ns=float(np.quantile(calls, _QUIET)) / _STREAM,
+            fork_ns=max(0.0, float(np.median(two_forked - two)) - 3 * event),
             event_ns=event,
         )
 

@@ -60,6 +60,14 @@ class BackendCostModel(ABC):
         """Bytes per nanosecond for a working set of this size."""
         return self.memory_bw()
 
+    def uncached_share(self, working_set_bytes: float) -> float:
+        """How much of such a working set comes from memory at each pass, by its bandwidth."""
+        cached, own, uncached = (
+            1 / rate
+            for rate in (self.bandwidth(0), self.bandwidth(working_set_bytes), self.memory_bw())
+        )
+        return (own - cached) / (uncached - cached) if uncached > cached else 1.0
+
     def ceiling_gflops(self, arithmetic: str) -> float:
         """The rate that no kernel passes in this kind of arithmetic."""
         return self.sgemm_gflops(_LARGE, _LARGE, _LARGE) / (2 if arithmetic == "float64" else 1)

@@ -60,7 +60,7 @@ class KernelModel:
             source = "extrapolated"
         bound = "compute" if floor_s > stream_s else "memory"
         fill = min(1.0, work.groups / units)
-        return LaunchCost(max(device_s, floor_s), below, above, own, source, bound, fill)
+        return LaunchCost(max(device_s, floor_s, stream_s), below, above, own, source, bound, fill)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

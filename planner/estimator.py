@@ -16,6 +16,7 @@ from planner.memory import limit_bytes, scratch_rooms
 from planner.schedule import Schedule
 from planner.selection import Choice, Pins, check_pins, choose, pin_for
 from planner.transfers import Place
+from planner.trimming import trimmed
 from planner.views import viewed
 
 
@@ -77,7 +78,8 @@ class Estimator:
         check_pins(self.pins, program.steps)
         rooms = scratch_rooms(program, limit_bytes(self.place.info, self.memory_limit))
         pairs = zip(program.steps, rooms, strict=True)
-        return [self.choice(step, pin_for(step, self.pins), room) for step, room in pairs]
+        alone = [self.choice(step, pin_for(step, self.pins), room) for step, room in pairs]
+        return trimmed(alone, program.order, self.place.model)
 
     def schedule(self, graph: Graph) -> Schedule:
         """On this device alone, in the graph's slots."""

@@ -24,6 +24,8 @@ class Memory:
     peaks: Mapping[int, int]
     """The bytes at each place, with one call's inputs and outputs at the first."""
     largest: Mapping[int, int]
+    weight_bytes: Mapping[int, int]
+    """For each step, the constants that it reads at a call, packed or not."""
 
     @property
     def peak_bytes(self) -> int:
@@ -75,7 +77,7 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
         known = before_writes.get(own["out"], task.clock)
         before_writes[own["out"]] = list(map(min, known, task.clock))
 
-    buffers, names, read_at_calls = _Buffers(), {}, set[str]()
+    buffers, names, read_at_calls, weight_bytes = _Buffers(), {}, set[str](), {}
     given = {*program.inputs, *program.constants, *program.outputs}
     placed = {name: name for name in given}
     for position, task in enumerate(tasks):
@@ -97,6 +99,10 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
         for role, size_bytes in scratch.items():
             mine[role] = buffers.take(size_bytes, task.place, None if role in kept else task.clock)
         names[task.step] = mine
+        weights = (program.constants.get(mine[role]) for role in at_calls)
+        weight_bytes[task.step] = sum(each.nbytes for each in weights if each is not None) + sum(
+            scratch.get(role, 0) for role in kept
+        )
         read_at_calls.update(mine[role] for role in at_calls)
         for name in set(mine.values()) - given:
             buffers.use(name, task.queue, position)
@@ -118,7 +124,7 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
         else:
             lasting[place] += size_bytes
     peaks = {place: lasting[place] + passing_bytes[place] for place in largest}
-    return Memory(names, buffers.sizes, buffers.places, packed_only, peaks, largest)
+    return Memory(names, buffers.sizes, buffers.places, packed_only, peaks, largest, weight_bytes)
 
 
 def limit_bytes(device: DeviceInfo, memory_limit: int | None) -> int:

@@ -76,16 +76,19 @@ class Plan:
 
         The caller owns the results. `out` takes an array, or a tuple of them, to write into.
         """
-        if by_name or len(arrays) != self._inputs:
+        complete = len(arrays) == self._inputs
+        if by_name or not complete:
             if out is not None and "out" in self.input_names[len(arrays) :]:
                 by_name["out"], out = out, None
             arrays = in_order(self.input_names, arrays, by_name)
+            complete = len(arrays) == self._inputs
         if out is not None and not isinstance(out, tuple | list):
             out = (out,)
         executable = self._executable
         if (
             executable is not None
-            and len(arrays) == self._inputs > 0
+            and complete
+            and arrays
             and (out is None or len(out) == self._outputs)
             and executable.fits(arrays if out is None else (*arrays, *out))
         ):

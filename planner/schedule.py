@@ -50,7 +50,7 @@ class Schedule:
             choices[thriftier.step.number] = thriftier
             memory = assign(program, choices, ordering.tasks)
         check_fit(memory, devices, memory_limit)
-        prediction = predicted(places, choices, ordering, program.ports)
+        prediction = predicted(places, choices, ordering, program.ports, memory)
         return cls(
             program, tuple(places), tuple(choices), ordering, memory, prediction, memory_limit
         )
@@ -65,7 +65,7 @@ class Schedule:
         return [Slot(*task[:3]) for task in self.ordering.tasks]
 
     def timeline(self) -> Timeline:
-        return timeline(self.places, self.choices, self.ordering, self.program.ports)
+        return timeline(self.places, self.choices, self.ordering, self.program.ports, self.memory)
 
     def with_choices(self, choices: Sequence[Choice]) -> "Schedule":
         return Schedule.of(self.program, self.places, choices, self.slots, self.memory_limit)

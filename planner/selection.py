@@ -42,6 +42,8 @@ class Choice:
     """`model`, `measured` or `cache`: what chose among the candidates that the pin allows."""
     room_bytes: float = math.inf
     """The scratch memory that the candidates were allowed."""
+    most_launches: int = 0
+    """Set where the program as a whole can't afford more."""
 
     @property
     def decided_by(self) -> str:
@@ -49,7 +51,10 @@ class Choice:
 
     @property
     def allowed(self) -> Sequence[Option]:
-        return allowed_by(self.pin, self.ranked)
+        allowed = allowed_by(self.pin, self.ranked)
+        if self.most_launches:
+            return [each for each in allowed if len(each.work) <= self.most_launches] or allowed
+        return allowed
 
     def without(self, failures: Mapping[str, str]) -> "Choice":
         """The choice once these candidates have failed, each for its reason."""

@@ -9,7 +9,8 @@ from costmodels.simulation import Activity, Span, simulate
 from costmodels.work import LaunchCost
 from kernels_cl.host import HOST
 from kernels_cl.runtime.executable import FORK
-from planner.ordering import Ordering
+from planner.memory import Memory
+from planner.ordering import Ordering, Task
 from planner.selection import Choice
 from planner.transfers import Place, Transfer, transfer_cost
 
@@ -22,8 +23,28 @@ class Timeline(NamedTuple):
     prediction: Prediction
 
 
+def cold_starts(
+    places: Sequence[Place], choices: Sequence[Choice], tasks: Sequence[Task], memory: Memory
+) -> dict[int, float]:
+    """What each step waits for weights that the rest of the program has pushed out of the cache.
+
+    Calibration repeats one launch, which finds them there.
+    """
+    waits_s = {}
+    for task in (each for each in tasks if memory.weight_bytes[each.step]):
+        model, works = places[task.place].model, choices[task.step].chosen.work
+        whole, own = memory.peaks.get(task.place, 0), max(work.unique_bytes for work in works)
+        if (share := model.uncached_share(whole) - model.uncached_share(own)) > 0:
+            waits_s[task.step] = 1e-9 * share * memory.weight_bytes[task.step] / model.memory_bw()
+    return waits_s
+
+
 def predicted(
-    places: Sequence[Place], choices: Sequence[Choice], ordering: Ordering, ports: int
+    places: Sequence[Place],
+    choices: Sequence[Choice],
+    ordering: Ordering,
+    ports: int,
+    memory: Memory,
 ) -> Prediction:
     """One queue has a closed form, which is quicker."""
     alone = len(places) == 1 and places[0].info.kind != HOST
@@ -31,18 +52,24 @@ def predicted(
         works = [work for task in ordering.tasks for work in choices[task.step].chosen.work]
         model = places[0].model
         total_s, low_s, high_s, *_ = prediction = model.predict(works)
-        scale = 1 + (_call_s(model, ports) - 1e-9 * model.call_overhead_ns()) / (total_s or 1)
+        added_s = _call_s(model, ports) - 1e-9 * model.call_overhead_ns()
+        added_s += sum(cold_starts(places, choices, ordering.tasks, memory).values())
+        scale = 1 + added_s / (total_s or 1)
         return prediction._replace(
             predicted_s=scale * total_s, low_s=scale * low_s, high_s=scale * high_s
         )
-    return timeline(places, choices, ordering, ports).prediction
+    return timeline(places, choices, ordering, ports, memory).prediction
 
 
 def timeline(
-    places: Sequence[Place], choices: Sequence[Choice], ordering: Ordering, ports: int
+    places: Sequence[Place],
+    choices: Sequence[Choice],
+    ordering: Ordering,
+    ports: int,
+    memory: Memory,
 ) -> Timeline:
     """`ports` counts a call's inputs and outputs."""
-    home = places[0].model
+    home, cold_s = places[0].model, cold_starts(places, choices, ordering.tasks, memory)
     event_s, half_fork_s = 1e-9 * home.event_overhead_ns(), 0.5e-9 * home.fork_overhead_ns()
     awaited = {step for task in ordering.tasks for step in task.waits}.union(ordering.tails)
     activities: list[Activity] = []
@@ -89,6 +116,7 @@ def timeline(
             for work in choice.chosen.work:
                 after += [(latest[lane], gap_s)] if lane in latest else []
                 cost = model.launch_cost(work)
+                cost = cost._replace(device_s=cost.device_s + cold_s.pop(task.step, 0.0))
                 add(lane, cost, after, resource, cost.fill * info.compute_units / size)
                 host_s, after = host_s + dispatch_s, []
             host_s += event_s * (task.step in awaited)

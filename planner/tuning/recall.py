@@ -11,14 +11,15 @@ from planner.tuning.rule import clearly_worse
 
 
 def identity(choice: Choice) -> str:
-    """Equal for the very same problem under the same pin."""
-    return hashlib.sha256(repr((choice.step.problem, choice.pin)).encode()).hexdigest()[:16]
+    """Equal for the very same problem under the same pin and the same limit on launches."""
+    limit = [choice.most_launches] if choice.most_launches else []
+    return hashlib.sha256(repr((choice.step.problem, choice.pin, *limit)).encode()).hexdigest()[:16]
 
 
 def bucket_key(choice: Choice) -> str:
-    """Under a pin, or without an `AutotuneKey`, a decision holds only for its own problem."""
+    """Under a pin or a limit, or with no `AutotuneKey`, a decision holds for its own problem."""
     key = choice.step.problem.autotune_key()
-    return identity(choice) if key is None or choice.pin else key.to_json()
+    return identity(choice) if key is None or choice.pin or choice.most_launches else key.to_json()
 
 
 def kernels_of(options: Iterable[Option]) -> set[str]:

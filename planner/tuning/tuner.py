@@ -45,7 +45,7 @@ def race_options(
 
 def _contest(choice: Choice) -> object:
     """Equal for steps that choose between the same candidates for the same problem."""
-    return choice.step.problem, choice.pin, tuple(option.name for option in choice.ranked)
+    return choice.step.problem, choice.pin, tuple(option.name for option in choice.allowed)
 
 
 class Tuner:

@@ -211,7 +211,7 @@ def test_the_model_decides_between_a_fused_reduction_and_a_tuned_one(cpu, monkey
             return cost._replace(device_s=cost.device_s + work.kernel.startswith(slow))
 
     use_models(monkeypatch, Biased)
-    planned = pl.plan(lambda x: np.exp(x).sum(0), pl.Spec((90, 90)), device=cpu, effort="estimate")
+    planned = pl.plan(lambda x: np.exp(x).sum(0), pl.Spec((900, 90)), device=cpu, effort="estimate")
     assert ops(planned) == ["elementwise"] * (slow == "fused_reduce") + ["reduce"]
 
 
