@@ -23,7 +23,7 @@ def fitted_to(profile: Profile, samples: Mapping[str, list[Sample]], bars: Progr
     }
     every = [sample for drawn in samples.values() for sample in drawn]
     # A ceiling that a real kernel has passed was measured too low.
-    for work, timings_s, _ in every:
+    for work, timings_s, *_ in every:
         rate = work.flops / min(timings_s) / 1e9
         peak_gflops[work.arithmetic] = max(peak_gflops.get(work.arithmetic, 0.0), rate)
     return replace(

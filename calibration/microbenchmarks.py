@@ -25,7 +25,7 @@ _STEADY_S = 0.004
 """How long a launch must last for its overheads not to matter."""
 _STREAM = 50
 _OVERHEAD_ROUNDS = 5
-_QUIET = 0.1
+_QUIET = 0.25
 _QUEUES = 8
 _PAGE_BYTES = 4096
 
@@ -96,6 +96,10 @@ class Microbenchmarks:
             run()
         wall = time.perf_counter() - wall
         return wall, (time.process_time() - cpu) / wall
+
+    @property
+    def empty_run(self) -> Run:
+        return self._overhead_runs[0]
 
     def time_overheads(self) -> None:
         self._overhead_rounds.append(measure(self._overhead_runs, rounds=1))

@@ -58,7 +58,7 @@ def sample_in_passes(
     pulsed = saved = time.perf_counter()
     try:
         for visit in passes():
-            visit.time(bench, samples)
+            visit.time(bench, samples, micro.empty_run)
             if time.perf_counter() > pulsed + _PULSE_EVERY_S:
                 pulses.append(micro.pulse())
                 micro.time_overheads()

@@ -9,7 +9,7 @@ import numpy as np
 
 from calibration.families import Family
 from calibration.store import Samples
-from calibration.timing import burst
+from calibration.timing import Run, burst
 from calibration.workbench import Workbench
 from costmodels import BackendCostModel, DeviceInfo
 from costmodels.work import Sample
@@ -41,9 +41,10 @@ class Visit:
     problem: Problem
     candidates: Mapping[str, Candidate]
 
-    def time(self, bench: Workbench, samples: Samples) -> None:
+    def time(self, bench: Workbench, samples: Samples, empty: Run) -> None:
         """Add a timing to each model's sample of this problem."""
         bench.reserve(self.problem, list(self.candidates.values()))
+        roundtrip_s = burst(empty, _BURST_S)
         for key, candidate in self.candidates.items():
             works = candidate.work()
             index = [work.kernel for work in works].index(key)
@@ -51,10 +52,11 @@ class Visit:
             for each in before:
                 bench.lone_runner(each)()
             wall_s = burst(bench.lone_runner(launch), _BURST_S)
-            if math.isfinite(wall_s):
+            if math.isfinite(wall_s + roundtrip_s):
                 drawn = samples.setdefault(key, {})
-                earlier = drawn[self.draw].timings_s if self.draw in drawn else ()
-                drawn[self.draw] = Sample(works[index], (*earlier, wall_s), str(self.problem))
+                old = drawn.get(self.draw, Sample(works[index], ()))
+                timings_s, roundtrips_s = (*old.timings_s, wall_s), (*old.roundtrips_s, roundtrip_s)
+                drawn[self.draw] = Sample(works[index], timings_s, str(self.problem), roundtrips_s)
 
     def settled(self, samples: Samples) -> bool:
         """Whether most of its samples have two timings that agree.

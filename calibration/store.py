@@ -64,18 +64,19 @@ def profile_from_json(data: Any, device: DeviceInfo) -> Profile:
 
 def samples_to_json(samples: Samples) -> Any:
     return {
-        key: [(draw, each.problem, each.timings_s, *each.work[1:]) for draw, each in drawn.items()]
+        key: [(n, x.problem, x.timings_s, *x.work[1:], *x.roundtrips_s) for n, x in drawn.items()]
         for key, drawn in samples.items()
     }
 
 
 def samples_from_json(data: Any) -> Samples:
+    def sample(key: str, problem: str, timings_s: Any, *rest: Any) -> Sample:
+        fields = len(Work._fields) - 1
+        work, roundtrips_s = Work.from_json((key, *rest[:fields])), rest[fields:]
+        return Sample(work, tuple(map(float, timings_s)), problem, tuple(map(float, roundtrips_s)))
+
     return {
-        key: {
-            int(draw): Sample(Work.from_json((key, *work)), tuple(map(float, timings_s)), problem)
-            for draw, problem, timings_s, *work in rows
-        }
-        for key, rows in data.items()
+        key: {int(draw): sample(key, *row) for draw, *row in rows} for key, rows in data.items()
     }
 
 

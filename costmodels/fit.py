@@ -91,8 +91,8 @@ def timing_noise(samples: Iterable[Sample]) -> float:
 
 def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Fit:
     """Least relative error. `resident` and `overlap` are searched; no driver is asked for them."""
-    wall_s = np.array([statistics.median(sample.timings_s) for sample in samples])
     roundtrip_s = figures.roundtrip_ns * 1e-9
+    wall_s = np.array([sample.typical_s(roundtrip_s) for sample in samples])
     fits = []
     for resident in _RESIDENTS:
         terms, parts = _terms([sample.work for sample in samples], units, resident, figures)

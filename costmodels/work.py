@@ -1,6 +1,8 @@
 """What goes into a cost model, and what comes out."""
 
 import math
+import operator
+import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -36,6 +38,16 @@ class Sample(NamedTuple):
     """Of this launch alone and the wait for it, taken some seconds apart."""
     problem: str = ""
     """Equal for launches that served one problem, whose shared error doesn't affect a choice."""
+    roundtrips_s: tuple[float, ...] = ()
+    """Of an empty launch just before each timing, if those were taken."""
+
+    def typical_s(self, roundtrip_s: float) -> float:
+        """At this roundtrip. A host's drifts by more than a short launch lasts, and a program of
+        many launches would add that error up."""
+        if len(self.roundtrips_s) != len(self.timings_s):
+            return statistics.median(self.timings_s)
+        device_s = statistics.median(map(operator.sub, self.timings_s, self.roundtrips_s))
+        return roundtrip_s + max(device_s, -roundtrip_s / 10)
 
 
 SOURCES = ("calibrated", "extrapolated", "uncalibrated")

@@ -71,3 +71,13 @@ def test_a_launch_far_past_the_samples_is_extrapolated_and_wider():
     near, far = (cost(model, Work("k", n, (300,), 1, "float32", 1e6, 1e6)) for n in (500, 10**6))
     assert (near.source, far.source) == ("calibrated", "extrapolated")
     assert far.above > near.above
+
+
+def test_a_roundtrip_that_drifts_isnt_taken_for_the_kernels_time():
+    """The figures were measured at 10 µs, and the samples at 6 or 15."""
+    samples = []
+    for index, work in enumerate(made_up_launches(120, seed=1)):
+        roundtrips_s = (6e-6, 15e-6 if index % 3 else 6e-6)
+        timings_s = tuple(each + true_s(work) for each in roundtrips_s)
+        samples.append(Sample(work, timings_s, "", roundtrips_s))
+    assert worst_error(fit_kernel(samples, UNITS, FIGURES).model) < 0.02
