@@ -78,11 +78,11 @@ def test_only_what_is_stale_is_done_again(session, monkeypatch):
 def test_ctrl_c_keeps_what_was_measured(session, cpu, monkeypatch):
     timed, time_visit = [], sampling.Visit.time
 
-    def interrupted(visit, bench, samples):
+    def interrupted(visit, *arguments):
         timed.append(visit.draw)
         if len(timed) == 8:
             raise KeyboardInterrupt
-        time_visit(visit, bench, samples)
+        time_visit(visit, *arguments)
 
     monkeypatch.setattr(sampling.Visit, "time", interrupted)
     with pytest.raises(KeyboardInterrupt):
