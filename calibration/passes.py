@@ -54,11 +54,14 @@ def sample_in_passes(
             made = [visit for visit in made if not visit.settled(samples)]
             yield from bars.track(made, description=f"{device.id} timing again, pass {number}")
 
+    # On a CPU, an empty launch takes as long as its threads sleep deeply, which says nothing of
+    # the next launch.
+    empty = None if device.kind == "cpu" else micro.empty_run
     pulses = [micro.pulse()]
     pulsed = saved = time.perf_counter()
     try:
         for visit in passes():
-            visit.time(bench, samples, micro.empty_run)
+            visit.time(bench, samples, empty)
             if time.perf_counter() > pulsed + _PULSE_EVERY_S:
                 pulses.append(micro.pulse())
                 micro.time_overheads()

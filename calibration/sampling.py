@@ -41,10 +41,10 @@ class Visit:
     problem: Problem
     candidates: Mapping[str, Candidate]
 
-    def time(self, bench: Workbench, samples: Samples, empty: Run) -> None:
+    def time(self, bench: Workbench, samples: Samples, empty: Run | None) -> None:
         """Add a timing to each model's sample of this problem."""
         bench.reserve(self.problem, list(self.candidates.values()))
-        roundtrip_s = burst(empty, _BURST_S)
+        beside_s = (burst(empty, _BURST_S),) if empty else ()
         for key, candidate in self.candidates.items():
             works = candidate.work()
             index = [work.kernel for work in works].index(key)
@@ -52,10 +52,10 @@ class Visit:
             for each in before:
                 bench.lone_runner(each)()
             wall_s = burst(bench.lone_runner(launch), _BURST_S)
-            if math.isfinite(wall_s + roundtrip_s):
+            if math.isfinite(wall_s + sum(beside_s)):
                 drawn = samples.setdefault(key, {})
                 old = drawn.get(self.draw, Sample(works[index], ()))
-                timings_s, roundtrips_s = (*old.timings_s, wall_s), (*old.roundtrips_s, roundtrip_s)
+                timings_s, roundtrips_s = (*old.timings_s, wall_s), old.roundtrips_s + beside_s
                 drawn[self.draw] = Sample(works[index], timings_s, str(self.problem), roundtrips_s)
 
     def settled(self, samples: Samples) -> bool:

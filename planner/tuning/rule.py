@@ -11,10 +11,11 @@ from planner.selection import Option
 MOST_RIVALS = 3
 _WORTH_HAVING = 0.03
 """A smaller gain doesn't matter. Nor does one that the device's timing noise would hide."""
-_NOISE_SHARE = 0.9
+_HIDDEN = 2
+_NOISE_SHARE = 0.75
 """Noise raises the margin to at most this share of the ratio's error, or on a noisy machine
 nothing would ever be measured."""
-_CHANCE = 0.12
+_CHANCE = 0.17
 _CLEARLY = 3.0
 _SAME_KERNEL = 0.5
 """The correlation between one kernel's errors on two different launches of one problem."""
@@ -62,7 +63,7 @@ def close_calls(
         if option is leader or option.prediction.low_s > leader.prediction.high_s:
             continue
         behind, error = _behind(option, leader), ratio_error(option, leader, model)
-        margin = max(_WORTH_HAVING, min(model.timing_noise(), _NOISE_SHARE * error))
+        margin = max(_WORTH_HAVING, min(_HIDDEN * model.timing_noise(), _NOISE_SHARE * error))
         if error > 0 and _NORMAL.cdf(-(behind + margin) / error) > _CHANCE:
             z = behind / error
             rivals.append((option, leader_s * error * (_NORMAL.pdf(z) - z * _NORMAL.cdf(-z))))

@@ -13,6 +13,7 @@ _BURST_S = 0.0005
 _LOSING = 0.3
 """After n rounds, a candidate that is this much over n behind the best is dropped."""
 _LEAST_GAP = 0.01
+_LONG_S = 0.01
 
 
 @dataclass
@@ -41,8 +42,8 @@ class Race:
         return fastest if self.seconds[leader] / self.seconds[fastest] - 1 > noise else leader
 
     def is_steady(self, name: str) -> bool:
-        """Whether its timings agree so well that more of them would change nothing."""
-        return self._noise(name) < _LEAST_GAP / 2
+        """Whether its timings agree so well, or are so long, that more would change little."""
+        return self._noise(name) < _LEAST_GAP / 2 or min(self.bursts[name]) > _LONG_S
 
     def _noise(self, name: str) -> float:
         """How far its second-best burst is from its best."""
