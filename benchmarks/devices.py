@@ -14,7 +14,7 @@ from benchmarks.contest import speed_line
 from benchmarks.networks import normal, weights
 from calibration.accuracy import relative_error
 from calibration.timing import measure
-from planner.reports import as_text
+from planner.reporting.text import as_text
 
 Case = tuple[str, Callable[..., Any], list[np.ndarray]]
 

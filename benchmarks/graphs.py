@@ -17,7 +17,7 @@ from benchmarks import networks
 from benchmarks.contest import best_of_passes
 from calibration.accuracy import relative_error
 from calibration.timing import Run
-from planner.reports import as_text
+from planner.reporting.text import as_text
 
 _BLAS_SPINS_S = 0.2
 

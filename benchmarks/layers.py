@@ -25,7 +25,7 @@ from benchmarks.contest import (
 )
 from benchmarks.layer_peers import keep_freed_memory, rivals_for, versions
 from calibration.accuracy import relative_error
-from planner.reports import as_text
+from planner.reporting.text import as_text
 from planner.workloads import Row
 
 _OPS = ("conv2d", "conv_transpose2d", "reduce")

@@ -16,7 +16,7 @@ import planner as pl
 from benchmarks.contest import contest, float32_rows, summarise
 from benchmarks.operands import OWN_WORKLOAD, Operands
 from benchmarks.peers import Peer, installed_peers
-from planner.reports import as_text
+from planner.reporting.text import as_text
 from planner.workloads.rows import MatmulRow
 
 

@@ -20,7 +20,7 @@ from benchmarks.contest import best_of_passes, contest, empty_tuning_cache
 from benchmarks.layer_peers import keep_freed_memory, versions
 from calibration.accuracy import relative_error
 from calibration.timing import Run
-from planner.reports import as_text
+from planner.reporting.text import as_text
 
 _TOKENS = 128
 _TURNS = 5

@@ -6,11 +6,12 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
-from calibration.files import FORMAT_VERSION, refuse_newer, set_aside
+from calibration.files import VERSIONS, refuse_newer, set_aside
 from costmodels import DeviceInfo, Work
 from kernels_cl.home import device_folder, warn_unwritable
 
 _APPLICATION_ID = int.from_bytes(b"clpl")
+_KIND = "tuning cache"
 _WAIT_S = 30
 _KEPT_TIMINGS = 20_000
 _SCHEMA = (
@@ -19,7 +20,7 @@ _SCHEMA = (
     "CREATE TABLE timings (problem TEXT, launches TEXT, wall_s REAL,"
     " UNIQUE (problem, launches, wall_s))",
     f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+    f"PRAGMA user_version = {VERSIONS[_KIND]}",
 )
 _T = TypeVar("_T")
 
@@ -135,5 +136,5 @@ class DecisionCache:
         owner, version, tables = (db.execute(query).fetchone()[0] for query in queries)
         if tables and owner != _APPLICATION_ID:
             raise ValueError("it is another program's database")
-        refuse_newer(self.path, version)
+        refuse_newer(_KIND, self.path, version)
         return not tables

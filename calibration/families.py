@@ -1,14 +1,19 @@
 """The kernels that calibration and verification cover, by operation and type."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from costmodels import DeviceInfo
-from kernels_cl.algorithm import Operation
+from kernels_cl.algorithm import Operation, Problem
 from kernels_cl.offers import applicable
 from kernels_cl.operand import FLOAT_TYPES
-from kernels_cl.registry import operations
+from kernels_cl.registry import algorithms_for, operations
 from kernels_cl.runtime.compile_ahead import Build
+
+_DRAWS, _OWN_CASES = 1000, 12
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,23 @@ def families_of(
     return families
 
 
+def cases_of(operation: Operation, dtype: str, device: DeviceInfo) -> Iterator[Problem]:
+    """The operation's own, and for each algorithm from outside the package, which those may never
+    reach, small random problems that it applies to."""
+    yield from operation.cases(dtype)
+    for algorithm in algorithms_for(operation.name, device):
+        if not getattr(algorithm.candidates, "__module__", "").startswith("kernels_cl."):
+            rng = np.random.default_rng(0)
+            sizes = 10 ** rng.uniform(3, 5.5, _DRAWS)
+            drawn = (operation.sample(rng, dtype, 10 * size, size) for size in sizes)
+            suited = (
+                problem
+                for problem in drawn
+                if any(not each.rejected() for each in algorithm.candidates(problem, device))
+            )
+            yield from itertools.islice(suited, _OWN_CASES)
+
+
 def builds_of(operation: Operation, dtype: str, device: DeviceInfo) -> dict[tuple[str, str], Build]:
     """By the name of a set of coefficients and the key of a kernel.
 
@@ -55,7 +77,7 @@ def builds_of(operation: Operation, dtype: str, device: DeviceInfo) -> dict[tupl
     ways to solve a sub-problem, one is enough here: the other operation's cases reach them all.
     """
     builds: dict[tuple[str, str], Build] = {}
-    for problem in operation.cases(dtype):
+    for problem in cases_of(operation, dtype, device):
         sizes = {name: operand.buffer_bytes for name, operand in problem.operands.items()}
         for candidate in applicable(problem, device, shortlist=lambda ways: ways[:1]):
             launches = [launch for launch in candidate.launches() if not launch.once]

@@ -9,7 +9,8 @@ from typing import Any
 from costmodels import PlannerError, PlannerWarning
 from kernels_cl.home import write_atomically
 
-FORMAT_VERSION = 1
+VERSIONS = {"profile": 1, "samples": 1, "tuning cache": 1, "export": 1, "plan": 1}
+"""tests/stored has a file of each version, which every later clplan must open."""
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, IndexError)
 """What parsing raises on a file that isn't what it should be."""
 
@@ -17,7 +18,7 @@ _warned: set[Path] = set()
 
 
 def encode(kind: str, content: Any) -> bytes:
-    document = {"format": f"clplan {kind}", "version": FORMAT_VERSION, "content": content}
+    document = {"format": f"clplan {kind}", "version": VERSIONS[kind], "content": content}
     return json.dumps(document).encode()
 
 
@@ -25,15 +26,15 @@ def decode(kind: str, data: bytes, source: object) -> Any:
     document = json.loads(data)
     if document["format"] != f"clplan {kind}":
         raise ValueError(f"it isn't a clplan {kind} file")
-    refuse_newer(source, document["version"])
+    refuse_newer(kind, source, document["version"])
     return document["content"]
 
 
-def refuse_newer(source: object, version: int) -> None:
-    if version > FORMAT_VERSION:
+def refuse_newer(kind: str, source: object, version: int) -> None:
+    if version > VERSIONS[kind]:
         raise PlannerError(
             f"{source} has format version {version}, and this clplan reads up to "
-            f"{FORMAT_VERSION}. Upgrade clplan, or set CLPLAN_HOME to another folder."
+            f"{VERSIONS[kind]}. Upgrade clplan, or set CLPLAN_HOME to another folder."
         )
 
 

@@ -11,7 +11,7 @@ from rich.progress import Progress
 
 from calibration.accuracy import relative_error
 from calibration.compiling import compile_missing
-from calibration.families import families_of
+from calibration.families import cases_of, families_of
 from costmodels import DeviceInfo
 from kernels_cl.algorithm import Candidate, Operation, Problem
 from kernels_cl.compound import Compound
@@ -45,7 +45,7 @@ def verify_device(
         problem
         for each in operations
         for dtype in dtypes
-        for problem in (*each.cases(dtype), *each.checks(dtype))
+        for problem in (*cases_of(each, dtype, device), *each.checks(dtype))
     ]
     for problem in bars.track(problems, description=f"{device.id} verifying"):
         yield from check(session, problem, every_form(problem, device))

@@ -51,6 +51,11 @@ class Operand:
     constant: bool = False
     """The values are the same at every call, so that they can be packed once."""
 
+    @property
+    def in_c_order(self) -> bool:
+        """From the start of its buffer, and without gaps."""
+        return self.same_places(self.dense(self.dtype, self.shape))
+
     @classmethod
     def dense(cls, dtype: str, shape: Sequence[int], order: Sequence[int] | None = None) -> Self:
         """No gaps. `order` lists the axes from slowest to fastest, and is C's by default."""

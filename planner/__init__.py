@@ -7,6 +7,7 @@ from kernels_cl.keys import AutotuneKey
 from planner import passes
 from planner.api import estimate_graph_cost, pick_best_device, plan
 from planner.convolutions import conv2d, conv_transpose2d
+from planner.file_reports import report
 from planner.graph import Spec
 from planner.machine import calibrate, cost_model, devices
 from planner.normalising import layer_norm, log_softmax, softmax
@@ -26,8 +27,10 @@ from planner.operations import (
 from planner.plans import Plan
 from planner.pooling import avg_pool2d, max_pool2d
 from planner.reductions import argmax, argmin, max, mean, min, prod, sum
+from planner.reporting.report import Report
 from planner.restoring import load
 from planner.tuning.events import ShortCircuit, TuningStep
+from planner.verifying import verify
 
 __all__ = [
     "AutotuneKey",
@@ -35,6 +38,7 @@ __all__ = [
     "Plan",
     "PlannerError",
     "PlannerWarning",
+    "Report",
     "ShortCircuit",
     "Spec",
     "TuningStep",
@@ -66,9 +70,11 @@ __all__ = [
     "plan",
     "prod",
     "relu",
+    "report",
     "sigmoid",
     "silu",
     "softmax",
     "sum",
     "take",
+    "verify",
 ]

@@ -16,6 +16,7 @@ from kernels_cl.conv2d.geometry import Geometry, Pair
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.generated.expression import Expression
 from kernels_cl.operand import ITEM_BYTES, Operand, Shape
+from planner.limits import check_rank
 from planner.views import View, composed, identity, unit_reshape
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Spec:
                 f"Spec({shape!r}, {dtype!r}) isn't a shape and a type ({error}). "
                 'Write it like Spec((64, 512), "float32").'
             ) from error
+        check_rank(len(lengths))
         if any(length < 0 for length in lengths):
             raise PlannerError(f"The shape {lengths} has a negative length. Give every size.")
         object.__setattr__(self, "shape", lengths)
@@ -124,7 +126,7 @@ class Node:
 @contextlib.contextmanager
 def named(name: str) -> Iterator[None]:
     """The nodes that are made meanwhile bear this name."""
-    token = _naming.set((name,))
+    token = _naming.set((name,) if name else ())
     try:
         yield
     finally:

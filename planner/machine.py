@@ -105,13 +105,14 @@ def calibrate(
     # SciPy and rich take longer to import than everything else.
     from calibration.progress import progress_bars
 
-    def listed(names: str | Sequence[str] | None) -> list[str] | None:
-        return [names] if isinstance(names, str) else None if names is None else list(names)
-
     with progress_bars(progress) as bars:
         for target in targets(device):
             calibrate_target(target, listed(op), listed(dtype), force, bars, refit)
     return cost_model(device)
+
+
+def listed(names: str | Sequence[str] | None) -> list[str] | None:
+    return [names] if isinstance(names, str) else None if names is None else list(names)
 
 
 def calibrate_target(

@@ -1,5 +1,6 @@
 """`Plan`: what users hold, call and question."""
 
+import html
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -10,18 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibration import files
-from costmodels import PlannerError
+from costmodels import BackendCostModel, PlannerError
 from kernels_cl.errors import KernelError
 from kernels_cl.host import HOST
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.executable import Executable
 from kernels_cl.runtime.session import Session
-from planner import reports, staging
+from planner import staging
 from planner.binding import Runner
 from planner.checking import check_call, in_order
-from planner.chrome_trace import chrome_trace
 from planner.deciding import Decided, Options
-from planner.profiling import record_call, time_candidates, time_steps
+from planner.reporting import frames
+from planner.reporting.chrome_trace import chrome_trace
+from planner.reporting.profiling import losses, record_call, time_call, time_candidates, time_steps
+from planner.reporting.report import Call, Report
+from planner.reporting.text import as_html, as_text
 from planner.saving import dumps
 from planner.tuning.events import Event
 
@@ -117,14 +121,21 @@ class Plan:
 
     def explain(self) -> "pd.DataFrame":
         """One row for each step: its kernel, its predicted time and what that rests on."""
-        return reports.explain(self._schedule)
+        return frames.explain(self._schedule)
 
     def profile(self, /, *arrays: Any, **by_name: Any) -> "pd.DataFrame":
         """`explain`, with the time that each step takes on these arrays beside the prediction."""
         arrays = in_order(self.input_names, arrays, by_name)
         check_call(self._schedule.program, self.input_names, arrays, None)
         measured_s = self._on_working_kernels(lambda runner: time_steps(runner, arrays))
-        return reports.profile(self._schedule, measured_s)
+        return frames.profile(self._schedule, measured_s)
+
+    def report(self, /, *arrays: Any, exhaustive: bool = False, **by_name: Any) -> Report:
+        """`profile`, with its summary. `exhaustive` adds what each pick lost against the best."""
+        arrays = in_order(self.input_names, arrays, by_name)
+        steps, models = self._measured(arrays, exhaustive)
+        call_s = self._on_working_kernels(lambda runner: time_call(runner, arrays))
+        return Report(steps, "Predicted against measured", models, Call(self._schedule, call_s))
 
     def trace(self, path: str | os.PathLike[str], *arrays: Any, **by_name: Any) -> None:
         """Write the predicted timeline and that of a call on these arrays, for Perfetto."""
@@ -146,7 +157,7 @@ class Plan:
                 )
             choices, targets = choices[step : step + 1], targets[step : step + 1]
         timings = time_candidates(choices, targets) if measure else None
-        return reports.candidates(choices, timings)
+        return frames.candidates(choices, timings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan and its constants to one file, for `planner.load`."""
@@ -158,7 +169,22 @@ class Plan:
         return restore, (dumps(self._graph, self._options, self._schedule),)
 
     def __repr__(self) -> str:
-        return reports.summary(self._schedule)
+        table = [as_text(frames.overview(self._schedule))] if self._schedule.choices else []
+        return "\n".join([frames.heading(self._schedule), *table])
+
+    def _repr_html_(self) -> str:
+        heading = html.escape(frames.heading(self._schedule)).replace("\n", "<br>")
+        return f"<p>{heading}</p>{as_html(frames.overview(self._schedule))}"
+
+    def _measured(
+        self, arrays: Sequence[Any], exhaustive: bool
+    ) -> tuple["pd.DataFrame", dict[str, BackendCostModel]]:
+        """A report's steps, and the cost model of each device."""
+        steps = self.profile(*arrays)
+        if exhaustive:
+            found = losses(self._schedule, self._targets)
+            steps = steps.assign(best_kernel=[x for x, _ in found], loss=[x for _, x in found])
+        return steps, {info.id: model for info, model in self._schedule.places}
 
     def _staged_call(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> list[Any]:
         program, executable = self._schedule.program, self._executable

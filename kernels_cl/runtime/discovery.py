@@ -29,6 +29,16 @@ class Found:
 
 
 @dataclass(frozen=True)
+class Attempt:
+    """With neither a device nor a failure, another runtime gives the same CPU."""
+
+    label: str
+    kind: str
+    found: Found | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
 class Survey:
     working: tuple[Found, ...]
     failures: tuple[str, ...]
@@ -67,37 +77,43 @@ def describe(handle: cl.Device) -> DeviceInfo:
         whole = whole.parent_device
     result = probe(whole, _info(whole, Probe()).fingerprint)
     if result.failure is not None:
-        raise PlannerError(f"{_failure(handle, result)} {remedy()}")
+        raise PlannerError(f"On {_label(handle)}, {result.failure}. {remedy()}")
     return replace(_info(handle, result), id=f"{_kind(handle)}:queue")
 
 
 @cache
 def _survey() -> Survey:
+    tried = attempts()
+    working = sorted((each.found for each in tried if each.found), key=lambda x: x.info.kind)
+    failures = (f"On {each.label}, {each.failure}." for each in tried if each.failure)
+    return Survey(tuple(working), tuple(failures))
+
+
+def attempts(fresh: bool = False) -> list[Attempt]:
+    """Every device of every runtime. With `fresh`, one that worked before is tried again."""
+    before_loading_drivers()
     handles = _listed()
     chosen = _chosen_by_environment() if handles else None
-    working: list[Found] = []
-    failures = []
-    counts: Counter[str] = Counter()
-    cpu_platform = None
+    tried, counts, cpu_platform = [], Counter[str](), None
 
     # Only one runtime gets to expose the CPU: the first in this order that works.
     handles.sort(key=_newness, reverse=True)
     handles.sort(key=lambda each: _kind(each) == "cpu" and each not in (chosen or ()))
     for handle in handles:
-        kind = _kind(handle)
+        kind, label = _kind(handle), _label(handle)
         if kind == "cpu" and cpu_platform not in (None, handle.platform):
+            tried.append(Attempt(label, kind))
             continue
-        result = probe(handle, _info(handle, Probe()).fingerprint)
+        result = probe(handle, _info(handle, Probe()).fingerprint, fresh)
         if result.failure is not None:
-            failures.append(_failure(handle, result))
+            tried.append(Attempt(label, kind, failure=result.failure))
             continue
         if kind == "cpu":
             cpu_platform = handle.platform
         info = replace(_info(handle, result), id=f"{kind}:{counts[kind]}")
         counts[kind] += 1
-        working.append(Found(info, handle, chosen is None or handle in chosen))
-    working.sort(key=lambda found: found.info.kind)
-    return Survey(tuple(working), tuple(failures))
+        tried.append(Attempt(label, kind, Found(info, handle, chosen is None or handle in chosen)))
+    return tried
 
 
 def _listed() -> list[cl.Device]:
@@ -143,9 +159,8 @@ def _kind(handle: cl.Device) -> str:
     return "cpu" if is_cpu else "gpu" if is_gpu else "accelerator"
 
 
-def _failure(handle: cl.Device, result: Probe) -> str:
-    runtime = f"{handle.platform.name} {handle.driver_version}"
-    return f"On {handle.name.strip()} with {runtime}, {result.failure}."
+def _label(handle: cl.Device) -> str:
+    return f"{handle.name.strip()} with {handle.platform.name} {handle.driver_version}"
 
 
 def _info(handle: cl.Device, result: Probe) -> DeviceInfo:

@@ -1,5 +1,6 @@
 """Tries a device in a child process, since a runtime that can't work may abort and not raise."""
 
+import contextlib
 import hashlib
 import json
 import shutil
@@ -25,14 +26,14 @@ class Probe:
     vector_registers: int = 0
 
 
-def probe(device: cl.Device, identity: str) -> Probe:
+def probe(device: cl.Device, identity: str, fresh: bool = False) -> Probe:
     """A success is stored for as long as `identity` and the linker stay the same."""
     digest = hashlib.sha256(repr((identity, shutil.which("ld"))).encode()).hexdigest()[:16]
     path = home() / "probes" / f"{digest}.json"
-    try:
-        return Probe(**json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        result = _probe_in_child(device)
+    if not fresh:
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            return Probe(**json.loads(path.read_bytes()))
+    result = _probe_in_child(device)
     if result.failure is None:
         keep_if_possible(path, json.dumps(asdict(result)).encode())
     return result

@@ -3,6 +3,8 @@
 import logging
 import threading
 import warnings
+import weakref
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -23,6 +25,9 @@ _log = logging.getLogger("clplan.build")
 _LANGUAGE = "-cl-std=CL1.2"
 """Newer PoCLs default to a later one, in which a pointer without a space isn't private."""
 _sessions: dict[object, "Session"] = {}
+_borrowed: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()
+"""Those on users' queues. Each lasts while a plan runs on it, or while it is among the recent."""
+_recent: deque["Session"] = deque(maxlen=8)
 _lock = threading.Lock()
 
 
@@ -207,6 +212,8 @@ def session_on(queue: cl.CommandQueue) -> Session:
             "their order. Pass a queue made without OUT_OF_ORDER_EXEC_MODE_ENABLE."
         )
     with _lock:
-        if queue not in _sessions:
-            _sessions[queue] = Session(describe(queue.device), queue)
-        return _sessions[queue]
+        session = _sessions.get(queue) or _borrowed.get(queue.int_ptr)
+        if session is None:
+            session = _borrowed[queue.int_ptr] = Session(describe(queue.device), queue)
+            _recent.append(session)
+        return session

@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from costmodels import PlannerError
-from planner.cli import cache, demo, machine, models, verify, workloads
+from planner.cli import cache, demo, doctor, machine, models, verify, workloads
 
 __all__ = ["main"]
 
@@ -14,11 +14,13 @@ app = typer.Typer(
     help="Calibrate a machine, then predict, run and report array programs on its OpenCL devices.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 for _command in (
     demo.demo,
     machine.devices,
+    doctor.doctor,
     machine.calibrate,
     workloads.explain,
     models.run,

@@ -40,7 +40,8 @@ def show(
             rows.append((info.id, info.name, *counts, len(cache.timings()), size))
     totals = ["name", "kernel_models", "decisions", "timings", "size_bytes"]
     columns = ["device", *(["key", "kernel"] if decisions else totals)]
-    destination.write(pd.DataFrame(rows, columns=columns), columns, f"The store is {home()}.")
+    frame = pd.DataFrame(rows, columns=columns)
+    destination.write(frame, frame, f"The store is {home()}.")
 
 
 @app.command()

@@ -11,7 +11,7 @@ from costmodels import PlannerError
 from planner import machine
 from planner.api import plan
 from planner.cli.options import DeviceOption, FormatOption, Output, OutputOption
-from planner.cli.workloads import accuracy, whole_call
+from planner.reporting.summaries import summary
 from planner.convolutions import conv2d
 from planner.evaluation import evaluate
 from planner.layouts import operand_like
@@ -47,9 +47,10 @@ def demo(
 
     network, images = _small_resnet(rng), rng.standard_normal(_IMAGES, np.float32)
     whole = plan(network, images, device=chosen)
-    steps = whole.profile(images)
+    measured = whole.report(images)
+    steps = measured.steps
     frames.append(steps.assign(product="ResNet " + steps["op"], batch=len(images)))
-    call = f"The ResNet has {len(steps)} steps. {whole_call(whole, [images])}"
+    call = f"The ResNet has {len(steps)} steps. {measured._call}"
 
     # NumPy comes last, because its threads spin on and would slow the timings.
     wide = images.astype(np.float64)
@@ -68,7 +69,12 @@ def demo(
     )
     shown = ["batch", "product", "kernel", "predicted_s", "measured_s", "error", "gflops"]
     checked = f"All {len(runs) + 1} results match NumPy's float64 to {worst:.1e}."
-    destination.write(frame, shown, f"{accuracy(frame)}\n{call}\n{checked}")
+    total = summary(frame).iloc[-1]
+    accuracy = (
+        f"Median error {total['median_error']:.1%}. {total['interval_held']:.0%} of the "
+        "measurements are inside their 90% interval."
+    )
+    destination.write(frame, frame[shown], f"{accuracy}\n{call}\n{checked}")
 
 
 def _small_resnet(rng: np.random.Generator) -> Callable[[Any], Any]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from calibration.store import cost_model_of
-from kernels_cl.runtime.discovery import remedy, survey
+from kernels_cl.runtime.discovery import survey
 from planner import machine
 from planner.cli.options import (
     DeviceOption,
@@ -42,9 +42,10 @@ def devices(form: FormatOption = None, output: OutputOption = None) -> None:
         for info in machine.devices()
     ]
     for failure in survey().failures:
-        typer.echo(f"warning: {failure} {remedy()}", err=True)
+        typer.echo(f"warning: {failure} `clplan doctor` says more.", err=True)
     shown = ["id", "name", "driver", "compute_units", "memory_bytes", "calibrated"]
-    destination.write(pd.DataFrame(rows), shown)
+    frame = pd.DataFrame(rows)
+    destination.write(frame, frame[shown])
 
 
 def calibrate(

@@ -4,7 +4,7 @@ import io
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from calibration import files
 from costmodels import PlannerError
-from costmodels.errors import unknown
 from planner.checking import in_order
 from planner.cli.options import DeviceOption, EffortOption, check_writable
-from planner.onnx import graph_of, opened, plan_of
-from planner.plans import Plan
+from planner.file_reports import planned_model
+from planner.onnx import opened
 from planner.units import format_seconds
+
+if TYPE_CHECKING:
+    from planner.onnx.reading import Model
 
 ShapeOption = Annotated[
     list[str] | None,
@@ -39,7 +41,10 @@ def run(
     check_writable(output)
     if output.suffix.lower() != ".npz":
         raise PlannerError(f"The results are written as a NumPy archive. Name {output.stem}.npz.")
-    plan, arrays = planned(model, None, inputs, every_input=True, device=device, effort=effort)
+    read = opened(model)
+    _, given = model_arguments(None, inputs, read)
+    in_order([each.name for each in read.inputs], (), given)
+    plan, arrays = planned_model(read, {}, given, device=device, effort=effort)
     results = plan(*arrays)
     data = io.BytesIO()
     # np.savez would take an output named "file" for its own argument.
@@ -57,34 +62,16 @@ def run(
     )
 
 
-def planned(
-    path: Path,
-    shapes: Sequence[str] | None,
-    inputs: Sequence[str] | None,
-    every_input: bool = False,
-    **options: Any,
-) -> tuple[Plan, list[NDArray[Any]]]:
-    """The plan, and arrays to call it with. Those that weren't given are made up: floats are
-    random, and integers are zeros, which are valid indices."""
-    model = opened(path)
+def model_arguments(
+    shapes: Sequence[str] | None, inputs: Sequence[str] | None, model: "Model"
+) -> tuple[dict[str, tuple[int, ...]], dict[str, NDArray[Any]]]:
+    """What `--shape` and `--input` give, by name."""
     names = [each.name for each in model.inputs]
-    arrays = {
-        name: _array(file) for name, file in _pairs("--input", "x.npy", inputs, names).items()
-    }
-    if every_input:
-        in_order(names, (), arrays)
-    for name in arrays.keys() - set(names):
-        raise unknown("input", name, names)
-    sizes = {name: _sizes(text) for name, text in _pairs("--shape", "1,3", shapes, names).items()}
-    graph = graph_of(model, {name: x.shape for name, x in arrays.items()} | sizes)
-    rng = np.random.default_rng(0)
-    for name, node in zip(names, graph.inputs, strict=True):
-        if name not in arrays:
-            values = (
-                rng.standard_normal(node.shape) if node.dtype[0] == "f" else np.zeros(node.shape)
-            )
-            arrays[name] = values.astype(node.dtype)
-    return plan_of(graph, **options), [arrays[name] for name in names]
+    sizes, paths = (
+        _pairs("--shape", "1,3", shapes, names),
+        _pairs("--input", "x.npy", inputs, names),
+    )
+    return {n: _sizes(x) for n, x in sizes.items()}, {n: _array(x) for n, x in paths.items()}
 
 
 def _pairs(

@@ -1,14 +1,16 @@
 """Options that several commands share, and the output that they control."""
 
 import enum
-from collections.abc import Sequence
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from costmodels import PlannerError
-from planner.reports import as_text
+from planner.reporting.page import require_matplotlib
+from planner.reporting.report import Report
+from planner.reporting.text import as_csv, as_text, line_width
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,21 +43,37 @@ def check_writable(path: Path) -> None:
 class Output:
     """Made before the work starts, so that a bad path doesn't cost the results."""
 
-    def __init__(self, form: Format | None, path: Path | None) -> None:
+    def __init__(self, form: Format | None, path: Path | None, takes_html: bool = False) -> None:
         ending = path.suffix[1:].lower() if path else ""
         self._form = form or (Format(ending) if ending in tuple(Format) else Format.TABLE)
         self._path = path
+        self._html = takes_html and form is None and ending in ("html", "htm")
         if path is not None:
             check_writable(path)
+        if self._html:
+            require_matplotlib()
 
-    def write(self, frame: "pd.DataFrame", shown: Sequence[str], closing: str = "") -> None:
-        """Programs get every column. People get `shown`, and a closing line."""
+    def write(self, frame: "pd.DataFrame", shown: "pd.DataFrame", closing: str = "") -> None:
+        """Programs get `frame`. People get `shown`, and a closing line."""
+        lines = (textwrap.fill(line, line_width()) for line in closing.splitlines())
+        self._write(frame, "\n".join([as_text(shown), *lines]))
+
+    def write_report(self, report: Report) -> None:
+        if self._html and self._path is not None:
+            typer.echo(report)
+            report.save_html(self._path)
+            return
+        if report.drift and (self._form is not Format.TABLE or self._path is not None):
+            typer.echo(f"warning: {report.drift}", err=True)
+        self._write(report.steps, str(report))
+
+    def _write(self, frame: "pd.DataFrame", for_people: str) -> None:
         if self._form is Format.CSV:
-            text = frame.to_csv(index=False, lineterminator="\n")
+            text = as_csv(frame)
         elif self._form is Format.JSON:
             text = frame.to_json(orient="records", double_precision=15, force_ascii=False) + "\n"
         else:
-            text = "\n".join(filter(None, (as_text(frame.filter(list(shown))), closing))) + "\n"
+            text = f"{for_people}\n"
         if self._path is None:
             typer.echo(text, nl=False)
             return

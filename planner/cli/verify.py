@@ -2,7 +2,7 @@
 
 import typer
 
-from kernels_cl.registry import operations, types_for
+from planner import verifying
 from planner.cli.options import (
     DeviceOption,
     DtypeOption,
@@ -11,9 +11,6 @@ from planner.cli.options import (
     Output,
     OutputOption,
 )
-from planner.machine import targets
-
-_LISTED_FAILURES = 20
 
 
 def verify(
@@ -24,29 +21,12 @@ def verify(
     output: OutputOption = None,
 ) -> None:
     """Check every candidate against a float64 reference. Exits with 1 on a mismatch."""
-    import pandas as pd
-
-    from calibration.progress import progress_bars
-    from calibration.verify import verify_device
-
     destination = Output(form, output)
-    rows, failures = [], []
-    with progress_bars() as bars:
-        for target in targets(device):
-            types = types_for(target.info, dtype)
-            for each in verify_device(target.session(), operations(op), types, bars):
-                problem, failed = each.problem, each.failure is not None
-                names = target.info.id, problem.op, problem.dtype, each.candidate.strategy
-                rows.append((*names, 1, int(failed), each.error))
-                if failed:
-                    failures.append(f"{names[0]} {each.candidate.name}, {problem}: {each.failure}")
-    keys = ["device", "op", "dtype", "strategy"]
-    frame = pd.DataFrame(rows, columns=[*keys, "checks", "failures", "worst_error"])
-    totals = {"checks": "sum", "failures": "sum", "worst_error": "max"}
-    frame = frame.groupby(keys, as_index=False).agg(totals)
-    closing = f"{len(rows) - len(failures)} of {len(rows)} checks passed."
-    destination.write(frame, list(frame.columns), closing)
-    for failure in failures[:_LISTED_FAILURES]:
-        typer.echo(f"mismatch: {failure}", err=True)
-    if failures:
+    frame = verifying.verify(device, op=op, dtype=dtype)
+    checks, failed = frame["checks"].sum(), frame[frame["failures"] > 0]
+    closing = f"{checks - failed['failures'].sum()} of {checks} checks passed."
+    destination.write(frame, frame.drop(columns="first_failure"), closing)
+    for device_id, failure in zip(failed["device"], failed["first_failure"], strict=True):
+        typer.echo(f"mismatch: {device_id} {failure}", err=True)
+    if len(failed):
         raise typer.Exit(1)

@@ -14,6 +14,7 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
 from costmodels import PlannerError
 from kernels_cl.operand import ITEM_BYTES
+from planner.limits import check_nodes
 
 DOMAINS = ("", "ai.onnx")
 TYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(x)): x for x in ITEM_BYTES}
@@ -121,6 +122,7 @@ def read(path_or_model: object) -> Model:
             proto = inline_local_functions(proto)
         except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
             raise _not_a_model(path or "That", f"of its functions: {error}") from error
+    check_nodes(len(proto.graph.node))
     return Model(proto, path)
 
 

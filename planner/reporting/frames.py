@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from planner.ordering import Task
+from planner.reporting.text import BETWEEN_NAMES
 from planner.schedule import Schedule
 from planner.selection import Choice
 from planner.tuning.sampler import Race
@@ -19,8 +20,6 @@ EXPLAIN_COLUMNS = (
 )
 PROFILE_COLUMNS = (*EXPLAIN_COLUMNS, "measured_s", "error", "gflops", "gb_per_s")
 CANDIDATE_COLUMNS = ("step", "strategy", "kernel", "predicted_s", "chosen", "rejected")
-_BETWEEN_NAMES = ", "
-_NAME_WIDTH = 48
 
 
 def explain(schedule: Schedule) -> "pd.DataFrame":
@@ -56,48 +55,33 @@ def candidates(choices: Sequence[Choice], timings: Sequence[Race] | None) -> "pd
     return frame if timings is not None else frame.drop(columns="measured_s")
 
 
-def summary(schedule: Schedule) -> str:
+def heading(schedule: Schedule) -> str:
     total = schedule.prediction
     interval = f"{format_seconds(total.low_s)} to {format_seconds(total.high_s)}, {total.source}"
-    lines = [
-        f"Plan on {' and '.join(str(place.info) for place in schedule.places)}",
+    return (
+        f"Plan on {' and '.join(str(place.info) for place in schedule.places)}\n"
         f"predicted time {format_seconds(total.predicted_s)} ({interval}), "
-        f"peak memory {format_bytes(schedule.memory.peak_bytes)}",
-    ]
-    if schedule.choices:
-        shown = ["step", "op", "key", "kernel", "predicted_s", "bound", "decided_by"]
-        frame = explain(schedule)
-        shown[3:3] = (name for name in ("device", "queue") if frame[name].nunique() > 1)
-        shown[1:1] = ["name"] * ("name" in frame)
-        lines.append(as_text(frame[shown]))
-    return "\n".join(lines)
+        f"peak memory {format_bytes(schedule.memory.peak_bytes)}"
+    )
 
 
-def as_text(frame: "pd.DataFrame") -> str:
-    """A table for people: each column's unit, which is in its name, moves into its values."""
-    shown = frame.copy()
-    for name in frame.columns:
-        if name in ("gflops", "gb_per_s"):
-            shown[name] = frame[name].map(lambda rate: f"{rate:,.{int(rate < 100)}f}")
-        elif name == "name":
-            shown[name] = frame[name].map(_brief)
-        elif name == "error":
-            shown[name] = frame[name].map("{:+.0%}".format)
-        elif name.endswith(("_s", "_bytes")):
-            shown[name] = frame[name].map(format_seconds if name[-2:] == "_s" else format_bytes)
-            shown = shown.rename(columns={name: name.rpartition("_")[0]})
-    return shown.to_string(index=False, na_rep="") if len(frame) else " ".join(shown.columns)
+def overview(schedule: Schedule) -> "pd.DataFrame":
+    """What a plan prints."""
+    frame = explain(schedule)
+    shown = for_people(frame, "predicted_s", "bound", "decided_by")
+    if "name" not in frame:
+        shown.insert(int("step" in shown), "op", frame["op"])
+    return shown
 
 
-def _brief(names: str) -> str:
-    """The first node's name, whose end says most, and a count of the others."""
-    first, *others = names.split(_BETWEEN_NAMES)
-    first = first if len(first) <= _NAME_WIDTH else f"…{first[1 - _NAME_WIDTH :]}"
-    return f"{first} +{len(others)}" if others else first
+def for_people(frame: "pd.DataFrame", *figures: str) -> "pd.DataFrame":
+    """The columns that tell these steps apart, and then the figures."""
+    step, *places = ([name] * (frame[name].nunique() > 1) for name in ("step", "device", "queue"))
+    return frame.filter([*step, "name", "key", *places[0], *places[1], "kernel", *figures, "loss"])
 
 
 def _with_names(frame: "pd.DataFrame", schedule: Schedule) -> "pd.DataFrame":
-    names = [_BETWEEN_NAMES.join(step.names) for step in schedule.program.steps]
+    names = [BETWEEN_NAMES.join(step.names) for step in schedule.program.steps]
     return frame.assign(name=names) if any(names) else frame
 
 

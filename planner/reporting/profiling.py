@@ -1,5 +1,6 @@
 """Measures a plan's steps and candidates, for reports."""
 
+import math
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +14,8 @@ from kernels_cl.runtime.recording import recording, spans_of
 from planner.binding import Runner
 from planner.machine import Target
 from planner.ordering import Task
-from planner.selection import Choice
+from planner.schedule import Schedule
+from planner.selection import Choice, choose
 from planner.staging import staged
 from planner.transfers import Transfer
 from planner.tuning.sampler import Race
@@ -71,6 +73,48 @@ def record_call(runner: Runner, arrays: Sequence[Any]) -> tuple[dict[int, Span],
     return {
         n: Span(start - started_s, end - started_s) for n, (start, end) in spans.items()
     }, total_s
+
+
+def time_call(runner: Runner, arrays: Sequence[Any]) -> float:
+    ports = staged(runner, arrays)
+
+    def run() -> None:
+        runner.run(ports)
+        runner.finish()
+
+    with runner.lock:
+        return measure([run], _ROUNDS)[0]
+
+
+def losses(schedule: Schedule, targets: Sequence[Target]) -> list[tuple[str, float]]:
+    """For each step, its fastest candidate, and the share by which the chosen one takes longer.
+
+    The two are timed afresh, since the fastest of many timings is partly the luckiest.
+    """
+    benches = {x: Workbench(x.session()) for x in targets if x.info.kind != HOST}
+    found: dict[object, tuple[str, float]] = {}
+    keys = []
+    for choice, task in zip(schedule.choices, schedule.tasks, strict=True):
+        problem, chosen, bench = (
+            choice.step.problem,
+            choice.chosen,
+            benches.get(targets[task.place]),
+        )
+        keys.append(key := (problem, chosen.name, task.place))
+        if key in found:
+            continue
+        found[key] = chosen.name, 0.0
+        if bench is not None and not isinstance(problem, Transfer):
+            place = schedule.places[task.place]
+            every = choose(choice.step, *place, None, choice.room_bytes, every_way=True).ranked
+            fastest = race_options(bench, problem, every).fastest() if len(every) > 1 else None
+            if best := [x for x in every if x.name == fastest != chosen.name]:
+                seconds = race_options(bench, problem, [chosen, *best]).seconds
+                if (
+                    loss := seconds.get(chosen.name, 0.0) / seconds.get(best[0].name, math.inf) - 1
+                ) > 0:
+                    found[key] = best[0].name, loss
+    return [found[key] for key in keys]
 
 
 def time_candidates(choices: Sequence[Choice], targets: Sequence[Target]) -> list[Race]:

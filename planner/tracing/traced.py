@@ -15,6 +15,7 @@ from pyopencl.array import Array
 from costmodels import PlannerError
 from kernels_cl.operand import Shape
 from planner.graph import Node, constant, place, same_bits, type_name
+from planner.limits import check_nodes, check_rank
 from planner.shapes import check_indices
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -42,6 +43,7 @@ class Recorder:
     """The nodes of one trace, in order."""
 
     def __init__(self, inputs: Sequence[Node]) -> None:
+        check_rank(max((len(each.shape) for each in inputs), default=0))
         self.nodes = dict.fromkeys(inputs)
         self.index_limits: dict[tuple[int, int], None] = {}
         self._inputs = inputs
@@ -49,6 +51,8 @@ class Recorder:
 
     def add(self, node: Node) -> "Traced":
         place(node, self.nodes)
+        check_rank(len(node.shape))
+        check_nodes(len(self.nodes))
         return Traced(self, node)
 
     def indexes(self, index: Node, length: int) -> None:

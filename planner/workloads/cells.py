@@ -1,45 +1,88 @@
 """The cells of one row of a workload file, as checked values."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import NoReturn
 
 from costmodels import PlannerError
 
-_FLAGS = {"0": False, "false": False, "1": True, "true": True}
+_FLAGS = {
+    **dict.fromkeys(("0", "false", "f", "no", "n", "off"), False),
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True),
+}
+_NUMBER = re.compile(r"\+?([0-9]{1,18})(?:[.,]([0-9]{1,18}))?(?:e\+?([0-9]{1,2}))?")
+_GROUPED = re.compile(r"[0-9]{1,3}(?:(?:[\s'_][0-9]{3})+|(?:,[0-9]{3}){2,}|(?:\.[0-9]{3}){2,})")
+_EITHER = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+
+def plain(text: str) -> str:
+    """What counts of a column's name, or of a word in a cell: `Trans A` is `trans_a`."""
+    return re.sub(r"[\W_]", "", text.lower())
 
 
 @dataclass(frozen=True)
 class Cells:
     place: str
     """The file and the line, for errors."""
-    values: Mapping[str, str]
-    """By column, without those that are blank."""
+    values: Mapping[str, Sequence[str]]
+    """What the columns of each plain name hold, without blanks."""
+
+    def has(self, column: str) -> bool:
+        return plain(column) in self.values
+
+    def text(self, column: str, default: str = "") -> str:
+        first, *others = dict.fromkeys(self.values.get(plain(column), [default]))
+        if others:
+            raise PlannerError(
+                f"{self.place}, column {column}: two columns have this name, and hold {first!r} "
+                f"and {others[0]!r}. Rename one."
+            )
+        return first
 
     def size(self, column: str, default: int | None = None, least: int = 1) -> int:
-        if column not in self.values and default is not None:
+        if not self.has(column) and default is not None:
             return default
-        text = self.values.get(column, "")
-        if not (text.isdecimal() and len(text) < 19 and int(text) >= least):
+        number = self._whole(column)
+        if number is None or not least <= number < 2**63:
             self.refuse(column, f"a whole number of {least} or more")
-        return int(text)
+        return number
 
     def pair(self, prefix: str, default: int | None = None, least: int = 1) -> tuple[int, int]:
         return self.size(f"{prefix}_h", default, least), self.size(f"{prefix}_w", default, least)
 
     def flag(self, column: str) -> bool:
-        text = self.values.get(column, "0").lower()
+        number = self._whole(column)
+        text = self.text(column, "0").lower() if number is None else str(number)
         if text not in _FLAGS:
-            self.refuse(column, "0 or 1")
+            self.refuse(column, "0 or 1, true or false, or yes or no")
         return _FLAGS[text]
 
     def one_of(self, column: str, names: Collection[str]) -> str:
         """The first name is the default."""
-        text = self.values.get(column, next(iter(names)))
-        if text not in names:
-            self.refuse(column, f"one of {', '.join(names)}")
-        return text
+        text = plain(self.text(column, next(iter(names))))
+        for name in names:
+            if plain(name) == text:
+                return name
+        self.refuse(column, f"one of {', '.join(names)}")
 
     def refuse(self, column: str, expected: str) -> NoReturn:
-        found = self.values.get(column, "")
-        raise PlannerError(f"{self.place}, column {column}: {found!r} isn't {expected}.")
+        raise PlannerError(
+            f"{self.place}, column {column}: {self.text(column)!r} isn't {expected}."
+        )
+
+    def _whole(self, column: str) -> int | None:
+        text = self.text(column).lower()
+        if _EITHER.fullmatch(text):
+            self.refuse(
+                column, "clear: its mark may be for decimals or for thousands. Leave it out"
+            )
+        match = _NUMBER.fullmatch(re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else text)
+        if match is None:
+            return None
+        whole, decimals, exponent = match.groups("")
+        if 0 < len(decimals) < int(exponent or 0):
+            self.refuse(column, "exact: a spreadsheet may have rounded it. Write all its digits")
+        number = Decimal(f"{whole}.{decimals}e{exponent or 0}")
+        return int(number) if number == int(number) else None

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ class Row(ABC):
 
     line: int
     dtype: str
+    name: str = field(default="", kw_only=True)
 
     @classmethod
     @abstractmethod

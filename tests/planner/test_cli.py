@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import planner as pl
 from planner.cli import app, demo
-from planner.reports import EXPLAIN_COLUMNS, PROFILE_COLUMNS
+from planner.reporting.frames import EXPLAIN_COLUMNS, PROFILE_COLUMNS
 from planner.workloads import read_workload
 from planner.workloads.rows import MatmulRow
 from tests.fakes import register_fakes

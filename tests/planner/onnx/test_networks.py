@@ -47,7 +47,7 @@ def test_what_pytorch_exports(name, exporter, from_onnx, normal):
 def test_each_node_that_computes_is_named_by_its_step_also_after_saving(from_onnx):
     model = onnx.load(EXPORTS / "mobilenet_script.onnx")
     plan = pickle.loads(pickle.dumps(from_onnx(model, {"batch": 2})))
-    steps = [names.split(", ") for names in plan.explain()["name"]]
+    steps = [names.split(" + ") for names in plan.explain()["name"]]
     computing = {node.name for node in model.graph.node if node.op_type != "Constant"}
     assert {name for names in steps for name in names} == computing
     assert steps[0] == ["/stem/stem.0/stem.0.0/Conv", "/stem/stem.1/HardSwish"]

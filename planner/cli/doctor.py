@@ -1,0 +1,23 @@
+"""`clplan doctor`."""
+
+import textwrap
+
+import typer
+
+from planner.reporting.text import line_width
+
+_INDENT = " " * 9
+
+
+def doctor() -> None:
+    """Check the runtimes, the store and the profiles. Exits with 1 if something needs mending."""
+    from calibration.health import findings
+
+    found = findings()
+    for status, subject, detail, remedy in found:
+        line = f"{status:<{len(_INDENT)}}{subject}: {detail}"
+        typer.echo(textwrap.fill(line, line_width(), subsequent_indent=_INDENT))
+        if remedy:
+            typer.echo(_INDENT + remedy.replace(": sudo", f":\n{_INDENT}sudo"))
+    if any(each.status == "problem" for each in found):
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Plans and their measurements as tables, text and pictures."""

@@ -1,0 +1,61 @@
+"""What a table of measured steps says as a whole. The columns are part of the public interface."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SUMMARY_COLUMNS = (
+    *("op", "strategy", "steps", "median_error", "p90_error", "interval_held"),
+    *("by_model", "by_measuring", "by_cache"),
+)
+LOSS_COLUMNS = ("mean_loss", "worst_loss")
+ALL = "all"
+_MISSES = 5
+_FEWEST = 3
+_DRIFT = 1.15
+
+
+def summary(steps: "pd.DataFrame") -> "pd.DataFrame":
+    """A row for each strategy of each operation, for each operation that has several, and for all."""
+    rows = []
+    for op, own in steps.groupby("op"):
+        strategies = own.groupby("strategy")
+        rows += [_row(op, strategy, part) for strategy, part in strategies]
+        if len(strategies) > 1 and steps["op"].nunique() > 1:
+            rows.append(_row(op, ALL, own))
+    rows += [_row(ALL, ALL, steps)] if len(steps) else []
+    return type(steps)(rows, columns=[*SUMMARY_COLUMNS, *LOSS_COLUMNS * ("loss" in steps)])
+
+
+def _row(op: object, strategy: object, steps: "pd.DataFrame") -> list[Any]:
+    errors = steps["error"].abs()
+    held = steps["measured_s"].between(steps["low_s"], steps["high_s"]).mean()
+    shares = [(steps["decided_by"] == each).mean() for each in ("model", "measured", "cache")]
+    losses = [steps["loss"].mean(), steps["loss"].max()] if "loss" in steps else []
+    return [op, strategy, len(steps), errors.median(), errors.quantile(0.9), held, *shares, *losses]
+
+
+def misses(steps: "pd.DataFrame") -> "pd.DataFrame":
+    """Those furthest from their prediction by ratio, so that half and twice count alike."""
+    distance = np.abs(np.log1p(steps["error"].to_numpy(float)))
+    return steps.iloc[np.argsort(-distance, kind="stable")[:_MISSES]]
+
+
+def drift(steps: "pd.DataFrame") -> str | None:
+    """Chance puts one measurement in twenty past each end of its interval, and not half of them."""
+    said = []
+    for device, own in steps[steps["source"] == "calibrated"].groupby("device"):
+        ratio = (own["measured_s"] / own["predicted_s"]).median()
+        outside = (
+            own["measured_s"] > own["high_s"] if ratio > 1 else own["measured_s"] < own["low_s"]
+        )
+        if outside.sum() >= max(_FEWEST, len(own) / 2) and max(ratio, 1 / ratio) > _DRIFT:
+            said.append(
+                f"{device} has drifted from its profile: steps take {ratio:.2g} times their "
+                f"predicted time, and {outside.sum()} of {len(own)} are outside their interval. "
+                f"If the machine is idle, run `clplan calibrate --force --device {device}`."
+            )
+    return " ".join(said) or None

@@ -1,0 +1,100 @@
+"""Tables for people and for spreadsheets. A column's unit is in its name."""
+
+import math
+import shutil
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from planner.units import format_bytes, format_seconds
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+BETWEEN_NAMES = " + "
+_WIDTH = 100
+_NARROWEST = 12
+_GAP = "  "
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(("gflops", "gb_per_s"), lambda rate: f"{rate:,.{int(rate < 100)}f}"),
+    **dict.fromkeys(
+        ("median_error", "p90_error", "loss", "mean_loss", "worst_loss"), "{:.1%}".format
+    ),
+    **dict.fromkeys(("interval_held", "by_model", "by_measuring", "by_cache"), "{:.0%}".format),
+    "error": "{:+.0%}".format,
+}
+_HEADINGS = {
+    **{"gflops": "GFLOP/s", "gb_per_s": "GB/s", "median_error": "error", "p90_error": "p90"},
+    **{"interval_held": "held", "by_model": "model", "by_measuring": "measured"},
+    **{"by_cache": "cache", "mean_loss": "loss", "worst_loss": "worst"},
+}
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def line_width() -> int:
+    return max(_WIDTH, shutil.get_terminal_size((_WIDTH, 0)).columns)
+
+
+def as_text(frame: "pd.DataFrame") -> str:
+    """Within 100 columns, or a wider terminal's. The longest texts give up their middles."""
+    if "name" in frame:
+        frame = frame.assign(name=frame["name"].map(_first_name))
+    columns = [[heading, *cells] for heading, cells in _readable(frame).items()]
+    widths = [max(map(len, each)) for each in columns]
+    is_text = [frame[name].dtype.kind not in "iufb" for name in frame]
+    for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - line_width()):
+        spare = [n for n, width in enumerate(widths) if is_text[n] and width > _NARROWEST]
+        if spare:
+            widths[max(spare, key=widths.__getitem__)] -= 1
+    laid = (
+        [_shortened(cell, width).ljust(width) if left else cell.rjust(width) for cell in cells]
+        for cells, width, left in zip(columns, widths, is_text, strict=True)
+    )
+    return "\n".join(_GAP.join(row).rstrip() for row in zip(*laid, strict=True))
+
+
+def as_html(frame: "pd.DataFrame") -> str:
+    return type(frame)(_readable(frame)).to_html(index=False, border=0, justify="left")
+
+
+def as_csv(frame: "pd.DataFrame") -> str:
+    """A name that a spreadsheet would run as a formula gets an apostrophe before it."""
+    if "name" in frame:
+        names = [f"'{x}" if x.startswith(_FORMULA_STARTS) else x for x in frame["name"]]
+        frame = frame.assign(name=names)
+    return frame.to_csv(index=False, lineterminator="\n")
+
+
+def _readable(frame: "pd.DataFrame") -> dict[str, list[str]]:
+    """Each column's unit moves from its name into its values."""
+    shown = {}
+    for name in frame.columns:
+        heading, form = _HEADINGS.get(name, name), _FORMATS.get(name, _printable)
+        if name.endswith(("_s", "_bytes")) and name not in _FORMATS:
+            heading, form = (
+                name.rpartition("_")[0],
+                format_seconds if name[-2:] == "_s" else format_bytes,
+            )
+        shown[heading] = ["" if _missing(each) else form(each) for each in frame[name]]
+    return shown
+
+
+def _missing(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _printable(value: object) -> str:
+    """A name from a file mustn't break a line, or steer the terminal."""
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return "".join(each if each.isprintable() else " " for each in str(value))
+
+
+def _first_name(names: str) -> str:
+    """A fused step has many."""
+    first, *others = names.split(BETWEEN_NAMES)
+    return f"{first} +{len(others)}" if others else first
+
+
+def _shortened(text: str, width: int) -> str:
+    head = (width - 1) * 2 // 5
+    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
