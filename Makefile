@@ -20,4 +20,5 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --editable '.[dev]'
+	$(VENV)/bin/python -m compileall -q costmodels kernels_cl calibration planner
 	touch $@

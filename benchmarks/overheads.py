@@ -12,9 +12,10 @@ import planner as pl
 from benchmarks.operands import OWN_WORKLOAD
 from calibration.timing import Run, measure
 from planner.units import format_seconds
-from planner.workloads import read_workload
+from planner.workloads import Row, read_workload
 
 _CALLS = 200
+_PASSES = 7
 
 
 def main(
@@ -27,19 +28,23 @@ def main(
 
 
 def _planning(workload: Path, device: str) -> None:
-    """Each shape is planned once, after one other plan has loaded the profile."""
+    """After one other plan has loaded the profile. Nothing is kept from one plan of a shape to the
+    next, so further passes only give a shared host the chance to be quiet."""
     pl.plan(np.matmul, pl.Spec((3, 5)), pl.Spec((5, 7)), device=device)
-    seconds = []
-    for row in read_workload(workload):
-        specs = row.specs
-        started = time.perf_counter()
+
+    def seconds(row: Row) -> float:
+        specs, started = row.specs, time.perf_counter()
         pl.plan(row.function, *specs, device=device, effort="estimate")
-        seconds.append(time.perf_counter() - started)
-    mean, high = np.exp(np.mean(np.log(seconds))), np.quantile(seconds, 0.95)
-    print(
-        f"Planning a new shape with device={device!r}: {format_seconds(mean)} (geometric mean), "
-        f"{format_seconds(high)} (95th percentile)"
-    )
+        return time.perf_counter() - started
+
+    rows = read_workload(workload)
+    passes = np.array([list(map(seconds, rows)) for _ in range(_PASSES)])
+    for name, each in (("the first pass", passes[0]), (f"the best of {_PASSES}", passes.min(0))):
+        mean, high = np.exp(np.mean(np.log(each))), np.quantile(each, 0.95)
+        print(
+            f"Planning a new shape with device={device!r}, {name}: {format_seconds(mean)} "
+            f"(geometric mean), {format_seconds(high)} (95th percentile)"
+        )
 
 
 def _calls(device: str) -> None:

@@ -46,6 +46,6 @@ register(Algorithm("pool2d", "squares", ("cpu",), lambda p, cpu: [Squares(p, cpu
 
 if __name__ == "__main__":
     pl.calibrate("cpu", op="pool2d", dtype="float32")
-    print(pl.verify("cpu", op="pool2d", dtype="float32"))
+    print(pl.verify("cpu", op="pool2d", dtype="float32")[["strategy", "checks", "failures"]])
     plan = pl.plan(lambda x: pl.max_pool2d(x, 2), pl.Spec((1, 32, 112, 112)), device="cpu")
     print(plan.candidates(measure=True).drop(columns="rejected"))

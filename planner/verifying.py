@@ -21,8 +21,8 @@ def verify(
 ) -> "pd.DataFrame":
     """Check every candidate on awkward problems, on every device that `device` allows.
 
-    A row for each device, operation, type and strategy counts `checks` and `failures`, and gives the
-    `worst_error` and the `first_failure`, if there is one.
+    A row for each device, operation, type and strategy counts `checks` and `failures`, and gives
+    the `worst_error` and the `first_failure`, if there is one.
     """
     import pandas as pd
 

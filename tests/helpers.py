@@ -5,10 +5,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from typer.testing import CliRunner
 
 from costmodels import DeviceInfo
 from costmodels.profile import Curve, Figures
+from planner.cli import app
 
+LAYER = "in_channels,height,width,out_channels,kernel_h,kernel_w"
 ROOT = Path(__file__).parents[1]
 TOLERANCE = {"float16": 2e-3, "float32": 2e-6, "float64": 1e-14}
 
@@ -87,3 +90,7 @@ class FakeClock:
             self.now += next(times)
 
         return run
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

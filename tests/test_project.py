@@ -9,6 +9,12 @@ import pytest
 
 from tests.helpers import ROOT, run_python
 
+PAGES_WITH_SAMPLES = [
+    path.relative_to(ROOT).as_posix()
+    for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in path.read_text()
+]
+
 
 def test_the_wheel_holds_every_kernel_and_runs_outside_the_checkout(tmp_path, calibrated):
     done = run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
@@ -18,6 +24,8 @@ def test_the_wheel_holds_every_kernel_and_runs_outside_the_checkout(tmp_path, ca
         sources = [
             path for ending in ("cl", "h") for path in ROOT.glob(f"kernels_cl/**/*.{ending}")
         ]
+        sources += [*ROOT.glob("*/py.typed")]
+        assert any(name.endswith("LICENSE") for name in wheel.namelist())
         assert {path.relative_to(ROOT).as_posix() for path in sources} <= set(wheel.namelist())
     script = "import planner as pl; print(pl.__file__, pl.matmul([2.0], [3.0]))"
     command = [sys.executable, "-c", script]
@@ -47,6 +55,7 @@ def test_the_benchmarks_run(tmp_path, calibrated):
         ("graphs --device cpu --only MLP", "Over 1 programs"),
         ("fusion --device cpu --megabytes 1", "as long"),
         ("planning --device cpu --nodes 20", "times that"),
+        ("leaks --device cpu --calls 50 --plans 10", "10 plans"),
         ("devices --max-gflop 0.11", "256³ beside"),
     ],
 )
@@ -55,9 +64,32 @@ def test_the_benchmarks_of_graphs_run(command, printed, calibrated):
     assert printed in done.stdout, done.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/interface.md", "docs/onnx.md"])
+@pytest.mark.parametrize("page", PAGES_WITH_SAMPLES)
 def test_the_samples_in_the_docs_run(page, calibrated):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert samples
     done = run_python("-c", "\n".join(samples))
     assert done.returncode == 0, done.stderr
+
+
+def test_a_kernel_from_outside_is_calibrated_verified_and_chosen(new_store):
+    files = list(ROOT.glob("examples/own_kernel.*"))
+    assert sum(len(path.read_text().splitlines()) for path in files) < 80
+    script = """
+import runpy, numpy as np, planner as pl
+from calibration import store
+from dataclasses import replace
+runpy.run_path("examples/own_kernel.py", run_name="__main__")
+x = np.random.default_rng(0).standard_normal((2, 3, 9, 70), np.float32)
+x[0, 0, 0, 1] = np.nan
+# So that no timing decides the test, the others are made to seem slow.
+profile = pl.cost_model("cpu").profile
+slow = {n: k if "squares" in n else replace(k, fixed_s=1.0) for n, k in profile.kernels.items()}
+store.save_profile(replace(profile, kernels=slow))
+plan = pl.plan(lambda x: pl.max_pool2d(x, 2), x, device="cpu", effort="estimate")
+expected = x[:, :, :8].reshape(2, 3, 4, 2, 35, 2).max((3, 5))
+print(*plan.explain().loc[0, ["kernel", "source"]], np.array_equal(plan(x), expected, True))
+"""
+    done = run_python("-c", script)
+    assert re.search(r"squares +12 +0\n", done.stdout), done.stdout + done.stderr
+    assert done.stdout.endswith("squares calibrated True\n")

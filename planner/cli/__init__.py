@@ -1,5 +1,6 @@
 """The `clplan` command."""
 
+import io
 import sys
 import warnings
 
@@ -34,6 +35,8 @@ app.add_typer(cache.app, name="cache")
 def main() -> None:
     """An error that was raised on purpose is one message, and a warning is one line."""
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="clplan")
     except PlannerError as error:

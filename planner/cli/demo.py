@@ -11,11 +11,11 @@ from costmodels import PlannerError
 from planner import machine
 from planner.api import plan
 from planner.cli.options import DeviceOption, FormatOption, Output, OutputOption
-from planner.reporting.summaries import summary
 from planner.convolutions import conv2d
 from planner.evaluation import evaluate
 from planner.layouts import operand_like
 from planner.pooling import max_pool2d
+from planner.reporting.summaries import summary
 from planner.tracing import trace
 
 _BATCH_SIZES = (1, 4, 16)

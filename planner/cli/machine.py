@@ -43,9 +43,9 @@ def devices(form: FormatOption = None, output: OutputOption = None) -> None:
     ]
     for failure in survey().failures:
         typer.echo(f"warning: {failure} `clplan doctor` says more.", err=True)
-    shown = ["id", "name", "driver", "compute_units", "memory_bytes", "calibrated"]
+    shown = ["id", "name", "compute_units", "memory_bytes", "calibrated"]
     frame = pd.DataFrame(rows)
-    destination.write(frame, frame[shown])
+    destination.write(frame, frame[shown].rename(columns={"compute_units": "units"}))
 
 
 def calibrate(

@@ -9,7 +9,7 @@ from planner import file_reports
 from planner.cli.models import InputOption, ShapeOption, model_arguments
 from planner.cli.options import DeviceOption, EffortOption, FormatOption, Output, OutputOption
 from planner.onnx import opened
-from planner.reporting.frames import for_people, heading
+from planner.reporting.frames import for_people, heading, overview
 from planner.workloads.plans import planned_rows
 
 FileArgument = Annotated[
@@ -31,12 +31,12 @@ def explain(
         model = opened(file)
         shapes, _ = model_arguments(shape, None, model)
         plan, _ = file_reports.planned_model(model, shapes, {}, device=device, effort=effort)
-        frame, closing = plan.explain(), heading(plan._schedule)
+        destination.write(plan.explain(), overview(plan._schedule), heading(plan._schedule))
     else:
         rows = planned_rows(file, progress=True, device=device, effort=effort)
         frame = file_reports.joined(plan.explain() for _, plan in rows)
         closing = f"Planned for {' and '.join(frame['device'].unique())}."
-    destination.write(frame, for_people(frame, "predicted_s", "decided_by"), closing)
+        destination.write(frame, for_people(frame, "predicted_s", "decided_by"), closing)
 
 
 def report(
@@ -53,9 +53,8 @@ def report(
 ) -> None:
     """Measure each step of a model, or row of a workload, beside its prediction."""
     destination = Output(form, output, takes_html=True)
-    shapes, arrays = {}, {}
-    if file_reports.is_model(file, shape or inputs):
-        shapes, arrays = model_arguments(shape, inputs, opened(file))
+    is_model = file_reports.is_model(file, shape or inputs)
+    shapes, arrays = model_arguments(shape, inputs, opened(file)) if is_model else ({}, {})
     options = {"device": device, "effort": effort}
     destination.write_report(
         file_reports.report(

@@ -68,9 +68,10 @@ def heading(schedule: Schedule) -> str:
 def overview(schedule: Schedule) -> "pd.DataFrame":
     """What a plan prints."""
     frame = explain(schedule)
+    if "name" in frame:
+        return for_people(frame, "predicted_s")
     shown = for_people(frame, "predicted_s", "bound", "decided_by")
-    if "name" not in frame:
-        shown.insert(int("step" in shown), "op", frame["op"])
+    shown.insert(int("step" in shown), "op", frame["op"])
     return shown
 
 

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff;
        max-width: 1200px; margin: 2em auto; padding: 0 1em; }
-.pictures { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 460px), 1fr)); gap: 1.5em; }
+.pictures { display: grid; gap: 1.5em;
+            grid-template-columns: repeat(auto-fit, minmax(min(100%, 460px), 1fr)); }
 figure { margin: 0; } figure.wide { grid-column: 1 / -1; } figcaption { font-weight: 600; }
 img { width: 100%; } .table { overflow-x: auto; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
@@ -27,7 +28,8 @@ td { max-width: 30em; overflow: hidden; text-overflow: ellipsis; } td:hover { wh
 """
 _LEGEND = (
     "In the summary, error and p90 are the median and the 90th percentile of the predictions' "
-    "errors, held is how often the 90% interval did, and model, measured and cache say what decided."
+    "errors, held is how often the 90% interval did, and model, measured and cache say what "
+    "decided."
 )
 
 
@@ -73,6 +75,6 @@ def _figure(caption: str, figure: "Figure") -> str:
     data = io.BytesIO()
     figure.savefig(data, format="svg", metadata={"Date": None, "Creator": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(data.getvalue()).decode()}"
-    wide = ' class="wide"' * (figure.get_figwidth() > 2 * figure.get_figheight())
+    wide = ' class="wide"' * bool(figure.get_figwidth() > 2 * figure.get_figheight())
     image = f'<img alt="{caption}" src="{source}">'
     return f"<figure{wide}><figcaption>{caption}</figcaption>{image}</figure>"

@@ -34,7 +34,7 @@ def pictures(
     computing = steps[steps["flops"] > 0]
     if len(computing):
         yield (
-            "Roofline: measured rates under the calibrated limits",
+            "Roofline, which only caches and Winograd pass",
             _roofline(computing, models, colours),
         )
     yield (
@@ -107,7 +107,7 @@ def _bandwidth(steps: pd.DataFrame, models: _Models, colours: Mapping[Any, Any])
     for device, model in models.items():
         axes.plot(sizes, list(map(model.bandwidth, sizes)), color="0.25", label=device)
     _dots(axes, steps, "size", "gb_per_s", colours)
-    axes.set_xscale("log", base=32)
+    axes.set_xscale("log", base=8, subs=[])
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: format_bytes(value)))
     return _finished(figure, axes)
 

@@ -29,7 +29,8 @@ class Call(NamedTuple):
 
     def __str__(self) -> str:
         predicted = format_seconds(self.schedule.prediction.predicted_s)
-        return f"A whole call is predicted at {predicted}, and takes {format_seconds(self.measured_s)}."
+        measured = format_seconds(self.measured_s)
+        return f"A whole call is predicted at {predicted}, and takes {measured}."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,9 +69,8 @@ class Report:
         files.write(Path(path), text.encode())
 
     def __repr__(self) -> str:
-        rate = ["gflops"] * ("loss" not in self.steps)
         parts = [
-            as_text(for_people(self.steps, *_MEASURED, *rate)),
+            as_text(self._brief(self.steps)),
             f"Worst misses\n{as_text(self._brief(self.misses))}",
             f"Summary\n{as_text(self.summary)}",
             "\n".join(textwrap.fill(each, line_width()) for each in self._notes()),
@@ -79,7 +79,8 @@ class Report:
 
     @staticmethod
     def _brief(steps: "pd.DataFrame") -> "pd.DataFrame":
-        return for_people(steps.drop(columns="loss", errors="ignore"), *_MEASURED)
+        """Names, keys and kernels don't all fit beside the figures."""
+        return for_people(steps.drop(columns=["kernel"] * ("name" in steps)), *_MEASURED)
 
     def _notes(self) -> list[str]:
         devices = " and ".join(str(model.info()) for model in self._models.values())

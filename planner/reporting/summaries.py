@@ -19,7 +19,7 @@ _DRIFT = 1.15
 
 
 def summary(steps: "pd.DataFrame") -> "pd.DataFrame":
-    """A row for each strategy of each operation, for each operation that has several, and for all."""
+    """A row for each strategy, for each operation that has several, and for all."""
     rows = []
     for op, own in steps.groupby("op"):
         strategies = own.groupby("strategy")

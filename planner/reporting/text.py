@@ -23,9 +23,16 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "error": "{:+.0%}".format,
 }
 _HEADINGS = {
-    **{"gflops": "GFLOP/s", "gb_per_s": "GB/s", "median_error": "error", "p90_error": "p90"},
-    **{"interval_held": "held", "by_model": "model", "by_measuring": "measured"},
-    **{"by_cache": "cache", "mean_loss": "loss", "worst_loss": "worst"},
+    "gflops": "GFLOP/s",
+    "gb_per_s": "GB/s",
+    "median_error": "error",
+    "p90_error": "p90",
+    "interval_held": "held",
+    "by_model": "model",
+    "by_measuring": "measured",
+    "by_cache": "cache",
+    "mean_loss": "loss",
+    "worst_loss": "worst",
 }
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -35,9 +42,12 @@ def line_width() -> int:
 
 
 def as_text(frame: "pd.DataFrame") -> str:
-    """Within 100 columns, or a wider terminal's. The longest texts give up their middles."""
+    """Within 100 columns, or a wider terminal's. The longest texts are shortened, and float32
+    goes without saying."""
     if "name" in frame:
         frame = frame.assign(name=frame["name"].map(_first_name))
+    if "key" in frame:
+        frame = frame.assign(key=[key.replace(" float32", "") for key in frame["key"]])
     columns = [[heading, *cells] for heading, cells in _readable(frame).items()]
     widths = [max(map(len, each)) for each in columns]
     is_text = [frame[name].dtype.kind not in "iufb" for name in frame]
@@ -46,7 +56,7 @@ def as_text(frame: "pd.DataFrame") -> str:
         if spare:
             widths[max(spare, key=widths.__getitem__)] -= 1
     laid = (
-        [_shortened(cell, width).ljust(width) if left else cell.rjust(width) for cell in cells]
+        [_shortened(x, width, cells[0]).ljust(width) if left else x.rjust(width) for x in cells]
         for cells, width, left in zip(columns, widths, is_text, strict=True)
     )
     return "\n".join(_GAP.join(row).rstrip() for row in zip(*laid, strict=True))
@@ -95,6 +105,7 @@ def _first_name(names: str) -> str:
     return f"{first} +{len(others)}" if others else first
 
 
-def _shortened(text: str, width: int) -> str:
-    head = (width - 1) * 2 // 5
-    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
+def _shortened(text: str, width: int, column: str) -> str:
+    """A key starts with what says most, and a name ends with it."""
+    head = {"key": width - 1, "name": 0}.get(column, width // 2)
+    return text if len(text) <= width else f"{text[:head]}…{text[len(text) + head + 1 - width :]}"

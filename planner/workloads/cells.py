@@ -61,11 +61,10 @@ class Cells:
 
     def one_of(self, column: str, names: Collection[str]) -> str:
         """The first name is the default."""
-        text = plain(self.text(column, next(iter(names))))
-        for name in names:
-            if plain(name) == text:
-                return name
-        self.refuse(column, f"one of {', '.join(names)}")
+        text, known = plain(self.text(column, next(iter(names)))), {plain(x): x for x in names}
+        if text not in known:
+            self.refuse(column, f"one of {', '.join(names)}")
+        return known[text]
 
     def refuse(self, column: str, expected: str) -> NoReturn:
         raise PlannerError(

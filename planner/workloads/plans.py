@@ -24,7 +24,8 @@ def planned_rows(path: Path, progress: bool, **options: Any) -> Iterator[tuple[R
             raise PlannerError(f"{path}, line {row.line}: {error}") from error
 
     rows = read_workload(path)
-    plan(lambda x: x, Spec(0), **options | {"pin": None})  # A bad option is no row's fault.
+    # A bad option is no row's fault.
+    plan(lambda x: x, Spec(0), **{name: x for name, x in options.items() if name != "pin"})
     for row in rows:
         planned(row, effort="estimate", log=None)
     with progress_bars(progress) as bars:

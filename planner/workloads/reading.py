@@ -21,6 +21,7 @@ _COLUMNS = "; ".join(f"{', '.join(kind.required)} for {kind.op}" for kind in _KI
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
+_TOTALS = ("total", "totals", "subtotal", "grandtotal")
 
 _Lines = Iterator[tuple[int, list[str]]]
 
@@ -93,6 +94,8 @@ def _row(path: Path, line: int, header: list[str], texts: list[str]) -> Row:
         if text:
             values.setdefault(column, []).append(text)
     cells = Cells(place, values)
+    if plain(cells.text("name")) in _TOTALS:
+        cells.refuse("name", "a problem, but a sum of other rows. Remove the row, or rename it")
     row = _kind(header, cells).of(line, cells.one_of("dtype", FLOAT_TYPES), cells)
     return replace(row, name=cells.text("name"))
 

@@ -43,7 +43,7 @@ def fake_platform(name, version, *kinds):
 
 
 def survey_of(monkeypatch, platforms, broken=()):
-    def probe(handle, identity):
+    def probe(handle, identity, fresh):
         return Probe(
             "a test kernel aborted the process" if handle.platform in broken else None, 32, 16
         )

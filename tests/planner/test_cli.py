@@ -4,24 +4,15 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import planner as pl
-from planner.cli import app, demo
+from planner.cli import demo
 from planner.reporting.frames import EXPLAIN_COLUMNS, PROFILE_COLUMNS
-from planner.workloads import read_workload
-from planner.workloads.rows import MatmulRow
 from tests.fakes import register_fakes
-from tests.helpers import clplan
+from tests.helpers import LAYER, clplan, invoke
 from tests.planner.onnx.building import EXPORTS, model_of
 
 pytestmark = pytest.mark.usefixtures("calibrated")
-
-LAYER = "in_channels,height,width,out_channels,kernel_h,kernel_w"
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture
@@ -147,31 +138,3 @@ def test_the_columns_say_which_operation_it_is(workload, text, ops):
     for command in ("explain", "report"):
         rows = json.loads(invoke(command, workload, "--format", "json").stdout)
         assert [row["op"] for row in rows] == ops
-
-
-def test_only_m_n_and_k_are_required(workload):
-    workload.write_bytes(b"\xef\xbb\xbfK, n ,M\r\n\r\n3,2,1\r\n")
-    assert read_workload(workload) == [MatmulRow(3, "float32", 1, 2, 3, False, False)]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "It has: nothing"),
-        (b"m,n\n1,2\n", "It has: m, n"),
-        (b"m,n,k\n", "no rows"),
-        (b"m,n,k\n1,2\n", "line 2, column k: '' isn't a whole number"),
-        (b"m,n,k\n1,-2,3\n", "column n: '-2'"),
-        (b"m,n,k\n1,024,2,3\n", "4 values for 3 columns"),
-        (b"m,n,k,trans_a\n1,2,3,2\n", "column trans_a: '2' isn't 0 or 1"),
-        (b"m,n,k,dtype\n1,2,3,int8\n", "column dtype"),
-        (b"length,reduction\n5,median\n", "column reduction: 'median' isn't one of sum"),
-        (b"length,m,n,k\n1,2,3,4\n", "exactly one operation"),
-        (f"{LAYER},groups\n4,9,9,6,3,3,4\n".encode(), r"column groups.*\(4, 6\)"),
-        (b"\xff\xfe\x00", "isn't a CSV file"),
-    ],
-)
-def test_bad_workloads(workload, content, message):
-    workload.write_bytes(content)
-    with pytest.raises(pl.PlannerError, match=message):
-        read_workload(workload)

@@ -113,10 +113,11 @@ def test_clear_losers_are_dropped_after_one_turn_and_the_rest_take_turns():
     assert result.winner("a") == "b"
 
 
-def test_timings_that_disagree_get_all_five_rounds():
-    clock = FakeClock()
-    race(entrants(clock, a=[1.0, 1.02, 1.03, 1.04, 1.05], b=[1.0]), clock=clock)
-    assert clock.order == [*"ab" * 5]
+@pytest.mark.parametrize(("seconds", "rounds"), [(0.001, 5), (0.012, 2)])
+def test_timings_that_disagree_get_all_five_rounds_unless_they_are_long(seconds, rounds):
+    clock, rising = FakeClock(), [seconds * (1 + n / 200) for n in range(10)]
+    result = race(entrants(clock, a=rising, b=[seconds]), clock=clock)
+    assert [len(each) for each in result.bursts.values()] == [rounds] * 2
 
 
 def test_a_gap_inside_the_noise_goes_to_the_leader():
