@@ -58,6 +58,7 @@ def test_of_four_calibrations_at_once_one_does_the_work(new_store, cpu):
 def test_a_new_driver_starts_uncalibrated_and_the_old_profile_stays(calibrated, cpu, monkeypatch):
     updated = replace(cpu, driver=f"{cpu.driver}.1")
     monkeypatch.setattr("planner.api.targets", lambda _: [pl.machine.Target(updated)])
+    monkeypatch.setattr(pl.machine, "_warned", set())
     with pytest.warns(pl.PlannerWarning, match="clplan calibrate"):
         plan = pl.plan(np.matmul, pl.Spec((9, 9)), pl.Spec((9, 9)), effort="estimate")
     assert set(plan.explain()["source"]) == {"uncalibrated"}

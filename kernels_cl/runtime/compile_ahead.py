@@ -80,7 +80,8 @@ def _main() -> None:
     # Compilers print to standard output, so the replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    main_queue = cl.CommandQueue(cl.Context([device_at(*sys.argv[1:])]))
+    context = cl.Context([device_at(*sys.argv[1:])])
+    main_queue = cl.CommandQueue(context)
     while True:
         info, build = pickle.load(sys.stdin.buffer)
         session = Session(info, main_queue)

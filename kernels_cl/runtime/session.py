@@ -193,7 +193,9 @@ def session_of(device: DeviceInfo) -> Session:
     (found,) = (found for found in survey().working if found.info.id == device.id)
     with _lock:
         if device.id not in _sessions:
-            _sessions[device.id] = Session(found.info, cl.CommandQueue(cl.Context([found.handle])))
+            # On Intel's runtime, a queue doesn't keep its context alive.
+            context = cl.Context([found.handle])
+            _sessions[device.id] = Session(found.info, cl.CommandQueue(context))
             _sessions[_sessions[device.id].queue] = _sessions[device.id]
         return _sessions[device.id]
 

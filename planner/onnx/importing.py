@@ -23,13 +23,14 @@ from planner.onnx.inputs import declared_shape, declared_type
 from planner.onnx.operators import Operator, operator_for
 from planner.onnx.reading import TYPES, Model, UnsupportedError, type_of
 from planner.tracing import Traced, trace
-from planner.tracing.traced import Recorder
 
 _Scope = MutableMapping[str, Any]
 _LOST = object()
 """The value of what a refused node would have computed."""
 _INVALID = (PlannerError, ValueError, TypeError, LookupError, ArithmeticError, MemoryError)
 """What NumPy and tracing raise for a node whose inputs and attributes don't go together."""
+_UNCHECKED = (AttributeProto.GRAPH, AttributeProto.TENSOR)
+"""ONNX's checker would look for a subgraph's outer names, and for a tensor's file."""
 
 
 class RefusedError(PlannerError):
@@ -107,10 +108,12 @@ class _Walk:
         for node in graph.node:
             name = node.name or next(iter(node.output), node.op_type)
             values = [self._value(scope, each, name) if each else None for each in node.input]
+            # An optional output that isn't wanted has no name.
+            outputs = node.output[: max((n + 1 for n, x in enumerate(node.output) if x), default=0)]
             results: Sequence[Any] = ()
             with self._noting(name, *_INVALID, prefix=f"{node.op_type}: "), named(name):
-                results = self._node(node, values, scope)
-            scope.update(zip(node.output, results or map(self._stand_in, node.output), strict=True))
+                results = self._node(node, values, len(outputs), scope)
+            scope.update(zip(outputs, results or map(self._stand_in, outputs), strict=True))
         return [self._value(scope, each.name, "an output") for each in graph.output]
 
     def _value(self, scope: _Scope, name: str, reader: str) -> Any:
@@ -121,7 +124,9 @@ class _Walk:
             )
         return scope[name]
 
-    def _node(self, node: NodeProto, values: list[Any], scope: _Scope) -> Sequence[Any]:
+    def _node(
+        self, node: NodeProto, values: list[Any], outputs: int, scope: _Scope
+    ) -> Sequence[Any]:
         """Nothing, where an input is lost."""
         operator = operator_for(node, self._opset)
         attributes = {each.name: self._attribute(each, scope) for each in node.attribute}
@@ -135,7 +140,7 @@ class _Walk:
         if any(value is _LOST for value in values):
             return ()
         with np.errstate(all="ignore"):
-            results = operator.apply(values, attributes, self._opset, len(node.output))
+            results = operator.apply(values, attributes, self._opset, outputs)
         return [x if isinstance(x, Traced) or x is _LOST else np.asarray(x) for x in results]
 
     def _attribute(self, attribute: AttributeProto, scope: _Scope) -> Any:
@@ -170,7 +175,8 @@ class _Walk:
         traced = next((x for x in self._inputs.values() if isinstance(x, Traced)), None)
         if traced is None or name not in self._inferred:
             return _LOST
-        return _unknown_values(traced.recorder, self._inferred[name])
+        spec = self._inferred[name]
+        return Traced(traced.recorder, Node("input", spec.shape, spec.dtype))
 
     @cached_property
     def _inferred(self) -> dict[str, Spec]:
@@ -189,11 +195,3 @@ class _Walk:
             with contextlib.suppress(PlannerError):
                 specs[each.name] = Spec(shape, declared_type(each))
         return specs
-
-
-_UNCHECKED = (AttributeProto.GRAPH, AttributeProto.TENSOR)
-"""ONNX's checker would look for a subgraph's outer names, and for a tensor's file."""
-
-
-def _unknown_values(recorder: Recorder, spec: Spec) -> Traced:
-    return Traced(recorder, Node("input", spec.shape, spec.dtype))

@@ -73,7 +73,12 @@ class Recorder:
         array = np.asarray(value.get() if isinstance(value, Array) else value)
         dtype = dtype or type_name(array.dtype)
         known = self._constants.get((id(value), dtype))
-        copy = np.array(array, dtype, order="K")
+        try:
+            copy = np.array(array, dtype, order="K")
+        except (MemoryError, ValueError) as error:
+            raise PlannerError(
+                f"A constant of the shape {array.shape} can't be held: {error}"
+            ) from error
         if known is None or not same_bits(np.asarray(known.value), copy):
             known = self._constants[id(value), dtype] = self.add(constant(copy)).node
         return known

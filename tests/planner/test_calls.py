@@ -75,7 +75,8 @@ def test_a_call_returns_at_once_and_honours_an_arrays_events(plan, normal):
 
 
 def test_the_users_own_queue(plan, session, normal):
-    queue = cl.CommandQueue(cl.Context([session.queue.device]))
+    context = cl.Context([session.queue.device])
+    queue = cl.CommandQueue(context)
     x = normal(6, 6)
     theirs = cla.to_device(queue, x)
     for planned in (pl.plan(lambda x: x @ x, x, device=queue), pl.plan(lambda x: x @ x, theirs)):

@@ -196,12 +196,8 @@ def test_a_call_that_does_not_wait_copies_its_numpy_arguments(plan, normal):
 def test_transfers_through_pinned_memory(session, monkeypatch, size):
     monkeypatch.setattr(link, "_CHUNK_BYTES", (4096, 16384))
     monkeypatch.setattr(link, "_THREADED_BYTES", 8192)
-    gpus = [
-        Session(
-            replace(session.info, kind="gpu"), cl.CommandQueue(cl.Context([session.queue.device]))
-        )
-        for _ in range(2)
-    ]
+    contexts = [cl.Context([session.queue.device]) for _ in range(2)]
+    gpus = [Session(replace(session.info, kind="gpu"), cl.CommandQueue(each)) for each in contexts]
     values, back = np.random.default_rng(0).integers(256, size=(2, size), dtype=np.uint8)
     ends = [End(each, each.buffer(size)) for each in (*gpus, session, gpus[0])]
     ends = [End(None, values), *ends, End(None, back)]

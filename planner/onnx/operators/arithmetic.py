@@ -11,7 +11,7 @@ from costmodels import PlannerError
 from planner import operations
 from planner.normalising import log_of_sum
 from planner.onnx.operators.registry import one_of, operator
-from planner.onnx.operators.values import as_type
+from planner.onnx.operators.values import alike, as_type
 from planner.tracing import Traced
 
 _UNARY: dict[str, Callable[[Any], Any]] = {
@@ -47,14 +47,7 @@ _VARIADIC: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def _register(name: str, function: Callable[..., Any], folds: bool) -> None:
-    operator(name)(lambda *values: reduce(function, _alike(values)) if folds else function(*values))
-
-
-def _alike(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """ONNX promotes no types, where NumPy would."""
-    if len(types := dict.fromkeys(each.dtype.name for each in values)) > 1:
-        raise PlannerError(f"its inputs must have one type, not {' and '.join(types)}")
-    return values
+    operator(name)(lambda *values: reduce(function, alike(values)) if folds else function(*values))
 
 
 for _name, _function in (_UNARY | _BINARY | _VARIADIC).items():
@@ -75,13 +68,13 @@ def _log(x: Any) -> Any:
 
 @operator("Mean")
 def _mean(*values: Any) -> Any:
-    return reduce(np.add, _alike(values)) / len(values)
+    return reduce(np.add, alike(values)) / len(values)
 
 
 @operator("Div")
 def divide(a: Any, b: Any) -> Any:
     """Integers round towards zero."""
-    _alike((a, b))
+    alike((a, b))
     if a.dtype.kind == "f":
         return a / b
     return (a - np.fmod(a, b) if a.dtype.kind == "i" else a) // b
@@ -89,7 +82,7 @@ def divide(a: Any, b: Any) -> Any:
 
 @operator("Mod")
 def _mod(a: Any, b: Any, *, fmod: int = 0) -> Any:
-    return (np.fmod if fmod else np.remainder)(*_alike((a, b)))
+    return (np.fmod if fmod else np.remainder)(*alike((a, b)))
 
 
 @operator("Pow")
@@ -116,7 +109,7 @@ def _is_inf(x: Any, *, detect_negative: int = 1, detect_positive: int = 1) -> An
 
 @operator("Where")
 def _where(condition: Any, x: Any, y: Any) -> Any:
-    return np.where(condition, *_alike((x, y)))
+    return np.where(condition, *alike((x, y)))
 
 
 @operator("Clip")
@@ -138,7 +131,7 @@ def _cast_like(x: Any, target: Any, *, saturate: int = 1, round_mode: str = "up"
 
 @operator("MatMul", limit="floats")
 def _matmul(a: Any, b: Any) -> Any:
-    return np.matmul(*_alike((a, b)))
+    return np.matmul(*alike((a, b)))
 
 
 @operator("Gemm", limit="floats")
@@ -163,7 +156,7 @@ def _gemm(
 def _einsum(*values: Any, equation: str) -> Any:
     """From the left, two operands at a time."""
     given, arrow, wanted = equation.replace(" ", "").partition("->")
-    terms, operands = given.split(","), list(_alike(values))
+    terms, operands = given.split(","), list(alike(values))
     if not arrow:
         once = sorted(label for label in given if label.isalpha() and given.count(label) == 1)
         wanted = "..." * ("..." in given) + "".join(once)

@@ -10,7 +10,7 @@ from costmodels import PlannerError
 from kernels_cl.operand import ceil_div
 from planner import shapes
 from planner.onnx.operators.registry import one_of, operator
-from planner.onnx.operators.values import axes_of, integers, sliced
+from planner.onnx.operators.values import alike, axes_of, integers, sliced
 from planner.tracing import Traced
 from planner.tracing.traced import traced
 
@@ -54,7 +54,7 @@ def _tile(x: Any, repeats: Any) -> Any:
 
 @operator("Concat")
 def _concat(*values: Any, axis: int) -> Any:
-    return np.concatenate(values, axis) if len(values) > 1 else values[0]
+    return np.concatenate(alike(values), axis) if len(values) > 1 else values[0]
 
 
 @operator("Split", known="split")

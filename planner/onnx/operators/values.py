@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from costmodels import PlannerError
 from kernels_cl.operand import arithmetic_of
 from planner import operations, shapes
 from planner.tracing import Traced
@@ -11,6 +12,13 @@ from planner.tracing import Traced
 
 def as_type(x: Any, dtype: Any) -> Any:
     return x.astype(dtype, copy=False)
+
+
+def alike(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """ONNX promotes no types, where NumPy would."""
+    if len(types := dict.fromkeys(each.dtype.name for each in values)) > 1:
+        raise PlannerError(f"its inputs must have one type, not {' and '.join(types)}")
+    return values
 
 
 def widened(x: Any) -> Any:

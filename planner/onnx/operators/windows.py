@@ -38,6 +38,10 @@ def sides_of(
             f"an input of {x.shape} needs a window, a stride, a dilation and two pads for each "
             "axis after its first two"
         )
+    if min(map(min, given[:3])) < 1 or min(pads) < 0:
+        raise PlannerError(
+            "its window, strides and dilations must be 1 or more, and pads 0 or more"
+        )
     return list(map(Side, *given))
 
 
