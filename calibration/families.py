@@ -54,9 +54,12 @@ def families_of(
 
 
 def cases_of(operation: Operation, dtype: str, device: DeviceInfo) -> Iterator[Problem]:
-    """The operation's own, and for each algorithm from outside the package, which those may never
-    reach, small random problems that it applies to."""
-    yield from operation.cases(dtype)
+    """The operation's own, at each precision that the device has. And for each algorithm from
+    outside the package, which those may never reach, small random problems that it applies to."""
+    for problem in operation.cases(dtype):
+        yield problem
+        if device.tensor_cores and (rounded := problem.at("tf32")) is not problem:
+            yield rounded
     for algorithm in algorithms_for(operation.name, device):
         if not getattr(algorithm.candidates, "__module__", "").startswith("kernels_cl."):
             rng = np.random.default_rng(0)

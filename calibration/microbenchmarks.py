@@ -41,7 +41,7 @@ class Overheads(TypedDict):
 
 def builds(device: DeviceInfo) -> list[Build]:
     kernels = Microkernels(device)
-    launches = [kernels.arithmetic(dtype, 1, 1) for dtype in _arithmetics(device)]
+    launches = [kernels.arithmetic(kind, 1, 1) for kind in kernels.arithmetics]
     launches.append(kernels.stream(kernels.small_bytes // 2, 1)[0])
     sizes = dict.fromkeys(BUFFERS, max(kernels.small_bytes, 4096))
     return [Build(launch, sizes) for launch in launches]
@@ -63,9 +63,7 @@ class Microbenchmarks:
 
     def figures(self, advance: Callable[[], None]) -> Figures:
         """`advance` is called four times on the way."""
-        peak_gflops = {
-            dtype: self._peak_gflops(dtype) for dtype in _arithmetics(self._session.info)
-        }
+        peak_gflops = {kind: self._peak_gflops(kind) for kind in self._kernels.arithmetics}
         threads = self._threads()
         advance()
         for _ in range(_OVERHEAD_ROUNDS):
@@ -130,25 +128,25 @@ class Microbenchmarks:
         bound = [self._session.bind(launch, self._buffers | buffers) for launch in launches]
         return runner(self._session, bound)
 
-    def _steady_rounds(self, dtype: str) -> int:
-        if dtype not in self._rounds:
+    def _steady_rounds(self, kind: str) -> int:
+        if kind not in self._rounds:
             rounds = 16
             while rounds < 2**28:
-                run = self._runner([self._kernels.arithmetic(dtype, self._units, rounds)])
+                run = self._runner([self._kernels.arithmetic(kind, self._units, rounds)])
                 run()
                 if burst(run, 0) > _STEADY_S / 2:
                     break
                 rounds *= 2
-            self._rounds[dtype] = rounds
-        return self._rounds[dtype]
+            self._rounds[kind] = rounds
+        return self._rounds[kind]
 
-    def _arithmetic(self, dtype: str, groups: int) -> Launch:
-        return self._kernels.arithmetic(dtype, groups, self._steady_rounds(dtype))
+    def _arithmetic(self, kind: str, groups: int) -> Launch:
+        return self._kernels.arithmetic(kind, groups, self._steady_rounds(kind))
 
-    def _peak_gflops(self, dtype: str) -> float:
+    def _peak_gflops(self, kind: str) -> float:
         groups = 2 * self._units
-        (seconds,) = measure([self._runner([self._arithmetic(dtype, groups)])], rounds=12)
-        flops = self._kernels.arithmetic_flops(dtype, groups, self._steady_rounds(dtype))
+        (seconds,) = measure([self._runner([self._arithmetic(kind, groups)])], rounds=12)
+        flops = self._kernels.arithmetic_flops(kind, groups, self._steady_rounds(kind))
         return flops / seconds / 1e9
 
     def _threads(self) -> int:
@@ -253,7 +251,3 @@ class Microbenchmarks:
         rates = np.array(sizes) / np.maximum.accumulate(added_s, axis=1) / 1e9
         upload, download = (Curve(tuple(sizes), tuple(each)) for each in rates.tolist())
         return upload, download
-
-
-def _arithmetics(device: DeviceInfo) -> list[str]:
-    return ["float32", "float64"] if device.float64 else ["float32"]

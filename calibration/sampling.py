@@ -111,7 +111,8 @@ def _draw(
     flops = seconds * 1e9 * roofline.ceiling_gflops(arithmetic_of(family.dtype))
     room = min(device.max_buffer_bytes // 2, device.memory_bytes // 32)
     size_bytes = min(seconds * 1e9 * roofline.memory_bw(), room)
-    return family.operation.sample(rng, family.dtype, flops, size_bytes)
+    problem = family.operation.sample(rng, family.dtype, flops, size_bytes)
+    return problem.at("tf32") if device.tensor_cores and rng.random() < 0.5 else problem
 
 
 def _choose(

@@ -48,7 +48,10 @@ def verify_device(
         for problem in (*cases_of(each, dtype, device), *each.checks(dtype))
     ]
     for problem in bars.track(problems, description=f"{device.id} verifying"):
-        yield from check(session, problem, every_form(problem, device))
+        forms = every_form(problem, device)
+        if problem.precision == "tf32":
+            forms = [x for x in forms if any(work.arithmetic == "tf32" for work in x.work())]
+        yield from check(session, problem, forms)
 
 
 def every_form(problem: Problem, device: DeviceInfo) -> list[Candidate]:

@@ -19,7 +19,7 @@ from kernels_cl.runtime.session import BoundLaunch, Session, out_of_memory
 
 _PERIOD = 262_139
 """Inputs repeat this many random values: a prime, so that no stride falls into step with it."""
-_TOLERANCE = {"float16": 5e-3, "float32": 1e-3, "float64": 1e-10, "int64": 1e-12}
+_TOLERANCE = {"float16": 5e-3, "tf32": 5e-2, "float32": 1e-3, "float64": 1e-10, "int64": 1e-12}
 """Loose enough for sums of any length. It catches a broken kernel, not a slightly inexact one."""
 
 
@@ -111,7 +111,7 @@ class Workbench:
         got, expected = got[compared], self._expected[1][compared]
         # So few results may all be near zero by chance, so one of typical size is added to both.
         error = relative_error(np.append(got, 1.0), np.append(expected, 1.0))
-        if not error < _TOLERANCE[dtype]:
+        if not error < _TOLERANCE["tf32" if problem.precision == "tf32" else dtype]:
             raise KernelError(f"The kernel {name} gave a result wrong by {error:.2g}.")
 
     def _reserve(self, name: str, size_bytes: int, dtype: str | None) -> None:

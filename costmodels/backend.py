@@ -10,6 +10,8 @@ from costmodels.work import LaunchCost, Prediction, Work
 _SPREAD = math.log(4)
 _OWN_ERROR = 0.5
 _LARGE = 4096
+_AGAINST_FLOAT32 = {"float64": 0.5, "tf32": 4.0, "float16": 8.0}
+"""Usual proportions, for a ceiling that wasn't measured. The last two are on matrix units."""
 
 
 class BackendCostModel(ABC):
@@ -70,7 +72,7 @@ class BackendCostModel(ABC):
 
     def ceiling_gflops(self, arithmetic: str) -> float:
         """The rate that no kernel passes in this kind of arithmetic."""
-        return self.sgemm_gflops(_LARGE, _LARGE, _LARGE) / (2 if arithmetic == "float64" else 1)
+        return self.sgemm_gflops(_LARGE, _LARGE, _LARGE) * _AGAINST_FLOAT32.get(arithmetic, 1.0)
 
     def transfer_s(self, size_bytes: int, to_device: bool) -> float:
         """What a NumPy argument, or a NumPy result, adds to a call."""

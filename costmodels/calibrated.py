@@ -42,7 +42,7 @@ class CalibratedCostModel(BackendCostModel):
         return self._figures.bandwidth.at(working_set_bytes)
 
     def ceiling_gflops(self, arithmetic: str) -> float:
-        return self._figures.peak_gflops[arithmetic]
+        return self._figures.peak_gflops.get(arithmetic) or super().ceiling_gflops(arithmetic)
 
     def transfer_s(self, size_bytes: int, to_device: bool) -> float:
         curve = self._figures.upload if to_device else self._figures.download

@@ -28,6 +28,8 @@ class DeviceInfo:
     float64: bool
     instruction_set: str = ""
     """A digest of a CPU's features. Virtual machines give different CPUs one name."""
+    tensor_cores: str = ""
+    """The PTX instruction that they are used through, `mma` or `wgmma`, if they are."""
 
     @cached_property
     def fingerprint(self) -> str:

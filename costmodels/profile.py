@@ -56,7 +56,8 @@ class Figures:
     def best_of(self, other: Self) -> Self:
         """Of two measurements, the rates that were disturbed least."""
         peaks = {
-            name: max(rate, other.peak_gflops[name]) for name, rate in self.peak_gflops.items()
+            name: max(rate, other.peak_gflops.get(name, 0))
+            for name, rate in self.peak_gflops.items()
         }
         rates = tuple(map(max, self.bandwidth.y, map(other.bandwidth.at, self.bandwidth.x)))
         return replace(

@@ -3,7 +3,8 @@ kernel void own_kernel(global const float *x, global float *out, int rows, int c
                        int width) {
     const int first = get_group_id(0) * count, half_height = height / 2;
     for (int row = first; row < min(rows, first + count); row++) {
-        global const float *a = x + ((long)row / half_height * height + row % half_height * 2) * width;
+        global const float *a =
+            x + ((long)row / half_height * height + row % half_height * 2) * width;
         global const float *b = a + width;
         global float *to = out + (long)row * (width / 2);
 #define GREATER(p, q) ((p > q) | (p != p) ? p : q)  // NaN wins, as in NumPy.

@@ -15,12 +15,15 @@ from kernels_cl.keys import AutotuneKey
 from kernels_cl.operand import Operand
 
 GPU_KINDS = ("gpu", "accelerator")
+PRECISIONS = ("fp32", "tf32")
 
 
 class Problem(ABC):
     """One operation on operands of known types, shapes and layouts. Frozen and hashable."""
 
     op: ClassVar[str]
+    precision = "fp32"
+    """With `tf32`, its factors may be rounded to that type."""
 
     @property
     @abstractmethod
@@ -62,6 +65,10 @@ class Problem(ABC):
         """What similar problems share. With None, a measured decision holds for this one alone."""
         return None
 
+    def at(self, precision: str) -> Self:
+        """At this precision, if that can make a difference to it."""
+        return self
+
     @property
     def kind(self) -> str:
         """Its operation as tables and pins name it."""
@@ -71,6 +78,10 @@ class Problem(ABC):
     def dtype(self) -> str:
         """The type that its kernels are built for."""
         return self.operands["out"].dtype
+
+    @property
+    def type_label(self) -> str:
+        return self.dtype if self.precision == "fp32" else self.precision
 
     @property
     def unique_bytes(self) -> int:

@@ -28,6 +28,8 @@ class Kernel:
     """Generated text, by the name in the comment `// {name}` that it replaces."""
     exact_division: bool = False
     """Divisions and square roots round correctly, on a device that can do that."""
+    ptx_target: str = ""
+    """An NVIDIA architecture whose own instructions it uses: see `runtime/retarget.py`."""
 
     @property
     def entry(self) -> str:

@@ -10,6 +10,7 @@ from pyopencl.array import Array
 
 from costmodels import BackendCostModel, PlannerError
 from costmodels.errors import unknown
+from kernels_cl.algorithm import PRECISIONS
 from planner.deciding import EFFORTS, Decided, Decider, Options
 from planner.graph import Graph
 from planner.layouts import planned_layout
@@ -20,7 +21,10 @@ from planner.selection import Pins, check_pin_types
 from planner.tracing import trace
 from planner.tuning.events import Journal
 
-_OPTIONS = ("device", "effort", "tune_budget", "pin", "memory_limit", "log", "parallel", "passes")
+_OPTIONS = (
+    *("device", "effort", "tune_budget", "pin", "precision"),
+    *("memory_limit", "log", "parallel", "passes"),
+)
 
 
 def plan(
@@ -30,6 +34,7 @@ def plan(
     effort: str = "close_calls",
     tune_budget: float | None = None,
     pin: Pins | None = None,
+    precision: str = "fp32",
     memory_limit: int | None = None,
     log: str | os.PathLike[str] | None = None,
     parallel: bool = True,
@@ -45,6 +50,8 @@ def plan(
         raise unknown("option", name, _OPTIONS)
     if effort not in EFFORTS:
         raise unknown("effort", effort, EFFORTS)
+    if precision not in PRECISIONS:
+        raise unknown("precision", precision, PRECISIONS)
     if tune_budget is not None and not (isinstance(tune_budget, Real) and tune_budget >= 0):
         raise PlannerError(f"tune_budget={tune_budget!r} isn't seconds. Give a number, 0 or more.")
     if memory_limit is not None and not (
@@ -60,9 +67,8 @@ def plan(
     budget = None if tune_budget is None else float(tune_budget)
     limit = None if memory_limit is None else int(memory_limit)
     on_queues = any(isinstance(each, AutoParallelization) for each in passes)
-    options = Options(
-        effort, budget, dict(pins), limit, on_queues, isinstance(device, list | tuple)
-    )
+    spread = isinstance(device, list | tuple)
+    options = Options(effort, budget, dict(pins), limit, on_queues, spread, precision)
     graph, journal = _traced(fn, args), Journal(log)
     decider = _decider(options, device, args)
     return Plan(options, decider.settled(decider.fastest(graph, passes), journal), journal.events)

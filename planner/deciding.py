@@ -35,6 +35,7 @@ class Options:
     parallel: bool
     spread: bool
     """Whether the program may be split between the devices."""
+    precision: str = "fp32"
 
 
 class Decided(NamedTuple):
@@ -67,7 +68,9 @@ class Decider:
         pins = {key: pin for key, pin in options.pins.items() if key not in self._devices}
         exhaustive = options.effort == "exhaustive"
         self._estimators = {
-            target: Estimator(target.place(), pins, options.memory_limit, exhaustive)
+            target: Estimator(
+                target.place(), pins, options.memory_limit, exhaustive, options.precision
+            )
             for target in allowed
         }
 
@@ -137,7 +140,7 @@ class Decider:
     def _splits(self, single: Decided) -> Iterator[Decided]:
         """One for each device that the inputs and outputs may be on."""
         graph = replace(single.graph, slots=())
-        program = lower(graph, in_place=False)
+        program = lower(graph, in_place=False, precision=self._options.precision)
         check_pins(self._devices, program.steps)
         choices = {target: self._offers(program, target, single) for target in self._estimators}
         for home in self._homes:

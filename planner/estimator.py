@@ -42,6 +42,7 @@ class Estimator:
     pins: Pins = field(default_factory=dict)
     memory_limit: int | None = None
     every_way: bool = False
+    precision: str = "fp32"
     _choices: dict[tuple[Problem, str | None, float], tuple[Choice, int]] = field(
         default_factory=dict
     )
@@ -50,7 +51,7 @@ class Estimator:
 
     def seconds(self, *nodes: Node) -> float:
         """What these nodes add to a call. Infinite if the device can't run one."""
-        builder = Builder()
+        builder = Builder(self.precision)
         try:
             for node in nodes:
                 lower_node(builder, node, [Value("", layout_of(each)) for each in node.sources])
@@ -85,7 +86,7 @@ class Estimator:
         """On this device alone, in the graph's slots."""
         last = self._scheduled
         if last is None or (last.nodes, last.outputs) != (graph.nodes, graph.outputs):
-            program = lower(graph)
+            program = lower(graph, precision=self.precision)
             self.settle(graph, program, self.choices(program))
         if graph.slots not in self._schedules:
             serial = self._schedules[()]

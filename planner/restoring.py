@@ -69,7 +69,7 @@ def _matching(saved: Saved, allowed: Sequence[Target]) -> list[Target]:
 def _as_saved(saved: Saved, same: Sequence[Target]) -> Schedule | None:
     """None if a saved candidate is no longer offered, or its kernels aren't what they were."""
     places, limit = [target.place() for target in same], saved.options.memory_limit
-    program = lower(saved.graph, in_place=len(places) == 1)
+    program = lower(saved.graph, len(places) == 1, saved.options.precision)
     if len(saved.choices) != len(program.steps):
         return None
     choices = []

@@ -26,7 +26,8 @@ def _store(tmp_path_factory):
     """No test sees the user's own store, or their choice of device."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CLPLAN_HOME", str(tmp_path_factory.mktemp("store")))
-        patch.delenv("PYOPENCL_CTX", raising=False)
+        for name in ("PYOPENCL_CTX", "CLPLAN_TENSOR_CORES"):
+            patch.delenv(name, raising=False)
         yield
 
 

@@ -121,7 +121,7 @@ class Gemm(Compound):
             shape = (part.images, part.groups, p.k)
             columns = Operand.dense(p.dtype, (*shape, self._pitch(self.rows)))
             columns = replace(columns, shape=(*shape, p.n))
-        return Matmul(weights, columns, out, tuple(addends), part.epilogue)
+        return Matmul(weights, columns, out, tuple(addends), part.epilogue, part.precision)
 
     def _im2col(self, part: Conv2d) -> Launch:
         p, channels = part.product, part.x.shape[1]

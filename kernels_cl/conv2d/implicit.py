@@ -11,6 +11,7 @@ from kernels_cl.conv2d.candidate import Sliding, arguments
 from kernels_cl.conv2d.problem import Convolution
 from kernels_cl.conv2d.reorder import Reordered, reordered
 from kernels_cl.conv2d.strategy import Conv2dStrategy
+from kernels_cl.conv2d.tensor import OnTensorCores, TensorImplicit, TensorImplicitComplex
 from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.matmul.combine import gpu_split_counts
 from kernels_cl.matmul.problem import MAX_LENGTH
@@ -138,7 +139,15 @@ class ImplicitComplex(OnTiles):
     }
 
 
+def algorithm_of(op: str, portable: type[OnTiles], tensor: type[OnTensorCores]) -> Algorithm:
+    def candidates(problem: Convolution, device: DeviceInfo) -> Iterator[Sliding]:
+        yield from portable.offered(problem, device)
+        yield from tensor.offered(problem, device)
+
+    return Algorithm(op, portable.strategy, GPU_KINDS, candidates)
+
+
 ALGORITHMS = tuple(
-    Algorithm("conv2d", form.strategy, GPU_KINDS, form.offered)
-    for form in (ImplicitComplex, Implicit)
+    algorithm_of("conv2d", *forms)
+    for forms in ((ImplicitComplex, TensorImplicitComplex), (Implicit, TensorImplicit))
 )

@@ -40,6 +40,7 @@ class Convolution(Problem):
     geometry: Geometry
     addends: tuple[Operand, ...] = ()
     epilogue: Epilogue = field(default_factory=Epilogue)
+    precision: str = "fp32"
 
     def check_limits(self) -> None:
         """Kernels index the operands in 32 bits."""
@@ -193,6 +194,10 @@ class Convolution(Problem):
             addends=tuple(addend.every(picks) for addend in self.addends),
         )
 
+    def at(self, precision: str) -> Self:
+        wanted = precision != self.precision and self.dtype == "float32"
+        return replace(self, precision=precision) if wanted else self
+
     def __str__(self) -> str:
         g = self.geometry
 
@@ -206,7 +211,7 @@ class Convolution(Problem):
         options += brief("g", (g.groups,), 1) + brief("o", g.output_padding, 0)
         shape, window = ("×".join(map(str, each)) for each in (self.x.shape, self.w.shape[2:]))
         epilogue = self.epilogue.describe(len(self.addends))
-        return f"{shape} to {self.out.shape[1]} w{window}{options} {self.dtype}{epilogue}"
+        return f"{shape} to {self.out.shape[1]} w{window}{options} {self.type_label}{epilogue}"
 
     def _key_fields(self) -> dict[str, Any]:
         g, (batch, in_channels, height, width) = self.geometry, self.x.shape
@@ -226,6 +231,7 @@ class Convolution(Problem):
             "dtype": self.dtype,
             "layout": layout,
             "aligned": self.product.a_aligned,
+            "precision": self.precision,
         }
 
     def _product(self, groups: int) -> Product:

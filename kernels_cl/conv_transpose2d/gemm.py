@@ -58,7 +58,7 @@ class Gemm(Compound):
         if columns.shape[3] == 1:
             weights = replace(weights, shape=(1, *shape[1:]))
             x, columns = (each.transpose((3, 1, 2, 0)) for each in (x, columns))
-        return Matmul(weights, x, columns)
+        return Matmul(weights, x, columns, precision=problem.precision)
 
     def work(self) -> tuple[Work, ...]:
         problem, p, columns = self.problem, self.problem.product, self._columns()

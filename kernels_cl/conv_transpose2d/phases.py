@@ -6,13 +6,19 @@ implicit GEMM for any shape takes them all.
 
 from dataclasses import dataclass
 
-from kernels_cl.algorithm import GPU_KINDS, Algorithm
+from kernels_cl.algorithm import Algorithm
 from kernels_cl.conv2d.cpu_implicit_complex import CpuImplicitComplex
-from kernels_cl.conv2d.implicit import ImplicitComplex
+from kernels_cl.conv2d.implicit import ImplicitComplex, algorithm_of
+from kernels_cl.conv2d.tensor import TensorImplicitComplex
 
 
 @dataclass(frozen=True, slots=True)
 class Phases(ImplicitComplex):
+    strategy = "phases"
+
+
+@dataclass(frozen=True, slots=True)
+class TensorPhases(TensorImplicitComplex):
     strategy = "phases"
 
 
@@ -22,6 +28,6 @@ class CpuPhases(CpuImplicitComplex):
 
 
 ALGORITHMS = (
-    Algorithm("conv_transpose2d", Phases.strategy, GPU_KINDS, Phases.offered),
+    algorithm_of("conv_transpose2d", Phases, TensorPhases),
     Algorithm("conv_transpose2d", Phases.strategy, ("cpu",), CpuPhases.offered),
 )

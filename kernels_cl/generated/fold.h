@@ -25,7 +25,8 @@ INLINE G(State) G(merge)(G(State) a, const G(State) b) {
 #ifdef BEATS
     const intv a_nan = MASK(a.value != a.value), b_nan = MASK(b.value != b.value);
     const intv tie = MASK(a.value == b.value) | (a_nan & b_nan);
-    const intv wins = MASK(BEATS(b.value, a.value)) | (b_nan & ~a_nan) | (tie & (b.place < a.place));
+    const intv wins =
+        MASK(BEATS(b.value, a.value)) | (b_nan & ~a_nan) | (tie & (b.place < a.place));
     return G(state)(F(where)(wins, b.value, a.value), wins ? b.place : a.place);
 #else
     a.value = MERGED(a.value, b.value);

@@ -1,9 +1,9 @@
 // The frame of every generated kernel. source.py fills in the parts in braces.
 //
-// Axis 0 of the space is swept, and axis 1 counts rows. A task takes a part of axis 0 and a strip of
-// rows, at one index of the other axes. A vector's lanes lie `along` axis 0, or else across rows. On
-// a GPU, a work-group takes one task and a team of its items takes a row, or a vector of rows. On a
-// CPU, a work-group of one item takes `share` tasks.
+// Axis 0 of the space is swept, and axis 1 counts rows. A task takes a part of axis 0 and a strip
+// of rows, at one index of the other axes. A vector's lanes lie `along` axis 0, or else across
+// rows. On a GPU, a work-group takes one task and a team of its items takes a row, or a vector of
+// rows. On a CPU, a work-group of one item takes `share` tasks.
 
 #include "types.h"
 

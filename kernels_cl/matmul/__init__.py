@@ -1,12 +1,12 @@
 """Matrix products."""
 
 from kernels_cl.algorithm import Operation
-from kernels_cl.matmul import blocked, dots, examples, skinny, tiled
+from kernels_cl.matmul import blocked, dots, examples, skinny, tensor, tiled
 from kernels_cl.matmul.problem import Matmul
 from kernels_cl.registry import register, register_operation
 
 __all__ = ["Matmul"]
 
 register_operation(Operation(Matmul.op, examples.sample, examples.cases))
-for _module in (tiled, skinny, blocked, dots):
+for _module in (tiled, skinny, tensor, blocked, dots):
     register(_module.ALGORITHM)

@@ -16,13 +16,15 @@ _MAX_RESULTS = 2**21
 """Past this, writing and reading the partial sums costs more than an even load gains."""
 
 
-def gpu_split_counts(product: Product, groups: int, step: int, device: DeviceInfo) -> list[int]:
-    """No split, and those that bring `groups` work-groups up to whole numbers for each unit."""
+def gpu_split_counts(
+    product: Product, groups: int, step: int, device: DeviceInfo, most: int = 16
+) -> list[int]:
+    """No split, and those that bring `groups` work-groups up to 1 to `most` for each unit."""
     steps = ceil_div(product.k, step)
     counts = {1}
     if product.results <= _MAX_RESULTS:
         for per_unit in _GROUPS_PER_UNIT:
-            wanted = min(per_unit * device.compute_units // groups, steps // 2)
+            wanted = min(min(per_unit, most) * device.compute_units // groups, steps // 2)
             if wanted > 1:
                 counts.add(ceil_div(steps, ceil_div(steps, wanted)))
     return sorted(counts)

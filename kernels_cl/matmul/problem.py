@@ -30,6 +30,7 @@ class Matmul(Problem):
     out: Operand
     addends: tuple[Operand, ...] = ()
     epilogue: Epilogue = field(default_factory=Epilogue)
+    precision: str = "fp32"
 
     @classmethod
     def of(
@@ -128,13 +129,18 @@ class Matmul(Problem):
             addends=tuple(addend.every(picks) for addend in self.addends),
         )
 
+    def at(self, precision: str) -> Self:
+        wanted = precision != self.precision and self.dtype == "float32"
+        return replace(self, precision=precision) if wanted else self
+
     def autotune_key(self) -> AutotuneKey:
         p = self.straight
         matrices = (p.a, p.b, p.out)
         layout = "".join("N" if x.across == 1 else "T" if x.down == 1 else "S" for x in matrices)
         aligned = (p.a_aligned, p.b_aligned, p.out_aligned)
         constant = (self.a.constant, self.b.constant)
-        return AutotuneKey.Matmul(p.m, p.n, p.k, p.batches, p.dtype, layout, aligned, constant)
+        sizes = (p.m, p.n, p.k, p.batches)
+        return AutotuneKey.Matmul(*sizes, p.dtype, layout, aligned, constant, self.precision)
 
     def __str__(self) -> str:
         p = self.straight
@@ -142,4 +148,4 @@ class Matmul(Problem):
         a = "T" if p.a.down == 1 and p.k > 1 else "N"
         b = "T" if p.b.down == 1 and p.n > 1 else "N"
         epilogue = self.epilogue.describe(len(self.addends))
-        return f"{batches}m{p.m} n{p.n} k{p.k} {a}{b} {p.dtype}{epilogue}"
+        return f"{batches}m{p.m} n{p.n} k{p.k} {a}{b} {self.type_label}{epilogue}"

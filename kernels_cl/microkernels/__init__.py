@@ -7,8 +7,10 @@ from pathlib import Path
 from costmodels import DeviceInfo
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.operand import ITEM_BYTES
+from kernels_cl.tensor.tiles import HALF, TF32, TensorTile, kernel_of
 
 BUFFERS = ("a", "b", "bias", "residual", "out")
+_FOLDER = Path(__file__).parent
 _CHAINS = 12
 """Enough to hide a multiply-add's latency, and few enough for 16 vector registers."""
 
@@ -24,18 +26,29 @@ class Microkernels:
         """A size for them that suits up to eight groups for each unit."""
         return max(64 * _CHAINS, 8 * self.device.compute_units * self._items(1024) * 64)
 
+    @property
+    def arithmetics(self) -> list[str]:
+        """The kinds that the device has, each with a ceiling of its own."""
+        on_tensor_cores = [TF32, HALF] if self.device.tensor_cores else []
+        return ["float32", *["float64"] * self.device.float64, *on_tensor_cores]
+
     def empty(self) -> Launch:
         """A group for each unit, since waking a CPU's threads is part of a launch's cost."""
         return self.arithmetic("float32", self.device.compute_units, 0)
 
-    def arithmetic(self, dtype: str, groups: int, rounds: int) -> Launch:
-        items = self._items(512)
-        defines = (("ITEMS", items), ("WIDTH", self._width(dtype)), ("CHAINS", _CHAINS))
-        kernel = Kernel("arithmetic", Path(__file__).with_name("arithmetic.cl"), dtype, defines)
+    def arithmetic(self, kind: str, groups: int, rounds: int) -> Launch:
+        if tile := self._tile(kind):
+            items, kernel = tile.items, kernel_of(tile, _FOLDER / "tensor.cl", "arithmetic_")
+        else:
+            items = self._items(512)
+            defines = (("ITEMS", items), ("WIDTH", self._width(kind)), ("CHAINS", _CHAINS))
+            kernel = Kernel("arithmetic", _FOLDER / "arithmetic.cl", kind, defines)
         return Launch(kernel, groups, items, (*BUFFERS, struct.pack("i", rounds)))
 
-    def arithmetic_flops(self, dtype: str, groups: int, rounds: int) -> int:
-        return 2 * groups * self._items(512) * self._width(dtype) * _CHAINS * rounds
+    def arithmetic_flops(self, kind: str, groups: int, rounds: int) -> int:
+        if tile := self._tile(kind):
+            return groups * tile.step_flops * rounds
+        return 2 * groups * self._items(512) * self._width(kind) * _CHAINS * rounds
 
     def stream(self, size_bytes: int, passes: int) -> tuple[Launch, int]:
         """A launch that reads about `size_bytes` at each pass, and how many it really reads."""
@@ -45,9 +58,14 @@ class Microkernels:
         # Whole cache lines for each quarter of a stretch, and not a power of two of them.
         count = groups * 32 * (max(1, size_bytes // (4 * width * groups * 32) - 1) | 1)
         defines = (("ITEMS", items), ("WIDTH", width))
-        kernel = Kernel("stream", Path(__file__).with_name("stream.cl"), "float32", defines)
+        kernel = Kernel("stream", _FOLDER / "stream.cl", "float32", defines)
         arguments = ("a", "out", struct.pack("i", count), struct.pack("i", passes))
         return Launch(kernel, groups, items, arguments), count * 4 * width
+
+    def _tile(self, kind: str) -> TensorTile | None:
+        return (
+            TensorTile(self.device.tensor_cores, kind, 256, 128) if kind in (TF32, HALF) else None
+        )
 
     def _items(self, on_gpu: int) -> int:
         return 1 if self.device.kind == "cpu" else min(on_gpu, self.device.max_group_size)

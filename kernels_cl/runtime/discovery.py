@@ -16,6 +16,7 @@ import pyopencl as cl
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.runtime.environment import before_loading_drivers
 from kernels_cl.runtime.probe import Probe, probe
+from kernels_cl.runtime.tensor_cores import tensor_cores_of
 
 _lock = threading.Lock()
 
@@ -75,10 +76,11 @@ def describe(handle: cl.Device) -> DeviceInfo:
     whole = handle
     while whole not in whole.platform.get_devices():
         whole = whole.parent_device
-    result = probe(whole, _info(whole, Probe()).fingerprint)
+    result = probe(whole, reported(whole).fingerprint)
     if result.failure is not None:
         raise PlannerError(f"On {_label(handle)}, {result.failure}. {remedy()}")
-    return replace(_info(handle, result), id=f"{_kind(handle)}:queue")
+    tensor_cores = tensor_cores_of(whole, reported(whole, result))
+    return replace(reported(handle, result), id=f"{_kind(handle)}:queue", tensor_cores=tensor_cores)
 
 
 @cache
@@ -104,13 +106,14 @@ def attempts(fresh: bool = False) -> list[Attempt]:
         if kind == "cpu" and cpu_platform not in (None, handle.platform):
             tried.append(Attempt(label, kind))
             continue
-        result = probe(handle, _info(handle, Probe()).fingerprint, fresh)
+        result = probe(handle, reported(handle).fingerprint, fresh)
         if result.failure is not None:
             tried.append(Attempt(label, kind, failure=result.failure))
             continue
         if kind == "cpu":
             cpu_platform = handle.platform
-        info = replace(_info(handle, result), id=f"{kind}:{counts[kind]}")
+        info = replace(reported(handle, result), id=f"{kind}:{counts[kind]}")
+        info = replace(info, tensor_cores=tensor_cores_of(handle, info, fresh))
         counts[kind] += 1
         tried.append(Attempt(label, kind, Found(info, handle, chosen is None or handle in chosen)))
     return tried
@@ -163,7 +166,9 @@ def _label(handle: cl.Device) -> str:
     return f"{handle.name.strip()} with {handle.platform.name} {handle.driver_version}"
 
 
-def _info(handle: cl.Device, result: Probe) -> DeviceInfo:
+def reported(handle: cl.Device, result: Probe | None = None) -> DeviceInfo:
+    """With no id."""
+    result = result or Probe()
     kind = _kind(handle)
     reported = 4 * handle.native_vector_width_float
     vector_bytes = min(reported, result.vector_bytes or reported, 64)

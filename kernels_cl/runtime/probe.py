@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -26,14 +27,19 @@ class Probe:
     vector_registers: int = 0
 
 
-def probe(device: cl.Device, identity: str, fresh: bool = False) -> Probe:
-    """A success is stored for as long as `identity` and the linker stay the same."""
+def probe(
+    device: cl.Device, identity: str, fresh: bool = False, test: Sequence[str] = (__name__,)
+) -> Probe:
+    """A success is stored for as long as `identity` and the linker stay the same.
+
+    `test` is the module to run and its arguments, to which the device's address is added.
+    """
     digest = hashlib.sha256(repr((identity, shutil.which("ld"))).encode()).hexdigest()[:16]
     path = home() / "probes" / f"{digest}.json"
     if not fresh:
         with contextlib.suppress(OSError, ValueError, TypeError):
             return Probe(**json.loads(path.read_bytes()))
-    result = _probe_in_child(device)
+    result = _probe_in_child(device, *test)
     if result.failure is None:
         keep_if_possible(path, json.dumps(asdict(result)).encode())
     return result
@@ -49,15 +55,15 @@ def device_at(platform: str, device: str) -> cl.Device:
     return cl.get_platforms()[int(platform)].get_devices()[int(device)]
 
 
-def _probe_in_child(device: cl.Device) -> Probe:
-    with start_module(__name__, *address_of(device), keep_errors=True) as child:
+def _probe_in_child(device: cl.Device, module: str, *arguments: str) -> Probe:
+    with start_module(module, *arguments, *address_of(device), keep_errors=True) as child:
         try:
             output, errors = child.communicate(timeout=_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             child.kill()
             return Probe(f"a test kernel didn't finish in {_TIMEOUT_S} s")
     if child.returncode == 0:
-        return Probe(None, *map(int, output.split()[-2:]))
+        return Probe(None, *map(int, filter(bytes.isdigit, output.split()[-2:])))
     lines = errors.decode(errors="replace").strip().splitlines()
     said = next((line for line in reversed(lines) if "error" in line.lower()), "".join(lines[-1:]))
     how = "aborted the process" if child.returncode < 0 else "failed"

@@ -20,6 +20,7 @@ from kernels_cl.runtime.discovery import describe, survey
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.eventless import submitter
 from kernels_cl.runtime.link import Link
+from kernels_cl.runtime.retarget import retargeted
 
 _log = logging.getLogger("clplan.build")
 _LANGUAGE = "-cl-std=CL1.2"
@@ -139,9 +140,10 @@ class Session:
                 self.queue.finish()
             while self._unsaved:
                 key, kernel = self._unsaved.popitem()
-                program = self._programs[key]
-                binary = program.binaries[program.devices.index(self.queue.device)]
-                binaries.save(self.info, kernel, bytes(binary))
+                binaries.save(self.info, kernel, self._binary(self._programs[key]))
+
+    def _binary(self, program: cl.Program) -> bytes:
+        return bytes(program.binaries[program.devices.index(self.queue.device)])
 
     def _stored(self, kernel: Kernel) -> cl.Program | None:
         binary = binaries.load(self.info, kernel)
@@ -160,6 +162,10 @@ class Session:
         try:
             program = cl.Program(self.context, kernel.source)
             self._build(program, kernel)
+            if kernel.ptx_target:
+                ptx = retargeted(self._binary(program), kernel)
+                program = cl.Program(self.context, [self.queue.device], [ptx])
+                self._build(program, kernel)
         except cl.Error as error:
             raise self._build_error(kernel, error) from error
         self._unsaved[kernel.key] = kernel

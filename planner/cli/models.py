@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from calibration import files
 from costmodels import PlannerError
 from planner.checking import in_order
-from planner.cli.options import DeviceOption, EffortOption, check_writable
+from planner.cli.options import DeviceOption, EffortOption, PrecisionOption, check_writable
 from planner.file_reports import planned_model
 from planner.onnx import opened
 from planner.units import format_seconds
@@ -36,6 +36,7 @@ def run(
     inputs: InputOption = None,
     device: DeviceOption = "auto",
     effort: EffortOption = "close_calls",
+    precision: PrecisionOption = "fp32",
 ) -> None:
     """Run an ONNX model on arrays from files, whose shapes fix its open sizes."""
     check_writable(output)
@@ -44,7 +45,7 @@ def run(
     read = opened(model)
     _, given = model_arguments(None, inputs, read)
     in_order([each.name for each in read.inputs], (), given)
-    plan, arrays = planned_model(read, {}, given, device=device, effort=effort)
+    plan, arrays = planned_model(read, {}, given, device=device, effort=effort, precision=precision)
     results = plan(*arrays)
     data = io.BytesIO()
     # np.savez would take an output named "file" for its own argument.

@@ -26,6 +26,7 @@ DeviceOption = Annotated[
     str, typer.Option(help="auto, cpu, gpu, host, or an id from `clplan devices`.")
 ]
 EffortOption = Annotated[str, typer.Option(help="estimate, close_calls or exhaustive.")]
+PrecisionOption = Annotated[str, typer.Option(help="fp32, or tf32 to let tensor cores round.")]
 OpOption = Annotated[list[str] | None, typer.Option(help="Only this operation. May be repeated.")]
 DtypeOption = Annotated[list[str] | None, typer.Option(help="Only this type. May be repeated.")]
 FormatOption = Annotated[

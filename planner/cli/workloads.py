@@ -7,7 +7,14 @@ import typer
 
 from planner import file_reports
 from planner.cli.models import InputOption, ShapeOption, model_arguments
-from planner.cli.options import DeviceOption, EffortOption, FormatOption, Output, OutputOption
+from planner.cli.options import (
+    DeviceOption,
+    EffortOption,
+    FormatOption,
+    Output,
+    OutputOption,
+    PrecisionOption,
+)
 from planner.onnx import opened
 from planner.reporting.frames import for_people, heading, overview
 from planner.workloads.plans import planned_rows
@@ -22,18 +29,20 @@ def explain(
     shape: ShapeOption = None,
     device: DeviceOption = "auto",
     effort: EffortOption = "close_calls",
+    precision: PrecisionOption = "fp32",
     form: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
     """Show the kernel and the predicted time of each step of a model, or row of a workload."""
     destination = Output(form, output)
+    options = {"device": device, "effort": effort, "precision": precision}
     if file_reports.is_model(file, shape):
         model = opened(file)
         shapes, _ = model_arguments(shape, None, model)
-        plan, _ = file_reports.planned_model(model, shapes, {}, device=device, effort=effort)
+        plan, _ = file_reports.planned_model(model, shapes, {}, **options)
         destination.write(plan.explain(), overview(plan._schedule), heading(plan._schedule))
     else:
-        rows = planned_rows(file, progress=True, device=device, effort=effort)
+        rows = planned_rows(file, progress=True, **options)
         frame = file_reports.joined(plan.explain() for _, plan in rows)
         closing = f"Planned for {' and '.join(frame['device'].unique())}."
         destination.write(frame, for_people(frame, "predicted_s", "decided_by"), closing)
@@ -45,6 +54,7 @@ def report(
     inputs: InputOption = None,
     device: DeviceOption = "auto",
     effort: EffortOption = "close_calls",
+    precision: PrecisionOption = "fp32",
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="Also show what each pick lost against the best.")
     ] = False,
@@ -55,7 +65,7 @@ def report(
     destination = Output(form, output, takes_html=True)
     is_model = file_reports.is_model(file, shape or inputs)
     shapes, arrays = model_arguments(shape, inputs, opened(file)) if is_model else ({}, {})
-    options = {"device": device, "effort": effort}
+    options = {"device": device, "effort": effort, "precision": precision}
     destination.write_report(
         file_reports.report(
             file, shapes=shapes, inputs=arrays, exhaustive=exhaustive, progress=True, **options

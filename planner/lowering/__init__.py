@@ -14,9 +14,9 @@ from planner.views import viewed
 __all__ = ["Builder", "Program", "Step", "Value", "lower", "lower_node"]
 
 
-def lower(graph: Graph, in_place: bool = True) -> Program:
+def lower(graph: Graph, in_place: bool = True, precision: str = "fp32") -> Program:
     """With `in_place`, the pieces of a concatenation are computed where they belong in it."""
-    builder = Builder()
+    builder = Builder(precision)
     inputs = {f"input{n}": node.layout for n, node in enumerate(graph.inputs) if node.layout}
     values = dict(zip(graph.inputs, (Value(*item) for item in inputs.items()), strict=True))
     wanted = destinations(graph, builder, in_place)

@@ -60,7 +60,8 @@ class Program:
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, precision: str = "fp32") -> None:
+        self._precision = precision
         self.constants: dict[str, NDArray[Any]] = {}
         self.steps: list[Step] = []
         self.sizes: dict[str, int] = {}
@@ -82,6 +83,7 @@ class Builder:
         """`values` are in the order of the problem's operands. Gives the last, now written."""
         buffers = dict(zip(problem.operands, (each.buffer for each in values), strict=True))
         after = tuple({writer for each in values[:-1] for writer in each.writers})
+        problem = problem.at(self._precision)
         self.steps.append(Step(len(self.steps), problem, buffers, after, self.names))
         return values[-1]._replace(writers=frozenset([len(self.steps) - 1]))
 

@@ -104,7 +104,7 @@ class Tuner:
         """Where every entrant fails, the model's next in line is tried, and so on."""
         problem = choice.step.problem
         entrants, tried = [choice.chosen, *rivals], list[Option]()
-        unbeatable_s = 0.0 if exhaustive else _NEAR_LIMIT * self._limit_s(problem)
+        unbeatable_s = 0.0 if exhaustive else _NEAR_LIMIT * self._limit_s(choice)
         while self._affordable(problem, entrants[:2]):
             result = race_options(
                 self._bench, problem, entrants, self._deadline, unbeatable_s, self._clock
@@ -137,11 +137,15 @@ class Tuner:
         runs_s = _RUNS_PER_TURN * sum(option.prediction.predicted_s for option in options)
         return self._clock() + fill_s + runs_s < self._deadline
 
-    def _limit_s(self, problem: Problem) -> float:
+    def _limit_s(self, choice: Choice) -> float:
         """The least that the calibrated device allows. A guessed limit stops nothing."""
-        model = self._model
+        model, problem = self._model, choice.step.problem
         if model.source() != "calibrated":
             return 0.0
         compute_ns = problem.flops / model.ceiling_gflops(arithmetic_of(problem.dtype))
+        # Winograd and tensor cores pass that ceiling.
+        for option in choice.allowed:
+            own_ns = sum(each.flops / model.ceiling_gflops(each.arithmetic) for each in option.work)
+            compute_ns = min(compute_ns, own_ns)
         memory_ns = problem.unique_bytes / model.bandwidth(problem.unique_bytes)
         return 1e-9 * (model.roundtrip_overhead_ns() + max(compute_ns, memory_ns))

@@ -32,6 +32,7 @@ X = np.ones((4, 4), np.float32)
         (lambda x: x.reshape(5, -1), [X], {}, "can't be reshaped"),
         (lambda x: x.transpose(0, 0), [X], {}, "each of the 2 axes once"),
         (np.matmul, [X, X], {"efort": 1}, "Unknown option 'efort'. Use one of: device"),
+        (np.matmul, [X, X], {"precision": "TF"}, "Unknown precision 'TF'. Use one of: fp32, tf32"),
         (np.matmul, [X, X], {"effort": "most"}, "Unknown effort 'most'. Use one of: estimate"),
         (np.matmul, [X, X], {"tune_budget": -1}, "isn't seconds"),
         (np.matmul, [X, X], {"log": "no/such/folder/log"}, "Can't write the log"),

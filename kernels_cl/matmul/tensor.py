@@ -1,0 +1,130 @@
+"""Matmul on NVIDIA's tensor cores: one operand is packed, and the other is read where it lies."""
+
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from costmodels import DeviceInfo, Work
+from kernels_cl.algorithm import GPU_KINDS, Algorithm
+from kernels_cl.kernel import Launch
+from kernels_cl.matmul.combine import SplitCandidate, gpu_split_counts
+from kernels_cl.matmul.problem import Matmul
+from kernels_cl.matmul.product import Matrix, Product
+from kernels_cl.operand import ITEM_BYTES, ceil_div, round_up
+from kernels_cl.tensor import tiles
+from kernels_cl.tensor.tiles import TensorTile, kernel_of
+
+SIZES: tiles.Sizes = {
+    tiles.SPLIT: ((128, 128), (128, 64), (64, 64), (128, 32)),
+    tiles.TF32: ((128, 256), (128, 128), (128, 64), (64, 64), (128, 32)),
+    tiles.HALF: ((128, 256), (128, 128), (128, 64), (128, 32), (64, 16)),
+}
+_SOURCE = Path(__file__).with_suffix(".cl")
+_PACK_SOURCE = _SOURCE.with_name("tensor_pack.cl")
+_ELEMENTS, _RUNS, _PAIRS = range(3)
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor(SplitCandidate):
+    """`product` has contiguous rows of results, if it can. `sides` has the packed operand as B."""
+
+    strategy = "tensor"
+
+    sides: Product
+    tile: TensorTile
+
+    @property
+    def name(self) -> str:
+        return self.sides.candidate_name(self.tile.name, self.splits)
+
+    def rejected(self) -> str | None:
+        return self.tile.cant_pack(self._lines())
+
+    def scratch(self) -> Mapping[str, int]:
+        return {**SplitCandidate.scratch(self), "lines": self.tile.packed_bytes(self._lines())}
+
+    def work(self) -> tuple[Work, ...]:
+        p, sides, tile, lines = self.product, self.sides, self.tile, self._lines()
+        steps, loads = p.split_k(self.splits, tile.k) // tile.k, self._loads()
+        whole, groups = self.splits == 1, self.groups()
+        stored = p.results * self.splits / (groups * tile.m * tile.n)
+        counts = (
+            steps,
+            steps * (loads == _PAIRS),
+            steps if loads == _ELEMENTS else p.k % tile.k != 0,
+            stored,
+            stored * (p.n % 8 != 0 or (whole and not p.out_aligned)),
+            stored * (whole and not p.bare),
+            stored * whole * p.residuals,
+            stored * (whole and p.epilogue.transcendental),
+        )
+        b_bytes = self._distinct() * sides.n * p.k * ITEM_BYTES[p.dtype]
+        b_bytes = min(b_bytes, p.input_bytes)
+        plain = p.work(kernel_of(tile, _SOURCE).key, groups, counts, 0, 0, self.splits)
+        main = (tile.work(plain, steps, b_bytes, lines), *self.combine_work())
+        if sides.b_constant:
+            return main
+        pack, moved = self._pack(()), b_bytes + tile.packed_bytes(lines)
+        along = (1, sides.b.down == 1, sides.b.down != 1 and sides.b.across != 1)
+        return (Work(pack.kernel.key, pack.groups, along, 0, "float32", moved, moved), *main)
+
+    def launches(self) -> tuple[Launch, ...]:
+        p, sides, tile = self.product, self.sides, self.tile
+        outer, inner = self._batches()
+        distinct = replace(sides, batches=outer * inner, inner_batches=inner)
+        columns = struct.pack("i", round_up(sides.n, tile.n))
+        pack = self._pack((sides.b_name, "lines", distinct.pack(), columns))
+
+        chunks = tile.packed_bytes(self._lines() // (outer * inner)) // 16
+        packed = Matrix(outer=chunks * inner * (outer > 1), inner=chunks * (inner > 1))
+        split_k = p.split_k(self.splits, tile.k)
+        rest = replace(p, a=sides.a, b=packed).arguments(self.splits, split_k)[2:]
+        shape = struct.pack("4i", sides.m, sides.n, sides.swapped != p.swapped, self._loads())
+        arguments = ("b" if sides.swapped else "a", "lines", *rest, shape)
+        main = Launch(kernel_of(tile, _SOURCE), self.groups(), tile.items, arguments)
+        return (pack, main, *self.combine_launches())
+
+    def groups(self) -> int:
+        sides, tile = self.sides, self.tile
+        return sides.batches * ceil_div(sides.m, tile.m) * ceil_div(sides.n, tile.n) * self.splits
+
+    def _pack(self, arguments: tuple[str | bytes, ...]) -> Launch:
+        return self.tile.pack_launch(_PACK_SOURCE, self._lines(), arguments, self.sides.b_constant)
+
+    def _batches(self) -> tuple[int, int]:
+        """How many different matrices B has along each batch axis."""
+        sides = self.sides
+        outer = sides.batches // sides.inner_batches
+        return outer if sides.b.outer else 1, sides.inner_batches if sides.b.inner else 1
+
+    def _distinct(self) -> int:
+        outer, inner = self._batches()
+        return outer * inner
+
+    def _lines(self) -> int:
+        steps = ceil_div(self.sides.k, self.tile.k)
+        return self._distinct() * self.tile.lines(self.sides.n, steps)
+
+    def _loads(self) -> int:
+        a, run = self.sides.a, self.tile.k // 8
+        starts = a.offset | a.outer | a.inner
+        if a.across == 1 and not (starts | a.down) % run:
+            return _RUNS
+        return _PAIRS if a.down == 1 and not (starts | a.across | self.sides.m) % 2 else _ELEMENTS
+
+
+def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tensor]:
+    """The smaller operand is packed, or a constant one, which needs no launch at each call."""
+    for tile in tiles.tiles_for(problem, device, SIZES):
+        results = problem.swapped if problem.straight.out.down == 1 else problem.straight
+        for sides in (problem.straight, problem.swapped):
+            if sides is problem.tall or sides.b_constant:
+                yield (whole := Tensor(results, device, 1, sides, tile))
+                if whole.rejected() is None and tile.n < 2 * max(sides.n, 32):
+                    most = tiles.MOST_GROUPS_PER_UNIT
+                    counts = gpu_split_counts(results, whole.groups(), tile.k, device, most)
+                    yield from (replace(whole, splits=splits) for splits in counts[1:])
+
+
+ALGORITHM = Algorithm("matmul", Tensor.strategy, GPU_KINDS, _candidates)

@@ -1,0 +1,47 @@
+// The form in which operands reach the tensor cores.
+//
+// A step of a product takes 32 words of each row and column. A word is one float32 term, or two
+// float16 terms. The packed operand holds them as a line of eight 16-byte chunks for each column,
+// laid out as [step][plane][column][chunk], so that a tile is copied to local memory as it is.
+//
+// Four lanes share a row, and lane t multiplies word t of each chunk. The terms are ordered so that
+// those are two runs of four words in the source, which a lane can load at once. Chunks are
+// swizzled as wgmma expects, which also keeps ldmatrix free of bank conflicts.
+//
+// With two PLANES, each float32 is split into a high and a low TF32 part.
+
+#ifdef FLOAT16
+typedef ushort element;
+#define PER_WORD 2
+#else
+typedef uint element;
+#define PER_WORD 1
+#endif
+
+#define STEP_TERMS (32 * PER_WORD)
+#define RUN_TERMS (4 * PER_WORD)
+#define TERM_OF(chunk, lane) (((chunk) / 4 * 16 + (lane) * 4 + (chunk) % 4) * PER_WORD)
+#define CHUNK_AT(column, chunk) ((column) * 8 + ((chunk) ^ (column) % 8))
+
+#define TF32_BITS 0xffffe000u
+#define FINITE(bits) (((bits) & 0x7fffffffu) < 0x7f800000u)
+
+// The sum makes a NaN quiet, so that it stays one without its last bits.
+INLINE uint nearest_tf32(float x) {
+    return (FINITE(as_uint(x)) ? as_uint(x) + 0x1000 : as_uint(x + x)) & TF32_BITS;
+}
+
+// A high part is cut and not rounded. Both parts then have the sign of the whole, and so has any
+// product that overflows. An infinity or NaN goes to the low part, and leaves ±2 here: were it
+// multiplied by a low part of zero, an infinity would come out as NaN.
+INLINE uint high_part(uint word) {
+#if PLANES == 2
+    return word & (FINITE(word) ? TF32_BITS : 0xc0000000u);
+#elif defined(FLOAT16)
+    return word;
+#else
+    return nearest_tf32(as_float(word));
+#endif
+}
+
+INLINE uint low_part(uint word) { return nearest_tf32(as_float(word) - as_float(high_part(word))); }

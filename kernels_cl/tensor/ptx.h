@@ -1,0 +1,64 @@
+// All the PTX instructions that the tensor kernels use. The tests put an emulation in its place.
+//
+// The driver compiles OpenCL C for a target that lacks Hopper's own instructions. Those stand in
+// PTX comments here, which runtime/retarget.py takes away.
+
+#define HOPPER(instruction) "//sm_90a " instruction "\n"
+#define LOCAL_ADDRESS(pointer) ((uint)(size_t)(pointer))
+
+// wgmma swizzles by the bits of an address, so `memory` starts at a multiple of 1,024 bytes.
+#define DECLARE_MEMORY(chunks)           \
+    local uint4 unaligned[(chunks) + 64]; \
+    local uint4 *memory = unaligned + (-LOCAL_ADDRESS(unaligned) & 1023) / 16;
+
+#define START_COPY(to, from) \
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(LOCAL_ADDRESS(to)), "l"(from))
+#define COMMIT_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
+#define WAIT_FOR_COPIES(left) asm volatile("cp.async.wait_group %0;" ::"n"(left) : "memory")
+
+#if WGMMA
+
+// Shows this work-item's finished copies to the tensor cores.
+#define PUBLISH_COPIES asm volatile("fence.proxy.async.shared::cta;" ::: "memory")
+
+#define START_PRODUCTS asm volatile(HOPPER("wgmma.fence.sync.aligned;") ::: "memory")
+#define COMMIT_PRODUCTS asm volatile(HOPPER("wgmma.commit_group.sync.aligned;") ::: "memory")
+#define WAIT_FOR_PRODUCTS asm volatile(HOPPER("wgmma.wait_group.sync.aligned 0;") ::: "memory")
+
+// The compiler doesn't know that wgmma goes on using its registers, and mustn't move code past it.
+#define HOLD_WORD(x) asm volatile("" : "+r"(x)::"memory")
+#define HOLD_SUM(x) asm volatile("" : "+f"(x)::"memory")
+
+// d = a × two chunks of each of TILE_N lines, plus d if `add`. The descriptor gives their address,
+// 1,024 bytes between eights of lines, and the 128-byte swizzle.
+INLINE void multiply_lines(float *d, const uint *a, local const uint4 *lines, int add) {
+    const ulong b = (LOCAL_ADDRESS(lines) & 0x3ffff) >> 4 | 1UL << 16 | 64UL << 32 | 1UL << 62;
+    // {wgmma}
+}
+
+#else
+
+#define PUBLISH_COPIES
+
+#ifdef FLOAT16
+#define MMA "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+#else
+#define MMA "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+#endif
+
+// Each lane names a chunk. b[i] gets word lane % 4 of the one that lane 8 i + lane / 4 named.
+INLINE void share_chunks(uint *b, local const uint4 *chunk) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])
+                 : "r"(LOCAL_ADDRESS(chunk))
+                 : "memory");
+}
+
+// d += a × b, for 16 rows, 8 columns and 8 words.
+INLINE void multiply_words(float *d, const uint *a, const uint *b) {
+    asm volatile(MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+#endif

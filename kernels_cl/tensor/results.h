@@ -1,0 +1,74 @@
+// How a tile's sums leave: through local memory, PASS_N columns at a pass.
+//
+// There they lie as the result does, by rows or `turned` by columns. A work-item takes a strip of
+// them across that direction, so that neighbours store neighbours.
+
+#define PASS_N (TILE_N < 64 ? TILE_N : 64)
+#define PASS_CHUNKS ((TILE_M + 4) * (PASS_N + 4) / 4)
+#define LOCAL_CHUNKS (STAGES * STAGE_CHUNKS > PASS_CHUNKS ? STAGES * STAGE_CHUNKS : PASS_CHUNKS)
+
+// A work-item finishes this many results together, so that it waits once for all their addends.
+#define IN_FLIGHT 8
+
+// The test of `pass` is inside, since indexing the sums by it would push them out of registers.
+INLINE void stash_pass(local uint4 *memory, const Sums *sums, int pass, bool turned) {
+    const uint item = get_local_id(0), row = ROW_OF(item, 0), column = item % 4 * 2;
+    local float2 *to = (local float2 *)memory;
+    to += (turned ? column * (TILE_M + 4) + row : row * (PASS_N + 4) + column) / 2;
+    EACH(each, TILE_N / PASS_N) if (each == pass) {
+        EACH(block, BLOCKS) EACH(eight, PASS_N / 8) EACH(i, 2) {
+            const float *d = sums->of[block] + each * PASS_N / 2 + 4 * eight;
+            if (turned)
+                to[(8 * eight + i) * (TILE_M + 4) / 2 + 8 * block] = (float2)(d[i], d[i + 2]);
+            else
+                to[(16 * block + i) * (PASS_N + 4) / 2 + 4 * eight] = (float2)(d[2 * i], d[2 * i + 1]);
+        }
+    }
+}
+
+// Every `teams`th of `count` lines from `first`, at one `place` in them.
+typedef struct {
+    int place, first, teams, count;
+    local const float *sums;
+    int pitch;
+} Strip;
+
+// `lines` counts those from the pass's first to the edge of the result.
+INLINE Strip strip_of(local const uint4 *memory, bool turned, int lines) {
+    const uint item = get_local_id(0), width = turned ? TILE_M : PASS_N;
+    Strip strip;
+    strip.place = item & (width - 1);
+    strip.first = turned ? item / TILE_M : item / PASS_N;
+    strip.teams = turned ? ITEMS / TILE_M : ITEMS / PASS_N;
+    strip.count = CEIL_DIV(MIN(lines, turned ? PASS_N : TILE_M) - strip.first, strip.teams);
+    strip.sums = (local const float *)memory + strip.first * (width + 4) + strip.place;
+    strip.pitch = strip.teams * (width + 4);
+    return strip;
+}
+
+INLINE void store_partial(const Strip strip, global float *to, long down) {
+    _Pragma("unroll 8") for (int i = 0; i < strip.count; i++)
+        to[i * strip.teams * down] = strip.sums[i * strip.pitch];
+}
+
+// The pointers are to the strip's first result, and `p` gives their strides between lines.
+INLINE void finish_strip(const Strip strip, global const stored *bias,
+                         global const stored *residual, global stored *out, const Product p,
+                         const Epilogue e) {
+    const long to_bias = strip.teams * p.bias.down, to_residual = strip.teams * p.residual.down;
+    const long to_out = strip.teams * p.out.down;
+    NO_UNROLL for (int first = 0; first < strip.count; first += IN_FLIGHT) {
+        const int left = strip.count - first;
+        float x[IN_FLIGHT];
+        EACH(u, IN_FLIGHT) x[u] = strip.sums[(first + u) * strip.pitch] * e.alpha;
+        if (e.has_bias) EACH(u, IN_FLIGHT) x[u] += u < left ? LOAD(bias + u * to_bias) : 0;
+        if (e.has_residual)
+            EACH(u, IN_FLIGHT) x[u] += u < left ? LOAD(residual + u * to_residual) : 0;
+        if (e.activation == CLIP) EACH(u, IN_FLIGHT) x[u] = clip(x[u], e.low, e.high);
+        else if (e.activation != IDENTITY) EACH(u, IN_FLIGHT) x[u] = activate(x[u], e);
+        EACH(u, IN_FLIGHT) if (u < left) STORE(x[u], out + u * to_out);
+        bias += IN_FLIGHT * to_bias;
+        residual += IN_FLIGHT * to_residual;
+        out += IN_FLIGHT * to_out;
+    }
+}

@@ -1,0 +1,149 @@
+"""The tiles of the tensor kernels, and their builds. `step.h` is the other half."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from costmodels import DeviceInfo, Work
+from kernels_cl.algorithm import Problem
+from kernels_cl.kernel import Kernel, Launch, kernel_at
+from kernels_cl.operand import ceil_div, round_up
+
+SPLIT, TF32, HALF = "3xtf32", "tf32", "float16"
+"""The modes: float32 accuracy from three TF32 products, one such product, and float16."""
+
+Sizes = Mapping[str, Sequence[tuple[int, int]]]
+"""The rows and columns of a kernel's tiles, by mode."""
+
+_LINE_BYTES = 128
+_MAX_LINES = 2**28
+"""So that 32 bits count a packing launch's work-items, four to a line, and the terms."""
+MOST_GROUPS_PER_UNIT = 4
+"""For split-K. No more of these large groups fit a unit."""
+_STAGES = 4
+_PACK_ITEMS = 256
+
+
+@dataclass(frozen=True)
+class TensorTile:
+    """`m` rows come from registers, and `n` columns from the packed operand."""
+
+    instruction: str
+    mode: str
+    m: int
+    n: int
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.instruction}_{self.mode}_{self.m}x{self.n}"
+
+    @property
+    def dtype(self) -> str:
+        return "float16" if self.mode == HALF else "float32"
+
+    @property
+    def arithmetic(self) -> str:
+        return HALF if self.mode == HALF else TF32
+
+    @property
+    def k(self) -> int:
+        return 64 if self.mode == HALF else 32
+
+    @property
+    def planes(self) -> int:
+        return 2 if self.mode == SPLIT else 1
+
+    @property
+    def blocks(self) -> int:
+        """With mma, each warp reads a whole stage for itself, so it takes more rows if they fit."""
+        roomy = self.m >= 128 and self.n == 64 and self.planes == 1
+        return 2 if self.instruction == "mma" and roomy else 1
+
+    @property
+    def items(self) -> int:
+        return 2 * self.m // self.blocks
+
+    @property
+    def fits(self) -> bool:
+        """Whether its sums fit the registers."""
+        return self.planes * self.n <= (256 if self.instruction == "wgmma" else 128)
+
+    @property
+    def step_flops(self) -> int:
+        return 2 * self.m * self.n * self.k * (2 * self.planes - 1)
+
+    def lines(self, columns: int, steps: int) -> int:
+        return steps * round_up(columns, self.n)
+
+    def cant_pack(self, lines: int) -> str | None:
+        if not 0 < lines <= _MAX_LINES:
+            return f"packs 1 to {_MAX_LINES:,} lines of {self.k} terms, not {lines:,}"
+        return None
+
+    def packed_bytes(self, lines: int) -> int:
+        return lines * self.planes * _LINE_BYTES
+
+    def work(self, plain: Work, steps: float, source_bytes: float, lines: int) -> Work:
+        """`plain` counts no loads, and has `source_bytes` in its working set for the lines."""
+        loaded = plain.groups * steps * (self.m + self.planes * self.n) * _LINE_BYTES
+        return plain._replace(
+            flops=plain.groups * steps * self.step_flops,
+            arithmetic=self.arithmetic,
+            unique_bytes=plain.unique_bytes - source_bytes + self.packed_bytes(lines),
+            moved_bytes=plain.moved_bytes + loaded,
+        )
+
+    def pack_launch(
+        self, source: Path, lines: int, arguments: tuple[str | bytes | None, ...], once: bool
+    ) -> Launch:
+        name = f"{source.stem}_{self.mode}"
+        kernel = kernel_at(source, name, self.dtype, ITEMS=_PACK_ITEMS, PLANES=self.planes)
+        return Launch(kernel, ceil_div(4 * lines, _PACK_ITEMS), _PACK_ITEMS, arguments, once)
+
+
+def tiles_for(problem: Problem, device: DeviceInfo, sizes: Sizes) -> Iterator[TensorTile]:
+    """None for float64, or on a device without tensor cores."""
+    if device.tensor_cores and problem.dtype != "float64":
+        float32 = TF32 if problem.precision == "tf32" else SPLIT
+        yield from tiles_of(
+            device.tensor_cores, float32 if problem.dtype == "float32" else HALF, sizes
+        )
+
+
+def tiles_of(instruction: str, mode: str, sizes: Sizes) -> list[TensorTile]:
+    tiles = (_tile(instruction, mode, m, n) for m, n in sizes[mode])
+    return [tile for tile in tiles if tile.fits]
+
+
+@cache
+def kernel_of(tile: TensorTile, source: Path, prefix: str = "", **more: int) -> Kernel:
+    wgmma = tile.instruction == "wgmma"
+    defines = {"WGMMA": int(wgmma), "WARPS": tile.items // 32, "BLOCKS": tile.blocks}
+    defines |= {"TILE_N": tile.n, "PLANES": tile.planes, "STAGES": _STAGES, **more}
+    return Kernel(
+        prefix + tile.name,
+        source,
+        tile.dtype,
+        tuple(defines.items()),
+        pasted=(("wgmma", _wgmma(tile)),) * wgmma,
+        ptx_target="sm_90a" * wgmma,
+    )
+
+
+_tile = cache(TensorTile)
+
+
+def _wgmma(tile: TensorTile) -> str:
+    """The body of `multiply_lines` in `ptx.h`, which names each register."""
+    count = tile.n // 2
+    *sums, a0, a1, a2, a3, b, add = (f"%{index}" for index in range(count + 6))
+    shape, options = ("k16.f32.f16.f16", ", 0") if tile.mode == HALF else ("k8.f32.tf32.tf32", "")
+    shape = f"m64n{tile.n}{shape}"
+    instruction = (
+        f"{{ .reg .pred p; setp.ne.b32 p, {add}, 0; wgmma.mma_async.sync.aligned.{shape} "
+        f"{{{', '.join(sums)}}}, {{{a0}, {a1}, {a2}, {a3}}}, {b}, p, 1, 1{options}; }}"
+    )
+    outputs = ", ".join(f'"+f"(d[{index}])' for index in range(count))
+    inputs = ", ".join(f'"r"(a[{index}])' for index in range(4))
+    return f'asm volatile(HOPPER("{instruction}") : {outputs} : {inputs}, "l"(b), "r"(add));'

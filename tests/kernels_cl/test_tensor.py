@@ -1,0 +1,182 @@
+"""The tensor kernels, on emulated instructions. Only `clplan verify` runs them on real ones."""
+
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import planner as pl
+from benchmarks import accuracy
+from calibration.accuracy import relative_error
+from calibration.families import builds_of, cases_of, families_of
+from calibration.verify import every_form
+from kernels_cl.errors import KernelError
+from kernels_cl.matmul import tensor_probe
+from kernels_cl.matmul.examples import dense_product
+from kernels_cl.microkernels import BUFFERS, Microkernels
+from kernels_cl.offers import applicable
+from kernels_cl.registry import operations
+from kernels_cl.runtime import tensor_cores
+from kernels_cl.runtime.probe import Probe
+from kernels_cl.runtime.retarget import retargeted
+from tests.helpers import MADE_UP_GPU
+from tests.kernels_cl.emulation import Emulating, on_tensor_cores, with_tensor_cores
+from tests.kernels_cl.helpers import assert_all_right, results
+
+each_instruction = pytest.mark.parametrize("instruction", ["wgmma", "mma"])
+each_type = pytest.mark.parametrize("dtype", ["float32", "float16"])
+each_operation = pytest.mark.parametrize(
+    "operation", operations(["matmul", "conv2d", "conv_transpose2d"]), ids=lambda each: each.name
+)
+
+
+@pytest.fixture(scope="module")
+def emulating(session):
+    return Emulating(session.info, session.queue)
+
+
+def flops_of(candidate):
+    return sum(work.flops for work in candidate.work())
+
+
+@each_instruction
+@each_type
+@each_operation
+def test_every_kernel_and_every_case(emulating, cpu, instruction, operation, dtype):
+    """The kernels take turns on the cases, whole and split."""
+    device, turns = with_tensor_cores(cpu, instruction), Counter()
+    for problem in cases_of(operation, dtype, device):
+        found = [x for x in on_tensor_cores(every_form(problem, device)) if flops_of(x) < 2e8]
+        for split in (False, True):
+            if mine := [each for each in found if (each.splits > 1) == split]:
+                chosen = min(mine, key=lambda each: turns[each.launches()[1].kernel.name, split])
+                turns[chosen.launches()[1].kernel.name, split] += 1
+                assert_all_right(emulating, problem, [chosen])
+    kernels = [build.launch.kernel for build in builds_of(operation, dtype, device).values()]
+    own = "implicit" if "conv" in operation.name else instruction
+    wanted = {x.name for x in kernels if x.entry == "tensor" and x.name.startswith(own)}
+    assert {name for name, _ in turns} == wanted
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ("WAIT_FOR_COPIES(STAGES - 3)", "WAIT_FOR_COPIES(STAGES - 2)"),
+        ("barrier(CLK_LOCAL_MEM_FENCE);\n        COPY_STAGE", "COPY_STAGE"),
+        ("COPY_STAGE(spare,", "COPY_STAGE(stage,"),
+        ("return as_float(words[k] & 0xffffe000u)", "return as_float(words[k] & 0xffff0000u)"),
+    ],
+    ids=["a late copy", "no barrier", "a stage in use", "too few bits"],
+)
+def test_the_emulation_and_the_probe_find_planted_faults(session, fault):
+    try:
+        found = tensor_probe.fault(Emulating(session.info, session.queue, fault), "wgmma")
+    except AssertionError as error:
+        found = str(error)
+    assert "3xtf32" in found or "raced" in found
+
+
+def products(emulating, cpu, instruction, a, b, precision="fp32"):
+    problem = dense_product(a.dtype.name, len(a), b.shape[1], len(b)).at(precision)
+    found = on_tensor_cores(applicable(problem, with_tensor_cores(cpu, instruction)))
+    chosen = [each for each in found if each.name.endswith("64x64")]
+    ((_, out),) = results(emulating, problem, chosen, a=a, b=b)
+    return out[0, 0]
+
+
+@each_instruction
+@pytest.mark.parametrize("kind", accuracy.DATA)
+@pytest.mark.parametrize("k", [32, 4096])
+def test_split_operands_give_float32_accuracy(emulating, cpu, instruction, kind, k):
+    a, b = accuracy.operands(kind, k)
+    expected, limit = accuracy.limit_of(a, b)
+    assert relative_error(products(emulating, cpu, instruction, a, b), expected) < limit
+
+
+@each_instruction
+def test_infinities_nan_and_overflows_are_those_of_a_plain_loop(emulating, cpu, instruction):
+    a, b = accuracy.extremes()
+    assert accuracy.same_extremes(products(emulating, cpu, instruction, a, b), a, b)
+    rounded = products(emulating, cpu, instruction, a, b, "tf32")
+    assert np.allclose(rounded, accuracy.plain_loop(a, b), rtol=2e-3, atol=0, equal_nan=True)
+
+
+def test_tf32_rounds_to_nearest(emulating, cpu):
+    a, b = accuracy.operands("positive", 256)
+    got = products(emulating, cpu, "wgmma", a, b, "tf32")
+    assert 1e-6 < relative_error(got, accuracy.limit_of(a, b)[0]) < 1e-4
+
+
+@each_instruction
+def test_the_probe_passes_right_instructions(emulating, instruction):
+    assert tensor_probe.fault(emulating, instruction) is None
+
+
+@each_instruction
+def test_the_ceilings_kernel_multiplies(emulating, cpu, instruction):
+    kernels = Microkernels(with_tensor_cores(cpu, instruction))
+    assert kernels.arithmetics[-2:] == ["tf32", "float16"]
+    buffers = {name: emulating.upload(np.full(1024, np.inf, np.float32)) for name in BUFFERS}
+    emulating.bind(kernels.arithmetic("tf32", 1, 1), buffers).enqueue(emulating.queue)
+    got = np.zeros(256, np.float32)
+    emulating.link.read(buffers["out"], got)
+    emulating.queue.finish()
+    assert np.isnan(got).all()
+
+
+@each_instruction
+@each_type
+@each_operation
+def test_the_cases_reach_every_kernel(instruction, operation, dtype):
+    rng, device = np.random.default_rng(0), replace(MADE_UP_GPU, tensor_cores=instruction)
+    known = {key for each in families_of([operation], [dtype], device) for key in each.builds}
+    for index, size in enumerate(np.geomspace(1e3, 1e11, 30)):
+        problem = operation.sample(rng, dtype, size, size / 50).at(("fp32", "tf32")[index % 2])
+        candidates = applicable(problem, device)
+        assert len({each.name for each in candidates}) == len(candidates)
+        assert on_tensor_cores(candidates)
+        assert {work.kernel for each in candidates for work in each.work()} <= known
+
+
+def test_a_constant_is_packed_once():
+    problem = dense_product("float32", 8, 512, 512)
+    problem = replace(problem, b=replace(problem.b, constant=True))
+    found = on_tensor_cores(applicable(problem, replace(MADE_UP_GPU, tensor_cores="mma")))
+    packs = {(x.launches()[0].arguments[0], x.launches()[0].once) for x in found}
+    assert packs == {("a", False), ("b", True)}
+
+
+def test_retargeting_frees_the_marked_instructions():
+    device = replace(MADE_UP_GPU, tensor_cores="wgmma")
+    kernel = Microkernels(device).arithmetic("tf32", 1, 1).kernel
+    ptx = b".version 9.0\n.target sm_90, texmode_independent\n\t//sm_90a wgmma.fence;\n// note\n"
+    expected = b".version 9.0\n.target sm_90a, texmode_independent\n\twgmma.fence;\n// note\n"
+    assert retargeted(ptx, kernel) == expected
+    with pytest.raises(KernelError, match="isn't PTX"):
+        retargeted(b"\x7fELF", kernel)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "generation", "failure", "outcome"),
+    [
+        ("", 9, None, ""),
+        ("wgmma", None, None, ""),
+        ("wgmma", 9, None, "wgmma"),
+        ("mma", 12, None, "mma"),
+        ("wgmma", 8, None, "its compute capability is 8"),
+        ("mma", 9, "a test kernel failed", "can't work on Made-up GPU: a test kernel failed"),
+        ("yes", 9, None, "none, mma, wgmma"),
+    ],
+)
+def test_where_they_are_offered(monkeypatch, wanted, generation, failure, outcome):
+    monkeypatch.setenv("CLPLAN_TENSOR_CORES", wanted)
+    monkeypatch.setattr(tensor_cores, "probe", lambda *_: Probe(failure))
+    extensions = "cl_nv_device_attribute_query" if generation else "cl_khr_fp64"
+    handle = SimpleNamespace(extensions=extensions, compute_capability_major_nv=generation)
+    if " " in outcome:
+        with pytest.raises(pl.PlannerError, match=outcome):
+            tensor_cores.tensor_cores_of(handle, MADE_UP_GPU)
+    else:
+        assert tensor_cores.tensor_cores_of(handle, MADE_UP_GPU) == outcome
