@@ -2,10 +2,11 @@
 
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pyopencl as cl
 
 from kernels_cl import host
 from kernels_cl.kernel import Launch
@@ -89,33 +90,52 @@ class Runner:
         return End(station.session, station.buffers[name] if given is None else given.base_data)
 
     def _bound(self, place: int, session: Session | None) -> Executable | None:
-        """Uploads the constants and packs them. One that was packed is freed before the next."""
         program, memory = self.schedule.program, self.schedule.memory
-        sizes = {name: size for name, size in memory.sizes.items() if memory.places[name] == place}
-        constants = {n: x for n, x in program.constants.items() if memory.places[n] == place}
+        own = [name for name in memory.sizes if memory.places[name] == place]
         if session is None:
-            self._arrays = {name: np.empty(sizes[name], np.uint8) for name in sizes} | constants
+            for name in own:
+                values = program.constants.get(name)
+                size_bytes = memory.sizes[name]
+                self._arrays[name] = np.empty(size_bytes, np.uint8) if values is None else values
             return None
-        buffers = {name: session.buffer(size_bytes) for name, size_bytes in sizes.items()}
-        for name in constants.keys() - memory.packed_only:
-            buffers[name] = session.upload(constants[name])
+        buffers: dict[str, cl.Buffer] = {}
+        for step, names in memory.packings.items():
+            if memory.places[min(names)] == place:
+                buffers |= self._allocated(names - memory.passing - buffers.keys(), session)
+                self._pack(
+                    step, buffers | self._allocated(names & memory.passing, session), session
+                )
+        buffers |= self._allocated(set(own) - memory.passing - buffers.keys(), session)
 
         launches, routes = list[Launch](), list[Route]()
         for task in (each for each in self.schedule.ordering.tasks if each.place == place):
             waits = tuple(FORK if n == FORK else self.parts[n].stop - 1 for n in task.waits)
             first = len(launches)
-            for launch in self.schedule.choices[task.step].chosen.candidate.launches():
-                launch = launch.renamed(memory.names[task.step])
-                if launch.once:
-                    passing = memory.packed_only.intersection(launch.buffers)
-                    sources = {name: session.upload(constants[name]) for name in passing}
-                    session.bind(launch, buffers | sources).enqueue(session.queue)
-                    session.queue.finish()
-                    del sources
-                else:
+            for launch in self._launches(task.step):
+                if not launch.once:
                     routes.append(Route(task.queue, waits if len(launches) == first else ()))
                     launches.append(launch)
             self.parts[task.step] = slice(first, len(launches))
         tails = [self.parts[step].stop - 1 for step in self.schedule.ordering.tails]
         ports = ({}, {}) if place else (program.inputs, program.outputs)
         return Executable(session, launches, buffers, *ports, routes, tails)
+
+    def _allocated(self, names: Iterable[str], session: Session) -> dict[str, cl.Buffer]:
+        constants, sizes = self.schedule.program.constants, self.schedule.memory.sizes
+        return {
+            name: session.upload(constants[name])
+            if name in constants
+            else session.buffer(sizes[name])
+            for name in sorted(names)
+        }
+
+    def _pack(self, step: int, buffers: Mapping[str, cl.Buffer], session: Session) -> None:
+        """Waits, so that what the packing alone used is freed before the next."""
+        for launch in self._launches(step):
+            if launch.once:
+                session.bind(launch, buffers).enqueue(session.queue)
+                session.queue.finish()
+
+    def _launches(self, step: int) -> list[Launch]:
+        launches = self.schedule.choices[step].chosen.candidate.launches()
+        return [launch.renamed(self.schedule.memory.names[step]) for launch in launches]

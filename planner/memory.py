@@ -1,7 +1,7 @@
 """Which buffers a plan allocates, and which of its values share one."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from costmodels import DeviceInfo, PlannerError
@@ -16,11 +16,13 @@ class Memory:
     names: Mapping[int, Mapping[str, str]]
     """For each step, the buffer behind each name that its launches use."""
     sizes: Mapping[str, int]
-    """The bytes of each buffer that the plan owns, but for constants."""
+    """The bytes of each buffer that the plan owns, constants too."""
     places: Mapping[str, int]
-    """Where each of those, and each constant, lies."""
-    packed_only: frozenset[str]
-    """Constants that are read only while they are packed, and are freed then."""
+    passing: frozenset[str]
+    """Buffers that are used only while a constant is packed, and are freed then."""
+    packings: Mapping[int, frozenset[str]]
+    """The buffers of each step's packing. These come before any other is allocated, in this order:
+    the one that frees the most first."""
     peaks: Mapping[int, int]
     """The bytes at each place, with one call's inputs and outputs at the first."""
     largest: Mapping[int, int]
@@ -78,6 +80,7 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
         before_writes[own["out"]] = list(map(min, known, task.clock))
 
     buffers, names, read_at_calls, weight_bytes = _Buffers(), {}, set[str](), {}
+    packings = {}
     given = {*program.inputs, *program.constants, *program.outputs}
     placed = {name: name for name in given}
     for position, task in enumerate(tasks):
@@ -90,41 +93,57 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
             elif name in program.constants:
                 buffers.places[name] = task.place
         mine = {role: placed[name] for role, name in step.buffers.items()}
-        at_calls, kept = set(mine), set[str]()
+        at_calls, once = set(mine), set[str]()
         scratch = candidate.scratch()
         if scratch and not program.constants.keys().isdisjoint(mine.values()):
             launches = candidate.launches()
             at_calls = {role for each in launches if not each.once for role in each.buffers}
-            kept = at_calls & {role for each in launches if each.once for role in each.buffers}
+            once = {role for each in launches if each.once for role in each.buffers}
         for role, size_bytes in scratch.items():
-            mine[role] = buffers.take(size_bytes, task.place, None if role in kept else task.clock)
+            mine[role] = buffers.take(size_bytes, task.place, None if role in once else task.clock)
         names[task.step] = mine
+        if once:
+            packings[task.step] = frozenset(mine[role] for role in once)
         weights = (program.constants.get(mine[role]) for role in at_calls)
         weight_bytes[task.step] = sum(each.nbytes for each in weights if each is not None) + sum(
-            scratch.get(role, 0) for role in kept
+            scratch.get(role, 0) for role in once & at_calls
         )
         read_at_calls.update(mine[role] for role in at_calls)
         for name in set(mine.values()) - given:
             buffers.use(name, task.queue, position)
         ended = [name for name in step.buffers.values() if last_use[name] == position]
-        passing = [mine[role] for role in scratch if role not in kept]
-        for name in dict.fromkeys(passing + [placed[name] for name in ended if name not in given]):
+        spent = [mine[role] for role in scratch if role not in once]
+        for name in dict.fromkeys(spent + [placed[name] for name in ended if name not in given]):
             buffers.release(name)
 
-    packed_only = frozenset(program.constants) - read_at_calls
+    sizes = buffers.sizes | {name: values.nbytes for name, values in program.constants.items()}
+    passing = frozenset(program.constants).union(*packings.values()) - read_at_calls
+    order = sorted(packings, key=lambda step: -sum(sizes[x] for x in packings[step] & passing))
+    packings = {step: packings[step] for step in order}
     ports = [each.buffer_bytes for each in (*program.inputs.values(), *program.outputs.values())]
-    lasting, passing_bytes = Counter[int](), Counter({0: sum(ports)})
-    largest = Counter({0: max(ports, default=0)})
-    constants = {name: values.nbytes for name, values in program.constants.items()}
-    for name, size_bytes in (buffers.sizes | constants).items():
+    peaks, largest = Counter({0: sum(ports)}), Counter({0: max(ports, default=0)})
+    for name, size_bytes in sizes.items():
         place = buffers.places[name]
         largest[place] = max(largest[place], size_bytes)
-        if name in packed_only:
-            passing_bytes[place] = max(passing_bytes[place], size_bytes)
-        else:
-            lasting[place] += size_bytes
-    peaks = {place: lasting[place] + passing_bytes[place] for place in largest}
-    return Memory(names, buffers.sizes, buffers.places, packed_only, peaks, largest, weight_bytes)
+        peaks[place] += size_bytes * (name not in passing)
+    for place, size_bytes in _while_packing(packings.values(), passing, sizes, buffers.places):
+        peaks[place] = max(peaks[place], size_bytes)
+    return Memory(names, sizes, buffers.places, passing, packings, peaks, largest, weight_bytes)
+
+
+def _while_packing(
+    packings: Iterable[frozenset[str]],
+    passing: frozenset[str],
+    sizes: Mapping[str, int],
+    places: Mapping[str, int],
+) -> Iterator[tuple[int, int]]:
+    """The place of each packing, and the bytes that are allocated there while it runs."""
+    held, counted = Counter[int](), set(passing)
+    for names in packings:
+        place = places[min(names)]
+        held[place] += sum(sizes[name] for name in names - counted)
+        counted |= names
+        yield place, held[place] + sum(sizes[name] for name in names & passing)
 
 
 def limit_bytes(device: DeviceInfo, memory_limit: int | None) -> int:

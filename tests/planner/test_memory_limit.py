@@ -1,6 +1,9 @@
+import re
+import weakref
 from dataclasses import replace
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import planner as pl
@@ -69,3 +72,28 @@ def test_the_limit_rules_candidates_out_and_holds_for_a_chain(plan, normal, effo
 def test_a_limit_that_nothing_fits(plan, options, message):
     with pytest.raises(pl.PlannerError, match=message):
         plan(pl.conv2d, pl.Spec((1, 4, 9, 9)), pl.Spec((4, 4, 3, 3)), **options)
+
+
+@pytest.mark.parametrize("side", [4, 40], ids=["while packing", "at a call"])
+def test_the_peak_holds_from_the_first_allocation_on(plan, normal, monkeypatch, side):
+    x, small, large = normal(1, 8, side, side), normal(48, 8, 3, 3), normal(48, 48, 3, 3)
+
+    def twice(x):
+        return pl.conv2d(pl.conv2d(x, small, padding=1), large, padding=1)
+
+    offered = plan(twice, x, pin={"conv2d": "winograd"}, effort="exhaustive", tune_budget=0)
+    name = next(x for x in offered.candidates(1)["kernel"] if re.fullmatch("wino.*_packed", x))
+    planned, live, totals = plan(twice, x, pin={"conv2d": name}), weakref.WeakSet(), []
+    given = planned.put(x)
+
+    class Counted(cl.Buffer):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            live.add(self)
+            totals.append(sum(each.size for each in live))
+
+    monkeypatch.setattr(cl, "Buffer", Counted)
+    result = planned(given)
+    assert (max(totals) > totals[-1]) == (side == 4)
+    assert planned.peak_bytes == max(*totals, totals[-1] + given.nbytes + result.nbytes)
+    assert np.allclose(result.get(), plan(twice, x, pin={"conv2d": "direct"})(x), atol=0.02)

@@ -6,6 +6,7 @@ import numpy as np
 import planner as pl
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
+from kernels_cl.operand import Operand
 from planner.estimator import Estimator
 from planner.tracing import trace
 from planner.transfers import Place
@@ -28,12 +29,13 @@ def test_rounding_kernels_are_offered_only_on_request():
     device = replace(MADE_UP_GPU, tensor_cores="wgmma")
     figures = replace(FIGURES, peak_gflops=FIGURES.peak_gflops | {"tf32": 40_000.0})
     place = Place(device, CalibratedCostModel(Profile(device, figures)))
-    specs = pl.Spec((2048, 2048)), pl.Spec((8, 256, 56, 56)), pl.Spec((256, 256, 3, 3))
-    graph = trace(lambda a, x, w: (a @ a, pl.conv2d(x, w)), specs)
-    for precision, mode, other in [("fp32", "_3xtf32_", "_tf32_"), ("tf32", "_tf32_", "_3xtf32_")]:
+    shapes = (2048, 2048), (8, 256, 56, 56), (256, 256, 3, 3)
+    layouts = [Operand.dense("float32", shape) for shape in shapes]
+    graph = trace(lambda a, x, w: (a @ a, pl.conv2d(x, w)), layouts)
+    for precision, mode in [("fp32", "_3xtf32_"), ("tf32", "_tf32_")]:
         for choice in Estimator(place, precision=precision).schedule(graph).choices:
             assert mode in choice.chosen.name
-            assert not any(other in option.name for option in choice.ranked)
+            assert any("_tf32_" in each.name for each in choice.ranked) == (precision == "tf32")
 
 
 def test_the_command_takes_it(calibrated, tmp_path):
