@@ -1,6 +1,7 @@
 // The general CPU matrix product: see cpu_tile.h for the tile and cpu_task.h for the blocks.
 //
-// A task keeps its sums in private memory, tile by tile, and applies the epilogue at the end.
+// A task keeps its sums in private memory, tile by tile. Each tile leaves through the epilogue
+// after its last terms, during which the lines that it goes to are fetched.
 // Rows of `a` are read where they lie if they are contiguous reals, and are copied a block at a
 // time if not. Panels of `b` come from one of three sources:
 //   PACKED    `panels`, which pack.cl filled: [matrix][panel][k][TILE_N]
@@ -36,6 +37,41 @@ DEFINE_PACK(pack_private, private)
 #define A_IN_PLACE (p.a.across == 1)
 #endif
 
+// Sums of `rows` × `columns` results, from (row0, column0) on. At most a tile's are taken.
+INLINE void deliver_tile(PRODUCT_ARGUMENTS, const vec *tile, int row0, int column0, int rows,
+                         int columns) {
+    rows = MIN(rows, TILE_M);
+    const bool simple = columns >= TILE_N && p.splits == 1 && p.out.across == 1 &&
+                        e.activation <= CLIP && !(e.has_residual && p.residual.across != 1) &&
+                        !(e.has_bias && (ulong)p.bias.across > 1);
+    if (!simple) {
+        NO_UNROLL for (int i = 0; i < rows; i++)
+            NO_UNROLL for (int j = 0; j < MIN(columns, TILE_N); j += WIDTH)
+                DELIVER(tile[i * VECTORS + j / WIDTH], row0 + i, column0 + j, columns - j);
+        return;
+    }
+    bias = AT(bias, row0, column0);
+    residual = AT(residual, row0, column0);
+    out = AT(out, row0, column0);
+    NO_UNROLL for (int i = 0; i < rows; i++) {
+        UNROLL for (int v = 0; v < VECTORS; v++) {
+            vec x = tile[i * VECTORS + v] * e.alpha;
+            if (e.has_bias) x += p.bias.across ? LOAD_VEC(bias + v * WIDTH) : (vec)(LOAD(bias));
+            if (e.has_residual) x += LOAD_VEC(residual + v * WIDTH);
+            STORE_VEC(e.activation == CLIP ? clip(x, e.low, e.high) : x, out + v * WIDTH);
+        }
+        bias += p.bias.down;
+        residual += p.residual.down;
+        out += p.out.down;
+    }
+}
+
+// The lines under a tile, each by its last element: its neighbour fetched the line before.
+#define PREFETCH_TILE(matrix, row0, column0)                                          \
+    NO_UNROLL for (int row = 0; row < MIN(rows, TILE_M); row++)                       \
+        UNROLL for (int end = TILE_N - 1; end >= 0; end -= 64 / (int)sizeof(stored))  \
+            PREFETCH(AT(matrix, (row0) + row, column0) + end);
+
 INLINE void run_task(PRODUCT_ARGUMENTS, global const real *panels, const Blocking blocking,
                      const Feed feed, const Task task) {
     vec a_block[A_BYTES / sizeof(vec)], b_block[B_BYTES / sizeof(vec)];
@@ -53,9 +89,12 @@ INLINE void run_task(PRODUCT_ARGUMENTS, global const real *panels, const Blockin
     else
         b += START(b, task.batch);
 
+    SEEK_RESULTS(task.batch, task.split);
+
     int done = 0;
     NO_UNROLL do {
         const int k0 = task.k0 + done, depth = MIN(blocking.block_k, task.depth - done);
+        const bool last = done + depth == task.depth;
         global const stored *a_from = AT(a, task.row0, k0);
 
         // Copies lie an odd number of vectors apart, which spreads them over the cache's sets.
@@ -90,7 +129,10 @@ INLINE void run_task(PRODUCT_ARGUMENTS, global const real *panels, const Blockin
                 const int i = feed.rows_outermost ? outer : inner;
                 const int j = feed.rows_outermost ? inner : outer;
                 const int rows = task.rows - i * TILE_M;
-                vec *tile = sums + (i * tiles_n + j) * TILE_M * VECTORS;
+                const int row0 = task.row0 + i * TILE_M, column0 = task.column0 + j * TILE_N;
+                vec *tile = sums + (last && !done ? 0 : i * tiles_n + j) * TILE_M * VECTORS;
+                if (last && p.out.across == 1) PREFETCH_TILE(out, row0, column0)
+                if (last && e.has_residual) PREFETCH_TILE(residual, row0, column0)
 #define A_GLOBAL (global const real *)a_from + i * TILE_M * p.a.down, p.a.down, 1, rows
 #define A_ROWS (const real *)(a_block + i * TILE_M * a_row_step)
 #define A_PANEL (const real *)(a_block + i / PANEL_TILES * a_panel_step) + i % PANEL_TILES * TILE_M
@@ -106,20 +148,13 @@ INLINE void run_task(PRODUCT_ARGUMENTS, global const real *panels, const Blockin
                     tile_private_global(A_PRIVATE, B_GLOBAL, depth, tile, VECTORS, done == 0);
                 else
                     tile_private_private(A_PRIVATE, B_PRIVATE, depth, tile, VECTORS, done == 0);
+                if (last)
+                    deliver_tile(a, b, bias, residual, out, partial, p, e, tile, row0, column0,
+                                 rows, task.columns - j * TILE_N);
             }
         }
         done += blocking.block_k;
     } while (done < task.depth);
-
-    SEEK_RESULTS(task.batch, task.split);
-    NO_UNROLL for (int i = 0; i < task.rows; i++) {
-        const vec *row = sums + (i / TILE_M * tiles_n * TILE_M + i % TILE_M) * VECTORS;
-        NO_UNROLL for (uint v = 0; v * WIDTH < task.columns; v++) {
-            const int count = task.columns - v * WIDTH;
-            DELIVER(row[v / VECTORS * TILE_M * VECTORS + v % VECTORS], task.row0 + i,
-                    task.column0 + v * WIDTH, count);
-        }
-    }
 }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void blocked(

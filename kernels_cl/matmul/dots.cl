@@ -27,7 +27,7 @@ INLINE real sum_of_lanes(vec v) {
 
 INLINE void run_task(PRODUCT_ARGUMENTS, const Blocking blocking, const Task task) {
     vec columns[MAX_DEPTH / WIDTH][COLUMNS];
-    real sums[MAX_ROWS + ROWS][COLUMNS];
+    real sums[MAX_ROWS + ROWS + WIDTH][COLUMNS];
     a += START(a, task.batch);
     b += START(b, task.batch);
     NO_UNROLL for (int i = 0; i < task.rows + ROWS; i++)
@@ -72,6 +72,18 @@ INLINE void run_task(PRODUCT_ARGUMENTS, const Blocking blocking, const Task task
     }
 
     SEEK_RESULTS(task.batch, task.split);
+    // A lone column leaves in vectors that run down it.
+    if (COLUMNS == 1 && p.splits == 1) {
+        NO_UNROLL for (int i = 0; i < task.rows; i += WIDTH) {
+            const int row = task.row0 + i, count = task.rows - i;
+            vec x = LOAD_REALS(private, sums[i]) * e.alpha;
+            if (e.has_bias) x += gather(AT(bias, row, task.column0), p.bias.down, count);
+            if (e.has_residual)
+                x += gather(AT(residual, row, task.column0), p.residual.down, count);
+            scatter(activate(x, e), AT(out, row, task.column0), p.out.down, count);
+        }
+        return;
+    }
     NO_UNROLL for (int i = 0; i < task.rows; i++) {
         NO_UNROLL for (int j = 0; j < task.columns; j++)
             DELIVER((vec)(sums[i][j]), task.row0 + i, task.column0 + j, 1);

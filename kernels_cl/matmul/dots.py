@@ -33,6 +33,8 @@ class Dots(SplitCandidate):
         p = self.product
         if p.n > 4 * self.columns:
             return f"suits a shorter side of at most {4 * self.columns}, not {p.n}"
+        if 2 * p.n <= self.columns:
+            return f"would leave half of its {self.columns} columns unused"
         if p.a.across != 1:
             return "needs the larger operand to be contiguous along k"
         return None
