@@ -54,12 +54,11 @@ def families_of(
 
 
 def cases_of(operation: Operation, dtype: str, device: DeviceInfo) -> Iterator[Problem]:
-    """The operation's own, at each precision that the device has. And for each algorithm from
-    outside the package, which those may never reach, small random problems that it applies to."""
+    """The operation's own, with their twins. And for each algorithm from outside the package, which
+    those may never reach, small random problems that it applies to."""
     for problem in operation.cases(dtype):
         yield problem
-        if device.tensor_cores and (rounded := problem.at("tf32")) is not problem:
-            yield rounded
+        yield from problem.twins(device)
     for algorithm in algorithms_for(operation.name, device):
         if not getattr(algorithm.candidates, "__module__", "").startswith("kernels_cl."):
             rng = np.random.default_rng(0)

@@ -96,10 +96,12 @@ def visits(
         short = {key for key in short if draw > max(samples.get(key, ()), default=-1)}
         if short:
             rng = np.random.default_rng([zlib.crc32(family.operation.name.encode()), draw])
-            problem = _draw(rng, family, device, roofline)
-            candidates = applicable(problem, device, shortlist=best_way)
-            if chosen := _choose(rng, candidates, short, unusable, roofline):
-                yield Visit(draw, problem, chosen)
+            drawn = _draw(rng, family, device, roofline)
+            for problem in (drawn, *drawn.twins(device)):
+                candidates = applicable(problem, device, shortlist=best_way) if short else []
+                if chosen := _choose(rng, candidates, short, unusable, roofline):
+                    short -= chosen.keys()
+                    yield Visit(draw, problem, chosen)
 
 
 def _draw(
@@ -111,8 +113,7 @@ def _draw(
     flops = seconds * 1e9 * roofline.ceiling_gflops(arithmetic_of(family.dtype))
     room = min(device.max_buffer_bytes // 2, device.memory_bytes // 32)
     size_bytes = min(seconds * 1e9 * roofline.memory_bw(), room)
-    problem = family.operation.sample(rng, family.dtype, flops, size_bytes)
-    return problem.at("tf32") if device.tensor_cores and rng.random() < 0.5 else problem
+    return family.operation.sample(rng, family.dtype, flops, size_bytes)
 
 
 def _choose(

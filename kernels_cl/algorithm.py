@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -68,6 +68,11 @@ class Problem(ABC):
     def at(self, precision: str) -> Self:
         """At this precision, if that can make a difference to it."""
         return self
+
+    def twins(self, device: DeviceInfo) -> Iterator[Self]:
+        """Its other forms for which this device has kernels of their own."""
+        if device.tensor_cores and (rounded := self.at("tf32")) is not self:
+            yield rounded
 
     @property
     def kind(self) -> str:

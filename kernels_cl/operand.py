@@ -47,7 +47,7 @@ class Operand:
     strides: Shape
     offset: int = 0
     layout: str = "strided"
-    """How to read the strides. Other tags are for blocked layouts, which a candidate must name."""
+    """Another tag, such as `channels_last`, leaves its problem to the candidates that name it."""
     constant: bool = False
     """The values are the same at every call, so that they can be packed once."""
 

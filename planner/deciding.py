@@ -14,9 +14,11 @@ from planner.lowering import Program, lower
 from planner.machine import Target, warn_uncalibrated
 from planner.memory import limit_bytes, scratch_rooms
 from planner.passes import AutoParallelization, OptimizationPass
+from planner.passes.channels import with_channels_last
 from planner.placement import placed, split
 from planner.schedule import Schedule
 from planner.selection import Choice, Pins, check_pins, pin_for
+from planner.transfers import Transfer
 from planner.tuning.events import Journal
 from planner.tuning.tuner import Tuner
 
@@ -120,7 +122,10 @@ class Decider:
     def warn_of_guesses(self, decided: Decided) -> None:
         schedule = decided.schedule
         for task in schedule.ordering.tasks:
-            if schedule.choices[task.step].chosen.prediction.source == "uncalibrated":
+            choice = schedule.choices[task.step]
+            # A transfer's guess may be the other device's.
+            guessed = choice.chosen.prediction.source == "uncalibrated"
+            if guessed and not isinstance(choice.step.problem, Transfer):
                 warn_uncalibrated(schedule.places[task.place].info.id)
         for target, estimator in self._estimators.items() if self._options.spread else ():
             if estimator.place.model.source() == "uncalibrated":
@@ -139,7 +144,7 @@ class Decider:
 
     def _splits(self, single: Decided) -> Iterator[Decided]:
         """One for each device that the inputs and outputs may be on."""
-        graph = replace(single.graph, slots=())
+        graph = with_channels_last(replace(single.graph, slots=()), ())
         program = lower(graph, in_place=False, precision=self._options.precision)
         check_pins(self._devices, program.steps)
         choices = {target: self._offers(program, target, single) for target in self._estimators}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from costmodels import PlannerError
 from kernels_cl.algorithm import Problem
+from kernels_cl.conv2d.problem import NHWC
 from kernels_cl.operand import Operand
 from kernels_cl.registry import require_type
 from planner.evaluation import views_down_to_base
@@ -24,6 +25,8 @@ def layout_of(node: Node) -> Operand:
     """Where a value will lie, if results are in C order."""
     base, *views = views_down_to_base(node)
     layout = base.layout or Operand.dense(base.dtype, base.shape)
+    if node.channels_last:
+        return Operand.dense(node.dtype, node.shape, NHWC)
     if base.value is not None:
         layout = replace(operand_like(base.value), constant=True)
     for each in views:
@@ -54,7 +57,8 @@ class Estimator:
         builder = Builder(self.precision)
         try:
             for node in nodes:
-                lower_node(builder, node, [Value("", layout_of(each)) for each in node.sources])
+                sources = [Value(str(id(each)), layout_of(each)) for each in node.sources]
+                lower_node(builder, node, sources)
             works = [work for step in builder.steps for work in self.choice(step).chosen.work]
         except PlannerError:
             return math.inf

@@ -1,6 +1,7 @@
 """An array program as data: nodes in an order in which they can run."""
 
 import contextlib
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -110,6 +111,8 @@ class Node:
     axis: int = 0
     layout: Operand | None = None
     """Of an input."""
+    channels_last: bool = False
+    """Of a `conv2d`: how it reads and writes images. Nodes without it are given a copy."""
     value: NDArray[Any] | None = None
     names: tuple[str, ...] = field(default_factory=_naming.get)
     """Of the nodes of a model that it does the work of."""
@@ -196,6 +199,12 @@ class Graph:
         counts = Counter(source for node in self.nodes for source in node.sources)
         counts.update(self.outputs)
         return counts
+
+    def read_plainly(self) -> set[Node]:
+        """The nodes with their channels last that something needs in the ordinary order."""
+        readers = (node for node in self.nodes if not node.channels_last)
+        read = itertools.chain(self.outputs, *(node.sources for node in readers))
+        return {node for node in read if node.channels_last}
 
     def rewritten(self, rewrite: Callable[[Node, Node], Node]) -> "Graph":
         """Each node gives way to `rewrite(old, new)`, where `new` reads the rewritten sources.

@@ -12,7 +12,7 @@ from kernels_cl.host import HOST
 from planner.deciding import Decided, Decider
 from planner.lowering import lower
 from planner.machine import Devices, Target, targets
-from planner.passes import AutoParallelization
+from planner.passes import AutoParallelization, ChannelsLast
 from planner.placement import split
 from planner.plans import Plan
 from planner.saving import Saved, kernel_keys, loads
@@ -49,9 +49,8 @@ def restore(data: bytes, source: str = "The pickle", device: Devices = "auto") -
     )
     options, journal, allowed = replace(saved.options, pins={}), Journal(), same or allowed
     decider = Decider(options, allowed, allowed, [True] * len(saved.graph.inputs))
-    ways = decider.fastest(
-        replace(saved.graph, slots=()), [AutoParallelization()] * options.parallel
-    )
+    passes = [ChannelsLast(), *[AutoParallelization()] * options.parallel]
+    ways = decider.fastest(replace(saved.graph, slots=()), passes)
     return Plan(options, decider.settled(ways, journal), journal.events)
 
 

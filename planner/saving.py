@@ -129,6 +129,7 @@ def _entry(node: Node, index: dict[Node, int]) -> dict[str, Any]:
         "axis": node.axis,
         "layout": layout and asdict(layout),
         "names": node.names,
+        "channels_last": node.channels_last,
     }
 
 
@@ -152,6 +153,7 @@ def _node(entry: dict[str, Any], before: list[Node], archive: zipfile.ZipFile) -
         pooling=entry["pooling"] and Pooling(entry["pooling"][0], tuple(entry["pooling"][1])),
         axis=entry["axis"],
         layout=layout,
+        channels_last=bool(entry.get("channels_last")),
         value=value,
         names=tuple(entry.get("names", ())),
     )

@@ -25,8 +25,8 @@ class Sliding(SplitCandidate):
     def main_work(
         self, key: str, groups: int, counts: Sequence[float], flops: float, loaded: float
     ) -> Work:
-        """A kernel that serves both operations is fitted for each."""
-        key += "/transposed" * self.problem.transposed
+        """A kernel that serves both operations, or both layouts, is fitted for each."""
+        key += "/transposed" * self.problem.transposed + "/last" * self.problem.channels_last
         return self.product.work(key, groups, tuple(counts), flops, loaded, self.splits)
 
 

@@ -9,6 +9,7 @@ from kernels_cl.algorithm import Algorithm
 from kernels_cl.conv2d import cpu_blocks
 from kernels_cl.conv2d.candidate import arguments, cpu_launch
 from kernels_cl.conv2d.cpu_blocks import Blocked, Blocks, at_most
+from kernels_cl.conv2d.cpu_depthwise import CpuDepthwise
 from kernels_cl.conv2d.problem import Convolution
 from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import Launch
@@ -77,9 +78,11 @@ def _blocks(problem: Convolution, tile: Tile, device: DeviceInfo) -> Blocks:
     return cpu_blocks.with_channels(blocks, problem, blocks.channel_reals(problem))
 
 
-def candidates(problem: Convolution, device: DeviceInfo) -> Iterator[CpuDirect]:
+def candidates(problem: Convolution, device: DeviceInfo) -> Iterator[CpuDirect | CpuDepthwise]:
     p = problem.product
     width = width_of(p, device)
+    if problem.channels_last:
+        yield CpuDepthwise(p, device, 1, problem, width)
     general = tiles_for(p.dtype, width, device.vector_registers)[:-1][:2]
     for tile in (*general, Tile(1, 4, width)):
         yield CpuDirect(p, device, 1, problem, tile, _blocks(problem, tile, device))

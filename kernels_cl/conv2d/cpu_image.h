@@ -87,14 +87,16 @@ INLINE void deliver(const real *sums, int pitch, int rows, int columns, const Si
     // A row's last vector overlaps the one before. A shorter row spills into the next, if that
     // follows it in memory.
     const int last = columns > WIDTH ? columns - WIDTH : 0;
-    const bool simple = p.splits == 1 && step * p.out.across == 1 && e.activation <= CLIP &&
-                        !e.has_residual && !(e.has_bias && p.bias.across);
+    const bool simple = p.splits == 1 && step == 1 && p.out.across == 1 && e.activation <= CLIP &&
+                        !(e.has_residual && p.residual.across != 1) &&
+                        !(e.has_bias && p.bias.across);
     const real bias = simple && e.has_bias ? LOAD(sink.bias) : 0;
     NO_UNROLL for (int i = 0; i < rows; i++, sums += pitch, first += row_step) {
         const int room = seamless ? (rows - i) * columns : columns;
         if (simple && room >= WIDTH) {
             NO_UNROLL for (int j = 0; j < columns; j += WIDTH) {
                 vec x = LOAD_REALS(private, sums + MIN(j, last)) * e.alpha + bias;
+                if (e.has_residual) x += LOAD_VEC(sink.residual + first + MIN(j, last));
                 if (e.activation == CLIP) x = clip(x, e.low, e.high);
                 STORE_VEC(x, sink.out + first + MIN(j, last));
             }
@@ -117,6 +119,18 @@ INLINE void deliver(const real *sums, int pitch, int rows, int columns, const Si
             scatter(activate(x, e), sink.out + pixel * p.out.across, step * p.out.across, room);
         }
     }
+}
+
+// Finishes WIDTH channels of one pixel, from `m` on, where the result's channels are contiguous.
+INLINE void deliver_channels(vec sum, const Sink sink, long pixel, long m, const Product p,
+                             const Epilogue e) {
+    vec x = sum * e.alpha;
+    if (e.has_bias)
+        x += gather(sink.bias + pixel * p.bias.across + m * p.bias.down, p.bias.down, WIDTH);
+    if (e.has_residual)
+        x += gather(sink.residual + pixel * p.residual.across + m * p.residual.down,
+                    p.residual.down, WIDTH);
+    STORE_VEC(activate(x, e), sink.out + pixel * p.out.across + m);
 }
 
 #define FOR_EACH_OF(index, tasks) \

@@ -3,7 +3,8 @@
 // A register tile is TILE_M pixels × TILE_N channels. Each pixel's input is broadcast from the
 // patch (see cpu_patch.h), so no window is ever written out and no lane is lost on a small image.
 // The weights come as panels, [term][TILE_N]: from `panels`, which matmul/pack.cl filled, or else
-// packed here just before their use. A slab has whole windows. Sums are transposed as they leave.
+// packed here just before their use. A slab has whole windows. Sums are transposed as they leave,
+// unless the images have their channels last.
 
 #include "types.h"
 #include "vector.h"
@@ -33,7 +34,7 @@ DEFINE_PACK(pack_private, private)
     }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_implicit(
-    CONV_ARGUMENTS, const Blocks blocks, global const real *panels) {
+    CONV_ARGUMENTS, const Blocks blocks, global const real *panels, const int channels_last) {
     vec inputs[PATCH_BYTES / sizeof(vec) + 2], sums[SUM_BYTES / sizeof(vec) + WIDTH * VECTORS];
     vec filters[MAX_DEPTH * VECTORS], lines[WIDTH][MAX_PIXELS / WIDTH + 1];
     int term_at[MAX_DEPTH], pixel_at[MAX_PIXELS + TILE_M];
@@ -41,17 +42,22 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_implicit(
         const Region region = region_of(task, p, w, blocks);
         const Patch patch = patch_of(region, w, blocks);
         const int group = region.group0, taps = w.y.taps * w.x.taps;
+        const int spacing = channels_last ? blocks.channels : 1;
         int pixels = 0;
         NO_UNROLL for (int image = 0; image < region.images; image++)
             NO_UNROLL for (int i = 0; i < region.rows; i++)
                 NO_UNROLL for (int j = 0; j < region.columns; j++)
-                    pixel_at[pixels++] = image * patch.image + i * patch.pitch + j;
+                    pixel_at[pixels++] = (image * patch.image + i * patch.pitch + j) * spacing;
         UNROLL for (int i = 0; i < TILE_M; i++) pixel_at[pixels + i] = 0;
         const int tiles = CEIL_DIV(pixels, TILE_M), panel_sums = tiles * TILE_M * VECTORS;
 
         FOR_EACH_SLAB(slab) {
             if (slab.first) locate_terms(term_at, patch, slab, w, blocks);
-            fill_patch((real *)inputs, b, group, patch, slab, region, p, w);
+            if (slab.first && channels_last) put_channels_last(term_at, slab, blocks);
+            if (channels_last)
+                fill_channels_last((real *)inputs, b, group, patch, slab, region, p, w, blocks);
+            else
+                fill_patch((real *)inputs, b, group, patch, slab, region, p, w);
             NO_UNROLL for (int m = 0; m < region.m; m += TILE_N) {
                 vec *mine = sums + m / TILE_N * panel_sums;
                 if (panels) {
@@ -66,6 +72,18 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_implicit(
             }
         }
 
+        if (channels_last) {
+            const vec *from = sums;
+            NO_UNROLL for (int n = 0; n < region.images * region.rows; n++) {
+                const Sink sink = SINK(region.image0 + n / region.rows, group, region.m0, 0);
+                const int first = (region.row0 + n % region.rows) * w.x.out + region.column0;
+                NO_UNROLL for (int j = 0; j < region.columns; j++, from += VECTORS)
+                    NO_UNROLL for (uint v = 0; v * WIDTH < region.m; v++)
+                        deliver_channels(from[v / VECTORS * panel_sums + v % VECTORS], sink,
+                                         first + j, v * WIDTH, p, e);
+            }
+            continue;
+        }
         NO_UNROLL for (int m = 0; m < region.m; m += WIDTH) {
             const vec *from = sums + m / TILE_N * panel_sums + m % TILE_N / WIDTH;
             NO_UNROLL for (int j = 0; j * WIDTH < pixels; j++) {

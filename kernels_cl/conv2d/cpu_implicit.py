@@ -1,5 +1,6 @@
 """Implicit GEMM on a CPU with vectors along the output channels."""
 
+import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,9 +10,9 @@ from kernels_cl.algorithm import Algorithm
 from kernels_cl.conv2d import cpu_blocks
 from kernels_cl.conv2d.candidate import arguments, cpu_launch
 from kernels_cl.conv2d.cpu_blocks import MAX_DEPTH, Blocked, Blocks, at_most
-from kernels_cl.conv2d.problem import Convolution
+from kernels_cl.conv2d.problem import BOTH_LAYOUTS, Convolution
 from kernels_cl.conv2d.strategy import Conv2dStrategy
-from kernels_cl.kernel import Kernel, Launch
+from kernels_cl.kernel import MAX_CPU_GROUPS, Kernel, Launch
 from kernels_cl.matmul.blocked import Tile, tiles_for
 from kernels_cl.matmul.cpu_task import width_of
 from kernels_cl.matmul.pack import Panels
@@ -25,6 +26,7 @@ _NO_BLOCKS = Blocks(0, 0, 0, 0, 0)
 @dataclass(frozen=True, slots=True)
 class CpuImplicit(Blocked):
     strategy = Conv2dStrategy.IMPLICIT_GEMM.value
+    layouts = BOTH_LAYOUTS
 
     packed: bool
 
@@ -51,17 +53,33 @@ class CpuImplicit(Blocked):
         places = problem.groups * cuts_y * cuts_x
         pixels = problem.images * p.n / (cuts_n * cuts_y * cuts_x)
         tiles = places * cuts_n * -(-pixels // tile.rows) * ceil_div(p.m, tile.columns)
-        copies = (places * problem.images * cuts_m * problem.channels * planes, rows, pitch)
+        patches, weights = places * problem.images * cuts_m * planes, places * cuts_n * p.m * p.k
         key = f"{self._kernel().key}/{self._source}"
-        main = self.blocked_work(key, tiles, copies, places * cuts_n * p.m * p.k)
+        if problem.channels_last:
+            main = self._channels_last_work(key, tiles, patches * rows * pitch, weights)
+        else:
+            main = self.blocked_work(key, tiles, (patches * problem.channels, rows, pitch), weights)
         return (*(self._panels().work() if self.packed else ()), main)
 
     def launches(self) -> tuple[Launch, ...]:
         given = arguments(self.problem, self.product, None if self.packed else "w")
         given += (self.packed_blocks(), "panels" if self.packed else None)
+        given += (struct.pack("i", self.problem.channels_last),)
         packing = self._panels().launches() if self.packed else ()
         main = cpu_launch(self._kernel(), self.tasks, given)
         return (*(launch.renamed({"b": "w"}) for launch in packing), main)
+
+    def _channels_last_work(self, key: str, tiles: float, places: float, weights: float) -> Work:
+        """`places` are the pixels that are copied into patches."""
+        problem, p, tile = self.problem, self.product, self.tile
+        slabs, groups = self.blocks.slabs(problem), min(self.tasks, MAX_CPU_GROUPS)
+        totals = (
+            *(tiles * p.k, tiles * slabs, weights, self.tasks),
+            *(places * slabs, places * problem.channels, places * (problem.channels % tile.width)),
+            *(p.results, p.results * (len(p.addends) > 1), p.results * p.epilogue.transcendental),
+        )
+        flops, counts = 2 * totals[0] * tile.rows * tile.columns, [x / groups for x in totals]
+        return self.main_work(key, groups, counts, flops, places * problem.channels + weights)
 
     @property
     def _source(self) -> str:
@@ -93,14 +111,17 @@ def _blocks(problem: Convolution, tile: Tile, device: DeviceInfo) -> Blocks:
     m = at_most(p.m, sum_reals // round_up(images * pixels, tile.rows), tile.columns)
     blocks = blocks._replace(images=images, m=m)
     blocks = cpu_blocks.for_threads(blocks, problem, tile.columns, device)
-    return cpu_blocks.with_channels(blocks, problem, blocks.channel_reals(problem))
+    blocks = cpu_blocks.with_channels(blocks, problem, blocks.channel_reals(problem))
+    if problem.channels_last and tile.width < blocks.channels < problem.channels:
+        return blocks._replace(channels=at_most(problem.channels, blocks.channels, tile.width))
+    return blocks
 
 
 def _candidates(problem: Convolution, device: DeviceInfo) -> Iterator[CpuImplicit]:
     p = problem.product
     tile = tiles_for(p.dtype, width_of(p, device), device.vector_registers)[0]
     blocks = _blocks(problem, tile, device)
-    for packed in (False, True):
+    for packed in (True,) if problem.channels_last else (False, True):
         yield CpuImplicit(p, device, 1, problem, tile, blocks, packed)
 
 

@@ -3,7 +3,8 @@
 // Vectors run along the channels, so that a small image wastes no lanes. A plane of filters is
 // [input channel][output channel], and one of inputs or of products is [tile][channel], with rows
 // of whole vectors. A task takes CHANNELS channels of RUN tiles in one row, or of RUN input
-// channels. `p` numbers the channels of all groups in a row.
+// channels. `p` numbers the channels of all groups in a row. Images are transposed through
+// `strip`, unless their channels are contiguous.
 
 #include "types.h"
 #include "vector.h"
@@ -61,7 +62,17 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_winograd(WINOGRAD
         global real *first = transformed + tile * planes.pitch + c0;
 
 #if STAGE == INPUTS
-        NO_UNROLL for (int v = 0; v < vectors; v++) {
+        const bool contiguous = p.b.down == 1 && channels % WIDTH == 0;
+        NO_UNROLL for (int i = 0, y = row0 - w.y.pad; contiguous && i < SIZE; i++, y++) {
+            global const stored *row = b + PLANE(b, image, 0, c0) + (long)y * w.y.pitch;
+            NO_UNROLL for (int j = 0, x = column0 - w.x.pad; j < tiles * TILE + 2; j++, x++) {
+                const bool inside = INSIDE(w.y, y) && INSIDE(w.x, x);
+                global const stored *from = row + (long)x * w.x.pitch;
+                NO_UNROLL for (int v = 0; v < vectors; v++)
+                    strip[v][i][j] = inside ? LOAD_VEC(from + v * WIDTH) : (vec)(0);
+            }
+        }
+        NO_UNROLL for (int v = 0; !contiguous && v < vectors; v++) {
             NO_UNROLL for (int j = 0; j < tiles * TILE + 2; j += WIDTH) {
                 const Comb comb = comb_of(column0 + j - w.x.pad, 1, w);
                 NO_UNROLL for (int i = 0, y = row0 - w.y.pad; i < SIZE; i++, y++) {
@@ -98,7 +109,14 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_winograd(WINOGRAD
             }
         }
         const int rows = MIN(TILE, w.y.out - row0), columns = MIN(tiles * TILE, w.x.out - column0);
-        NO_UNROLL for (int v = 0; v < vectors; v++) {
+        const bool contiguous = p.out.down == 1 && channels % WIDTH == 0;
+        const Sink sink = SINK(image, 0, c0, 0);
+        NO_UNROLL for (int i = 0; contiguous && i < rows; i++)
+            NO_UNROLL for (int j = 0; j < columns; j++)
+                NO_UNROLL for (int v = 0; v < vectors; v++)
+                    deliver_channels(strip[v][i][j], sink, (row0 + i) * w.x.out + column0 + j,
+                                     v * WIDTH, p, e);
+        NO_UNROLL for (int v = 0; !contiguous && v < vectors; v++) {
             NO_UNROLL for (int i = 0; i < rows; i++) {
                 NO_UNROLL for (int j = 0; j < columns; j += WIDTH) {
                     UNROLL for (int l = 0; l < WIDTH; l++) lanes[l] = strip[v][i][j + l];

@@ -143,6 +143,8 @@ def cases(dtype: str) -> Iterator[Conv2d]:
     for taps, stride in ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (4, 1)):
         options = {"stride": (stride, stride), "padding": (taps // 2,) * 4, "groups": 6}
         yield layer((2, 6, 5 + 2 * taps, 23 - 2 * taps), 6, (taps, taps), **options)
+    wide = {"groups": 80, "addends": 2, "stride": (1, 2), "dilation": (2, 1)}
+    yield layer((2, 80, 6, 9), 80, (3, 4), padding=(6, 1, 2, 5), **wide)
     yield from variations(
         [
             layer((2, 32, 5, 8), 16, (3, 3), padding=same),

@@ -10,7 +10,7 @@ from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.compound import Compound
 from kernels_cl.conv2d.candidate import arguments, streaming_build, streaming_launch, streaming_work
-from kernels_cl.conv2d.problem import Conv2d
+from kernels_cl.conv2d.problem import BOTH_LAYOUTS, Conv2d
 from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import Launch
 from kernels_cl.matmul.cpu_task import even_block, width_of
@@ -31,6 +31,7 @@ class Gemm(Compound):
     """
 
     strategy = Conv2dStrategy.GEMM.value
+    layouts = BOTH_LAYOUTS
 
     problem: Conv2d
     device: DeviceInfo
@@ -42,6 +43,11 @@ class Gemm(Compound):
         if self._in_place():
             return "pointwise"
         return "im2col" + f"_{self.images}x{self.rows}" * (self._chunks() > 1)
+
+    def rejected(self) -> str | None:
+        if self.problem.channels_last and not (self.problem.groups == 1 and self._in_place()):
+            return "takes channels last only for a 1×1 window with no stride, padding or groups"
+        return None
 
     def own_scratch(self) -> dict[str, int]:
         return {} if self._in_place() else {"columns": self._bytes(self.images, self.rows)}
@@ -57,7 +63,15 @@ class Gemm(Compound):
         return None
 
     def subproblem(self) -> Matmul:
-        return self._matmul(self._part(0, 0))
+        product = self._matmul(self._part(0, 0))
+        if not self.problem.channels_last:
+            return product
+        # Pixels become rows, so that the weights are the packed operand.
+        operands = product.b, product.a, replace(product.out, layout="strided"), *product.addends
+        x, w, out, *addends = (each.transpose((0, 1, 3, 2)) for each in operands)
+        turned = Matmul.of(x, w, out, tuple(addends), product.epilogue)
+        assert turned is not None, "two batch axes always merge into two"
+        return turned
 
     def work(self) -> tuple[Work, ...]:
         if self._in_place():
@@ -74,7 +88,8 @@ class Gemm(Compound):
 
     def launches(self) -> tuple[Launch, ...]:
         if self._in_place():
-            return tuple(each.renamed({"a": "w", "b": "x"}) for each in self.solver.launches())
+            a, b = "xw" if self.problem.channels_last else "wx"
+            return tuple(each.renamed({"a": a, "b": b}) for each in self.solver.launches())
         images, _, rows, _ = self.problem.out.shape
         launches = []
         for image in range(0, images, self.images):

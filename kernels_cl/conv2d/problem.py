@@ -3,7 +3,7 @@
 import itertools
 import math
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from costmodels import PlannerError
+from costmodels import DeviceInfo, PlannerError
 from kernels_cl.algorithm import Problem
 from kernels_cl.conv2d.geometry import Axis, Geometry
 from kernels_cl.epilogue import ADDENDS, Epilogue
@@ -20,6 +20,10 @@ from kernels_cl.matmul.problem import MAX_LENGTH
 from kernels_cl.matmul.product import Product
 from kernels_cl.operand import Operand, scattered, widened
 
+CHANNELS_LAST = "channels_last"
+"""The tag on `out` where it and `x` have their channels contiguous."""
+BOTH_LAYOUTS = ("strided", CHANNELS_LAST)
+NHWC = (0, 2, 3, 1)
 MAX_REACH = 2**28
 """Of a side, a stride, a padding and a dilated window, so that their sums fit 32 bits."""
 
@@ -71,6 +75,10 @@ class Convolution(Problem):
     @property
     def images(self) -> int:
         return self.x.shape[0]
+
+    @property
+    def channels_last(self) -> bool:
+        return self.out.layout == CHANNELS_LAST
 
     @property
     def groups(self) -> int:
@@ -210,13 +218,15 @@ class Convolution(Problem):
         options = brief("s", g.stride, 1) + brief("p", padding, 0) + brief("d", g.dilation, 1)
         options += brief("g", (g.groups,), 1) + brief("o", g.output_padding, 0)
         shape, window = ("×".join(map(str, each)) for each in (self.x.shape, self.w.shape[2:]))
+        options += " NHWC" * self.channels_last
         epilogue = self.epilogue.describe(len(self.addends))
         return f"{shape} to {self.out.shape[1]} w{window}{options} {self.type_label}{epilogue}"
 
     def _key_fields(self) -> dict[str, Any]:
         g, (batch, in_channels, height, width) = self.geometry, self.x.shape
         contiguous = self.x.strides[3] == 1 or width == 1
-        layout = ("NCHW" if contiguous else "strided") + " constant weights" * self.w.constant
+        layout = "NHWC" if self.channels_last else "NCHW" if contiguous else "strided"
+        layout += " constant weights" * self.w.constant
         return {
             "batch": batch,
             "in_channels": in_channels,
@@ -262,6 +272,13 @@ class Conv2d(Convolution):
 
     def autotune_key(self) -> AutotuneKey:
         return AutotuneKey.Conv2d(**self._key_fields())
+
+    def twins(self, device: DeviceInfo) -> Iterator[Self]:
+        yield from super().twins(device)
+        if device.kind == "cpu" and self.dtype == "float32":
+            x, out = (Operand.dense(self.dtype, each.shape, NHWC) for each in (self.x, self.out))
+            addends = tuple(out if each == self.out else each for each in self.addends)
+            yield replace(self, x=x, out=replace(out, layout=CHANNELS_LAST), addends=addends)
 
     def part(self, images: range, rows: range) -> Self:
         """The problem of these images and these rows of the result."""

@@ -11,7 +11,7 @@ from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.compound import Compound
 from kernels_cl.conv2d.candidate import arguments, streaming_build, streaming_launch, streaming_work
-from kernels_cl.conv2d.problem import Conv2d
+from kernels_cl.conv2d.problem import BOTH_LAYOUTS, Conv2d
 from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import Launch
 from kernels_cl.matmul.cpu_task import width_of
@@ -42,6 +42,7 @@ class Winograd(Compound):
     """Transformed values are kept in the type of the arithmetic, so float16 takes float32."""
 
     strategy = Conv2dStrategy.WINOGRAD.value
+    layouts = BOTH_LAYOUTS
     error_bounds: ClassVar = {"float32": 1e-5, "float64": 2e-14}
 
     problem: Conv2d
@@ -61,6 +62,11 @@ class Winograd(Compound):
             )
         if problem.channels > _MAX_CHANNELS:
             return f"is accurate for {_MAX_CHANNELS} channels in a group, not {problem.channels}"
+        if problem.channels_last:
+            counts = problem.x.shape[1], problem.out.shape[1]
+            width = width_of(problem.product, self.device)
+            if not self._on_cpu or math.gcd(*counts) % width:
+                return f"takes channels last only on a CPU, and in multiples of {width}"
         if (largest := max(self._planes(stage).plane for stage in STAGES)) > MAX_LENGTH:
             return f"transforms {MAX_LENGTH:,} squares at most, not {largest:,}"
         return None
@@ -150,7 +156,9 @@ class Winograd(Compound):
             totals += (squares * extra for extra in extras)
         operand = {"filters": problem.w, "inputs": problem.x, "outputs": problem.out}[stage]
         moved = operand.unique_bytes + squares * (self.tile + 2) ** 2 * p.real_bytes
-        return streaming_work(self._launch(stage), totals, moved)
+        work = streaming_work(self._launch(stage), totals, moved)
+        apart = problem.channels_last and stage != "filters"
+        return work._replace(kernel=work.kernel + "/last" * apart)
 
 
 def _candidates(problem: Conv2d, device: DeviceInfo) -> Iterator[Winograd]:

@@ -21,7 +21,8 @@ INLINE void stash_pass(local uint4 *memory, const Sums *sums, int pass, bool tur
             if (turned)
                 to[(8 * eight + i) * (TILE_M + 4) / 2 + 8 * block] = (float2)(d[i], d[i + 2]);
             else
-                to[(16 * block + i) * (PASS_N + 4) / 2 + 4 * eight] = (float2)(d[2 * i], d[2 * i + 1]);
+                to[(16 * block + i) * (PASS_N + 4) / 2 + 4 * eight] =
+                    (float2)(d[2 * i], d[2 * i + 1]);
         }
     }
 }

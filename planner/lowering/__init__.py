@@ -20,10 +20,17 @@ def lower(graph: Graph, in_place: bool = True, precision: str = "fp32") -> Progr
     inputs = {f"input{n}": node.layout for n, node in enumerate(graph.inputs) if node.layout}
     values = dict(zip(graph.inputs, (Value(*item) for item in inputs.items()), strict=True))
     wanted = destinations(graph, builder, in_place)
+    last, read_plainly = dict[Node, Value](), graph.read_plainly()
     for node in graph.nodes:
         sources = [values[source] for source in node.sources]
+        if node.channels_last:
+            sources = list(map(last.get, node.sources, sources))
         builder.names = node.names
         values[node] = lower_node(builder, node, sources, wanted.get(node))
+        if node.channels_last:
+            last[node] = values[node]
+            if node in read_plainly:
+                values[node] = builder.copy(last[node], wanted.get(node))
 
     outputs: dict[str, Operand] = {}
     for node in graph.outputs:

@@ -1,6 +1,9 @@
 """Lowers convolutions, plain and transposed, and pooling."""
 
+from dataclasses import replace
+
 from kernels_cl.conv2d import Conv2d
+from kernels_cl.conv2d.problem import CHANNELS_LAST, NHWC
 from kernels_cl.conv_transpose2d import ConvTranspose2d
 from kernels_cl.pool2d import Pool2d
 from planner.graph import Node
@@ -15,12 +18,16 @@ def lower_convolution(
     w = builder.in_c_order(w)
     addends = [each.broadcast_to(node.shape) for each in addends]
     addends = [each if Conv2d.by_group(each.operand, 1) else builder.copy(each) for each in addends]
-    if out is None or not (keeps_rows(out.operand) and Conv2d.by_group(out.operand, 1)):
+    if node.channels_last:
+        x, out = builder.in_order(x, NHWC), builder.result(node.dtype, node.shape, NHWC)
+        addends = [builder.in_order(a, NHWC) if any(a.operand.strides[2:]) else a for a in addends]
+    elif out is None or not (keeps_rows(out.operand) and Conv2d.by_group(out.operand, 1)):
         out = builder.result(node.dtype, node.shape)
+    results = replace(out.operand, layout=CHANNELS_LAST) if node.channels_last else out.operand
     kind = Conv2d if node.op == Conv2d.op else ConvTranspose2d
     assert node.geometry is not None
     extras = tuple(each.operand for each in addends)
-    problem = kind(x.operand, w.operand, out.operand, node.geometry, extras, node.epilogue)
+    problem = kind(x.operand, w.operand, results, node.geometry, extras, node.epilogue)
     problem.check_limits()
     return builder.add(problem, x, w, *addends, out)
 

@@ -68,6 +68,7 @@ class Builder:
         self.names: tuple[str, ...] = ()
         """For the steps that are added next."""
         self._copies: set[int] = set()
+        self._reordered: dict[tuple[Value, Shape], Value] = {}
 
     def constant(self, array: NDArray[Any]) -> Value:
         name = f"constant{len(self.constants)}"
@@ -103,6 +104,16 @@ class Builder:
         if operand.constant and value.buffer in self.constants:
             return self.constant(operand.view(self.constants[value.buffer]).copy("C"))
         return self.copy(value)
+
+    def in_order(self, value: Value, order: Shape) -> Value:
+        """With the last axis of `order` contiguous. Readers that need a copy share it."""
+        operand = value.operand
+        if operand.strides[order[-1]] == 1:
+            return value
+        if (value, order) not in self._reordered:
+            out = self.result(operand.dtype, operand.shape, order)
+            self._reordered[value, order] = self.copy(value, out)
+        return self._reordered[value, order]
 
     def reshaped(self, value: Value, shape: Shape) -> Value:
         operand = value.operand.reshape(shape)

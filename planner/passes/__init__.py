@@ -2,6 +2,7 @@
 
 from planner.passes.activations import ActivationMatching
 from planner.passes.base import OptimizationPass
+from planner.passes.channels import ChannelsLast
 from planner.passes.constants import ConstantFolding
 from planner.passes.dead_code import DeadCodeElimination
 from planner.passes.epilogues import EpilogueFusion
@@ -16,6 +17,7 @@ from planner.passes.subexpressions import CommonSubexpressions
 __all__ = [
     "ActivationMatching",
     "AutoParallelization",
+    "ChannelsLast",
     "CommonSubexpressions",
     "ConstantFolding",
     "DeadCodeElimination",
@@ -43,5 +45,6 @@ def default_passes() -> list[OptimizationPass]:
         SiblingProducts(),
         LayoutChanges(),
         Fusion(),
+        ChannelsLast(),
         AutoParallelization(),
     ]

@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 
 import planner as pl
+from calibration.families import cases_of
 from calibration.verify import check, every_form
 from kernels_cl import Compound
 from kernels_cl.registry import operations
@@ -60,7 +61,7 @@ def check_subset(session, device, operation, dtype, prefixes, most_flops):
     """One check of each wanted kernel on each path. Returns the kernels that ran."""
     seen, kernels = set(), set()
     for problem in sorted(
-        (*operation.cases(dtype), *operation.checks(dtype)), key=lambda each: each.flops
+        (*cases_of(operation, dtype, device), *operation.checks(dtype)), key=lambda each: each.flops
     ):
         chosen = []
         for candidate in every_form(problem, device):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from calibration.accuracy import relative_error
-from calibration.families import builds_of, families_of
+from calibration.families import builds_of, cases_of, families_of
 from calibration.verify import every_form
 from calibration.workbench import Workbench
 from kernels_cl import host
@@ -24,8 +24,10 @@ each_operation = pytest.mark.parametrize("operation", operations(), ids=lambda e
 @each_type
 @each_operation
 def test_every_cpu_candidate_on_every_case(runs, cpu, operation, dtype):
-    for problem in (*operation.cases(dtype), *operation.checks(dtype)):
-        assert_all_right(runs, problem, every_form(problem, cpu))
+    for problem in (*cases_of(operation, dtype, cpu), *operation.checks(dtype)):
+        forms = every_form(problem, cpu)
+        if forms or not getattr(problem, "channels_last", False):
+            assert_all_right(runs, problem, forms)
 
 
 @each_type
@@ -54,8 +56,10 @@ def test_numpy_as_a_device_on_every_case(operation, dtype):
 )
 def test_the_tiles_of_other_cpus(runs, cpu, op, registers):
     other = replace(cpu, vector_bytes=16, vector_registers=registers, compute_units=7)
-    for problem in operations([op])[0].cases("float32"):
-        assert_all_right(runs, problem, applicable(problem, other))
+    for problem in cases_of(operations([op])[0], "float32", other):
+        forms = applicable(problem, other)
+        if forms or not getattr(problem, "channels_last", False):
+            assert_all_right(runs, problem, forms)
 
 
 @each_type

@@ -1,7 +1,7 @@
 """Every strategy of both convolutions, in its CPU and its GPU form, against SciPy."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from calibration.accuracy import relative_error
 from kernels_cl.conv2d import Conv2d, Conv2dStrategy, cpu_blocks
 from kernels_cl.conv2d.examples import dense
 from kernels_cl.conv2d.geometry import Geometry
+from kernels_cl.conv2d.problem import NHWC
 from kernels_cl.conv_transpose2d import ConvTranspose2d
 from kernels_cl.offers import applicable, offers
 from kernels_cl.operand import FLOAT_TYPES, ceil_div
@@ -68,6 +69,29 @@ def test_random_layers(runs, cpu, normal, kind, strategy, data):
     candidates = [each for each in every_style(problem, cpu) if each.strategy == strategy]
     assert {each.device.kind for each in candidates} == {"cpu", "gpu"}
     assert_as_scipy(runs, problem, candidates, normal)
+
+
+@pytest.mark.parametrize("strategy", ["direct", "gemm", "implicit_gemm", "winograd"])
+@settings(max_examples=20)
+@given(data=st.data())
+def test_random_layers_with_channels_last(runs, cpu, normal, strategy, data):
+    plain = data.draw(layers(Conv2d, strategy))
+    (images, _, *sides), window, options = plain.x.shape, plain.w.shape[2:], asdict(plain.geometry)
+    inputs, outputs = data.draw(st.integers(1, 400)), 48 * plain.groups
+    if strategy == "gemm":
+        window, options = (1, 1), {"groups": 1}
+    elif strategy == "direct":
+        inputs, options["groups"] = 1, outputs
+    elif strategy == "winograd":
+        inputs = 16 * (1 + inputs % 5)
+    shape = (images, inputs * options["groups"], *sides)
+    (problem,) = dense(Conv2d, "float32", shape, outputs, window, **options).twins(cpu)
+    x, w = normal(*shape), normal(*problem.w.shape)
+    expected = problem.reference({"x": x.astype(float), "w": w.astype(float)})
+    candidates = [each for each in applicable(problem, cpu) if each.strategy == strategy]
+    for candidate, out in results(runs, problem, candidates, x=x.transpose(NHWC), w=w):
+        bound = candidate.error_bounds.get("float32", 1e-6)
+        assert relative_error(np.append(out, 1), np.append(expected, 1)) < bound, candidate.name
 
 
 @pytest.mark.parametrize("op", ["conv2d", "conv_transpose2d"])

@@ -15,6 +15,13 @@ from tests.planner.onnx.building import EXPORTS, assert_matches_onnxruntime
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
+def assert_all_fused(table):
+    """Only a change of layout may be a step of its own."""
+    alone = table["key"][table["op"] == "elementwise"]
+    assert alone.str.endswith(" copy").all()
+    assert alone.empty or table["key"].str.contains("NHWC").any()
+
+
 @pytest.mark.parametrize("name", light.NAMES)
 def test_the_nine_networks(name, from_onnx, normal):
     assert len(light.NAMES) == 9
@@ -28,7 +35,7 @@ def test_the_nine_networks(name, from_onnx, normal):
     table = plan.explain()
     assert set(table["device"]) == {"cpu:0"}
     if name == "resnet50":
-        assert "elementwise" not in set(table["op"])
+        assert_all_fused(table)
         assert plan.peak_bytes < 2.5 * sum(len(x.raw_data) for x in model.graph.initializer)
 
 
@@ -41,7 +48,7 @@ def test_what_pytorch_exports(name, exporter, from_onnx, normal):
         plan = from_onnx(path, {"input": x.shape})
         assert_matches_onnxruntime(plan, path, {"input": x})
     if name in ("resnet", "mobilenet", "signal"):
-        assert "elementwise" not in set(plan.explain()["op"])
+        assert_all_fused(plan.explain())
 
 
 def test_each_node_that_computes_is_named_by_its_step_also_after_saving(from_onnx):

@@ -1,0 +1,90 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import planner as pl
+from kernels_cl.conv2d.geometry import Geometry
+from planner.estimator import Estimator
+from tests import references
+from tests.helpers import assert_close, wide
+
+RNG = np.random.default_rng(0)
+SHAPES = (32, 5, 3, 3), (32, 1, 3, 3), (32, 32, 1, 1), (7, 32, 3, 3)
+WEIGHTS = [RNG.standard_normal(shape, np.float32) / 4 for shape in SHAPES]
+BIAS = RNG.standard_normal((32, 1, 1), np.float32)
+SAME = (1, 1, 1, 1)
+
+
+def network(x, conv2d=pl.conv2d):
+    """Its last layer has too few channels for that layout."""
+    first = np.maximum(conv2d(x, WEIGHTS[0], padding=SAME) + BIAS, 0)
+    second = conv2d(first, WEIGHTS[1], padding=SAME, groups=32)
+    third = conv2d(second, WEIGHTS[2]) + first
+    return (
+        np.concatenate([conv2d(third, WEIGHTS[3], padding=SAME), third], 1),
+        second,
+        first.sum((2, 3)),
+    )
+
+
+def assert_right(planned, x):
+    expected = network(*wide(x), lambda x, w, **g: references.conv2d(x, w, Geometry(**g)))
+    for got, wanted in zip(planned(x), expected, strict=True):
+        assert_close(got, wanted)
+
+
+def last(planned):
+    return np.flatnonzero(planned.explain()["key"].str.contains("NHWC")).tolist()
+
+
+@pytest.fixture
+def penalty(monkeypatch):
+    """Sets what each convolution with its channels last adds to the model's seconds."""
+    seconds = Estimator.seconds
+
+    def use(added_s):
+        def changed(self, *nodes):
+            return seconds(self, *nodes) + added_s * sum(each.channels_last for each in nodes)
+
+        monkeypatch.setattr(Estimator, "seconds", changed)
+
+    return use
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 9, 6), (3, 5, 1, 1)])
+def test_the_model_decides_and_the_steps_keep_their_numbers(plan, normal, penalty, shape):
+    x = normal(*shape)
+    penalty(1)
+    plain = plan(network, x)
+    penalty(-1)
+    turned = plan(network, x, effort="close_calls")
+    assert (last(plain), last(turned)) == ([], [0, 1, 2])
+    assert turned.explain()["op"].tolist()[:5] == plain.explain()["op"].tolist()[:5]
+    for each in (plain, turned, loaded := pickle.loads(pickle.dumps(turned))):
+        assert_right(each, x)
+    assert last(loaded) == last(turned)
+
+
+def test_an_empty_batch(plan, normal, penalty):
+    penalty(-1)
+    x = normal(0, 5, 4, 4)
+    assert [each.shape for each in plan(network, x)(x)] == [(0, 39, 4, 4), (0, 32, 4, 4), (0, 32)]
+
+
+@pytest.mark.parametrize("options", [{"pin": {"conv2d": "direct"}}, {"memory_limit": 2**30}])
+def test_it_gives_way_to_pins_and_limits(plan, normal, penalty, options):
+    penalty(-1)
+    assert last(plan(network, normal(1, 5, 4, 4), **options)) == []
+
+
+@pytest.mark.filterwarnings("ignore:host isn't calibrated")
+def test_another_device_gets_the_ordinary_order(plan, normal, penalty, tmp_path):
+    penalty(-1)
+    plan(network, x := normal(1, 5, 4, 4)).save(tmp_path / "plan")
+    with pytest.warns(pl.PlannerWarning, match="planned again"):
+        moved = pl.load(tmp_path / "plan", device="host")
+    split = plan(network, x, device=["cpu", "host"], pin={1: "host"})
+    for each in (moved, split):
+        assert last(each) == []
+        assert_right(each, x)
