@@ -21,6 +21,9 @@ from planner.workloads import read_workload
 Contestant = tuple[str, Sequence[Run], float]
 """A name, its ways to run of which the fastest counts, and how long its threads spin after one."""
 
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "float16": 5e-3}
+"""By precision. They catch a wrong result, not an inexact one."""
+
 _ROUNDS = 2
 
 

@@ -30,7 +30,7 @@ def keep_freed_memory() -> None:
         mallopt(mmap_max, 0)
 
 
-def rivals_for(row: Row, arrays: Sequence[NDArray[Any]], kind: str) -> Rivals:
+def rivals_for(row: Row, arrays: Sequence[NDArray[Any]], kind: str, precision: str) -> Rivals:
     if kind == "cpu" and isinstance(row, ReduceRow):
         result = row.function(*arrays)
         run = partial(getattr(np, row.reduction), *arrays, axis=1, out=np.empty_like(result))
@@ -44,8 +44,8 @@ def rivals_for(row: Row, arrays: Sequence[NDArray[Any]], kind: str) -> Rivals:
         return Rivals([("pytorch", runs, 0.05)], runs[0]().numpy())
     if not torch.cuda.is_available():
         return Rivals([], None)
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, precision == "tf32"
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     wait = torch.cuda.current_stream().synchronize
     tensors = [torch.from_numpy(array).cuda() for array in arrays]
     runs = (_reductions if isinstance(row, ReduceRow) else _convolutions)(row, *tensors)
@@ -80,7 +80,8 @@ def _convolutions(row: Conv2dRow, x: Any, w: Any) -> list[Callable[[], Any]]:
     function, options = getattr(torch, row.op), row.options
     plain = partial(function, x, w, **options)
     if x.is_cuda:
-        settings = {"benchmark": True, "deterministic": False, "allow_tf32": False}
+        tf32 = torch.backends.cudnn.allow_tf32
+        settings = {"benchmark": True, "deterministic": False, "allow_tf32": tf32}
         cudnn = torch.cudnn_convolution if row.op == "conv2d" else torch.cudnn_convolution_transpose
         return [plain, partial(cudnn, x, w, **options, **settings)]
 

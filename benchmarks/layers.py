@@ -8,7 +8,7 @@ import math
 import pickle
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ import typer
 
 import planner as pl
 from benchmarks.contest import (
+    TOLERANCES,
     contest,
     empty_tuning_cache,
     float32_rows,
@@ -38,6 +39,7 @@ Plans = dict[str, pl.Plan]
 def main(
     workloads: Annotated[list[Path] | None, typer.Argument()] = None,
     device: str = "auto",
+    precision: Literal["fp32", "tf32"] = "fp32",
     max_gflop: Annotated[float, typer.Option(help="Leave out larger rows.")] = math.inf,
     exhaustive: Annotated[bool, typer.Option(help="Compare with exhaustive search.")] = True,
     output: Annotated[Path | None, typer.Option(help="A CSV file for every timing.")] = None,
@@ -49,9 +51,12 @@ def main(
     device = pl.calibrate(device, op=ops, dtype="float32").device()
     (info,) = (each for each in pl.devices() if each.id == device)
     print(info, info.driver, "|", versions())
-    plans = {path: _planned(rows, device, exhaustive) for path, rows in files.items()}
+    plans = {
+        path: _planned(rows, exhaustive, device=device, precision=precision)
+        for path, rows in files.items()
+    }
     first, second = (
-        {path: _timed(files[path], plans[path], info.kind, check) for path in files}
+        {path: _timed(files[path], plans[path], info.kind, precision, check) for path in files}
         for check in (True, False)
     )
     frames = []
@@ -62,18 +67,20 @@ def main(
         pd.concat(frames).to_csv(output, index=False)
 
 
-def _planned(rows: list[Row], device: str, exhaustive: bool) -> list[Plans]:
+def _planned(rows: list[Row], exhaustive: bool, **options: str) -> list[Plans]:
     plans: list[Plans] = [{} for _ in rows]
     for name, effort in _EFFORTS.items():
         if exhaustive or effort != "exhaustive":
             with empty_tuning_cache():
                 for row, each in zip(rows, plans, strict=True):
-                    each[name] = pl.plan(row.function, *row.specs, device=device, effort=effort)
+                    each[name] = pl.plan(row.function, *row.specs, effort=effort, **options)
     return plans
 
 
-def _timed(rows: list[Row], plans: list[Plans], kind: str, check: bool) -> pd.DataFrame:
-    return pd.DataFrame([_time(*pair, kind, check) for pair in zip(rows, plans, strict=True)])
+def _timed(
+    rows: list[Row], plans: list[Plans], kind: str, precision: str, check: bool
+) -> pd.DataFrame:
+    return pd.DataFrame(_time(*x, kind, precision, check) for x in zip(rows, plans, strict=True))
 
 
 def _report(
@@ -99,14 +106,15 @@ def _report(
     return frame
 
 
-def _time(row: Row, plans: Plans, kind: str, check: bool) -> dict[str, float]:
+def _time(row: Row, plans: Plans, kind: str, precision: str, check: bool) -> dict[str, float]:
     """Copies of the plans run, so that their buffers go when the row is done."""
     arrays = row.arrays()
-    rivals = rivals_for(row, arrays, kind)
+    rivals = rivals_for(row, arrays, kind, precision)
     copies = {name: pickle.loads(pickle.dumps(plan)) for name, plan in plans.items()}
     given = [copies["ours"].put(array) for array in arrays]
     out = copies["ours"](*given)
-    if check and rivals.result is not None and not relative_error(out.get(), rivals.result) < 1e-3:
+    limit = max(1e-3, TOLERANCES[precision])
+    if check and rivals.result is not None and not relative_error(out.get(), rivals.result) < limit:
         sys.exit(f"The result for line {row.line} differs from the peer's:\n{plans['ours']}")
     ours = [
         (name, [lambda plan=plan: (plan(*given, out=out), plan.finish())], 0.0)

@@ -1,12 +1,13 @@
-"""Our float32 matmul beside each installed peer, exhaustive search's pick and its own prediction.
+"""Our matmul beside each installed peer, exhaustive search's pick and its own prediction.
 
 Times are wall times of a call and the wait for it, with operands and result on the device.
 The whole workload is timed twice, so that the gap between two measurements is known.
 """
 
 import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
@@ -23,27 +24,29 @@ from planner.workloads.rows import MatmulRow
 def main(
     workload: Annotated[Path, typer.Argument()] = OWN_WORKLOAD,
     device: str = "auto",
+    precision: Literal["fp32", "tf32", "float16"] = "fp32",
     max_gflop: Annotated[float, typer.Option(help="Leave out larger rows.")] = math.inf,
     exhaustive: Annotated[bool, typer.Option(help="Compare with exhaustive search.")] = True,
     output: Annotated[Path | None, typer.Option(help="A CSV file for every timing.")] = None,
 ) -> None:
-    rows = float32_rows(workload, max_gflop, {"matmul"})
-    device = pl.calibrate(device, op="matmul", dtype="float32").device()
+    dtype, option = ("float16", "fp32") if precision == "float16" else ("float32", precision)
+    rows = [replace(row, dtype=dtype) for row in float32_rows(workload, max_gflop, {"matmul"})]
+    device = pl.calibrate(device, op="matmul", dtype=dtype).device()
     (info,) = (each for each in pl.devices() if each.id == device)
     data = Operands.of(rows, device)
-    peers = installed_peers(info.kind, data.host)
+    peers = installed_peers(info.kind, data.host, precision)
     print(info, info.driver, *(f"| {peer.name}: {peer.version}" for peer in peers))
 
     efforts = {"ours": "estimate"} | ({"exhaustive": "exhaustive"} if exhaustive else {})
     plans = [
         {
-            name: pl.plan(row.function, *row.specs, device=device, effort=effort)
+            name: pl.plan(row.function, *row.specs, device=device, effort=effort, precision=option)
             for name, effort in efforts.items()
         }
         for row in rows
     ]
     first, second = (
-        pd.DataFrame([_time_row(*pair, peers, data) for pair in zip(rows, plans, strict=True)])
+        pd.DataFrame(_time_row(*x, peers, data, precision) for x in zip(rows, plans, strict=True))
         for _ in range(2)
     )
     frame = pd.concat([each["ours"].explain() for each in plans], ignore_index=True)
@@ -58,9 +61,11 @@ def main(
 
 
 def _time_row(
-    row: MatmulRow, plans: dict[str, pl.Plan], peers: list[Peer], data: Operands
+    row: MatmulRow, plans: dict[str, pl.Plan], peers: list[Peer], data: Operands, precision: str
 ) -> dict[str, float]:
-    contestants = [(name, [data.checked_call(row, plan)], 0.0) for name, plan in plans.items()]
+    contestants = [
+        (name, [data.checked_call(row, plan, precision)], 0.0) for name, plan in plans.items()
+    ]
     for peer in peers:
         contestants.append((peer.name, peer.prepare(row, *data.arrays(row)), peer.settle_s))
     return contest(contestants)

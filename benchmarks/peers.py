@@ -1,4 +1,4 @@
-"""Other libraries' float32 products, each at its best: no allocation, and no copy of an operand."""
+"""Other libraries' products, each at its best: no allocation, and no copy of an operand."""
 
 import ctypes
 import ctypes.util
@@ -25,8 +25,11 @@ class Peer:
     """How long its threads spin after a product."""
 
 
-def installed_peers(kind: str, pools: Pools) -> list[Peer]:
-    found = [_numpy(pools) if kind == "cpu" else _cublas(pools), _clblast()]
+def installed_peers(kind: str, pools: Pools, precision: str = "fp32") -> list[Peer]:
+    """Only cuBLAS has the other precisions."""
+    found = [_cublas(pools, precision)] if kind != "cpu" else []
+    if precision == "fp32":
+        found += [_numpy(pools)] * (kind == "cpu") + [_clblast()]
     return [peer for peer in found if peer is not None]
 
 
@@ -39,20 +42,20 @@ def _numpy(pools: Pools) -> Peer:
     return Peer("numpy", np.__version__, prepare, settle_s=0.2)
 
 
-def _cublas(pools: Pools) -> Peer | None:
+def _cublas(pools: Pools, precision: str) -> Peer | None:
     if importlib.util.find_spec("torch") is None:
         return None
     import torch
 
     if not torch.cuda.is_available():
         return None
-    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     on_device = [torch.from_numpy(pool).cuda() for pool in pools]
     wait = torch.cuda.current_stream().synchronize
 
     def prepare(row: MatmulRow, *_: Array) -> list[Run]:
         a, b = matrices(row, on_device)
-        out = torch.empty(row.m, row.n, device="cuda")
+        out = a.new_empty(row.m, row.n)
         return [lambda: (torch.mm(a, b, out=out), wait())]
 
     return Peer("cublas", f"PyTorch {torch.__version__}", prepare)

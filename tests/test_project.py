@@ -38,6 +38,8 @@ def test_the_benchmarks_run(tmp_path, calibrated):
     workload.write_text("m,n,k,trans_a\n20,30,40,1\n")
     done = run_python("-m", "benchmarks.matmul", workload, "--device", "cpu")
     assert re.search(r"numpy +\d+\.\d+×", done.stdout), done.stderr
+    done = run_python("-m", "benchmarks.matmul", workload, "--precision", "float16")
+    assert "k40 TN float16" in done.stdout, done.stderr
     done = run_python("-m", "benchmarks.tuning", workload, "--device", "cpu")
     assert "measured 0 candidates and compiled 0" in done.stdout, done.stderr
     done = run_python("-m", "benchmarks.overheads", workload, "--device", "cpu")

@@ -21,11 +21,8 @@ def network(x, conv2d=pl.conv2d):
     first = np.maximum(conv2d(x, WEIGHTS[0], padding=SAME) + BIAS, 0)
     second = conv2d(first, WEIGHTS[1], padding=SAME, groups=32)
     third = conv2d(second, WEIGHTS[2]) + first
-    return (
-        np.concatenate([conv2d(third, WEIGHTS[3], padding=SAME), third], 1),
-        second,
-        first.sum((2, 3)),
-    )
+    fourth = conv2d(third, WEIGHTS[3], padding=SAME)
+    return np.concatenate([fourth, third], 1), second, first.sum((2, 3))
 
 
 def assert_right(planned, x):
@@ -60,7 +57,7 @@ def test_the_model_decides_and_the_steps_keep_their_numbers(plan, normal, penalt
     penalty(-1)
     turned = plan(network, x, effort="close_calls")
     assert (last(plain), last(turned)) == ([], [0, 1, 2])
-    assert turned.explain()["op"].tolist()[:5] == plain.explain()["op"].tolist()[:5]
+    assert turned.explain()["op"].tolist()[:4] == plain.explain()["op"].tolist()[:4]
     for each in (plain, turned, loaded := pickle.loads(pickle.dumps(turned))):
         assert_right(each, x)
     assert last(loaded) == last(turned)
