@@ -23,7 +23,7 @@ from kernels_cl.runtime.session import Session
 _REAL = source_of(Path(kernels_cl.__file__).with_name("tensor") / "ptx.h")
 _OPENCL, _PTX = (source_of(Path(__file__).with_name(name)) for name in ("opencl.h", "ptx.h"))
 _TYPES_BY_BYTES = {240: "Product", 32: "Epilogue", 128: "Windows", 16: "Sides", 4: "int"}
-_COMPILE = ["cc", "-xc", "-", "-O2", "-shared", "-fPIC", "-fno-strict-aliasing", "-lm"]
+_COMPILE = ["cc", "-xc", "-", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-lm"]
 _COMPILE += ["-U_FORTIFY_SOURCE", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
 _RUN = """
 static void **given;
