@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import TypedDict
 
 import numpy as np
-import pyopencl as cl
 
 from calibration.timing import Run, burst, measure
 from calibration.workbench import runner
@@ -17,6 +16,7 @@ from kernels_cl.microkernels import BUFFERS, Microkernels
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.compile_ahead import Build
 from kernels_cl.runtime.executable import FORK, Executable, Route
+from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import Session
 
 _REVISION = 1

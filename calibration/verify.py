@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
 from rich.progress import Progress
 
@@ -18,6 +17,7 @@ from kernels_cl.compound import Compound
 from kernels_cl.errors import KernelError
 from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
+from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import Session
 
 TOLERANCE = {"float16": 5e-4, "float32": 5e-7, "float64": 1e-15}

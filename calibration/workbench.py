@@ -5,7 +5,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
 
 from calibration.accuracy import relative_error
@@ -15,6 +14,7 @@ from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.errors import KernelError
 from kernels_cl.kernel import Launch
 from kernels_cl.operand import Operand
+from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import BoundLaunch, Session, out_of_memory
 
 _PERIOD = 262_139

@@ -1,80 +1,31 @@
-"""Plan an array program with a calibrated cost model, then run it as OpenCL kernels."""
+"""Plan an array program with a calibrated cost model, then run it as OpenCL kernels.
 
-import kernels_cl.runtime as _runtime  # noqa: F401  It sets what pyopencl reads when imported.
-from costmodels import PlannerError, PlannerWarning
-from kernels_cl.conv2d import Conv2dStrategy
-from kernels_cl.keys import AutotuneKey
-from planner import passes
-from planner.api import estimate_graph_cost, pick_best_device, plan
-from planner.convolutions import conv2d, conv_transpose2d
-from planner.file_reports import report
-from planner.graph import Spec
-from planner.machine import calibrate, cost_model, devices
-from planner.normalising import layer_norm, log_softmax, softmax
-from planner.onnx import from_onnx
-from planner.operations import (
-    concatenate,
-    erf,
-    gelu,
-    hardswish,
-    leaky_relu,
-    matmul,
-    relu,
-    sigmoid,
-    silu,
-    take,
-)
-from planner.plans import Plan
-from planner.pooling import avg_pool2d, max_pool2d
-from planner.reductions import argmax, argmin, max, mean, min, prod, sum
-from planner.reporting.report import Report
-from planner.restoring import load
-from planner.tuning.events import ShortCircuit, TuningStep
-from planner.verifying import verify
+The public names are those of `planner.interface`. They load when the first is used, so that
+importing this package, or asking the command for help, doesn't wait for pyopencl and the kernels.
+"""
 
-__all__ = [
-    "AutotuneKey",
-    "Conv2dStrategy",
-    "Plan",
-    "PlannerError",
-    "PlannerWarning",
-    "Report",
-    "ShortCircuit",
-    "Spec",
-    "TuningStep",
-    "argmax",
-    "argmin",
-    "avg_pool2d",
-    "calibrate",
-    "concatenate",
-    "conv2d",
-    "conv_transpose2d",
-    "cost_model",
-    "devices",
-    "erf",
-    "estimate_graph_cost",
-    "from_onnx",
-    "gelu",
-    "hardswish",
-    "layer_norm",
-    "leaky_relu",
-    "load",
-    "log_softmax",
-    "matmul",
-    "max",
-    "max_pool2d",
-    "mean",
-    "min",
-    "passes",
-    "pick_best_device",
-    "plan",
-    "prod",
-    "relu",
-    "report",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "sum",
-    "take",
-    "verify",
-]
+import importlib as _importlib
+import importlib.util as _util
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from planner.interface import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        # `from planner import machine` asks here first, also while the interface is loading.
+        if name.isidentifier() and _util.find_spec(f"planner.{name}"):
+            return _importlib.import_module(f"planner.{name}")
+        _load()
+        if name not in globals():
+            raise AttributeError(f"module 'planner' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        _load()
+        return list(globals())
+
+    def _load() -> None:
+        interface = _importlib.import_module("planner.interface")
+        for name in ("__all__", *interface.__all__):
+            globals().setdefault(name, getattr(interface, name))

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
-from pyopencl.array import Array
-
 from costmodels import BackendCostModel, PlannerError
 from costmodels.errors import unknown
 from kernels_cl.algorithm import PRECISIONS
+from kernels_cl.runtime.opencl import Array
 from planner.deciding import EFFORTS, Decided, Decider, Options
 from planner.graph import Graph
 from planner.layouts import planned_layout

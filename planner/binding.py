@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import pyopencl as cl
 
 from kernels_cl import host
 from kernels_cl.kernel import Launch
 from kernels_cl.runtime.executable import FORK, Executable, Route
 from kernels_cl.runtime.moves import End, move
+from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import Session
 from planner.ordering import Task
 from planner.schedule import Schedule

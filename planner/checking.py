@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pyopencl.array import Array
 
 from costmodels import PlannerError
 from costmodels.errors import unknown
 from kernels_cl.operand import Operand
+from kernels_cl.runtime.opencl import Array
 from planner.layouts import operand_of
 from planner.lowering import Program
 from planner.shapes import check_indices

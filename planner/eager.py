@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
-from pyopencl.array import Array
 
+from kernels_cl.runtime.opencl import Array
 from planner.api import plan
 from planner.evaluation import evaluate
 from planner.layouts import planned_layout

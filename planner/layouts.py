@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pyopencl.array import Array
 
 from costmodels import PlannerError
 from kernels_cl.operand import Operand
+from kernels_cl.runtime.opencl import Array
 from planner.graph import Spec, type_name
 
 

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import pyopencl as cl
-
 from calibration.store import cost_model_of
 from costmodels import BackendCostModel, DeviceInfo, PlannerError, PlannerWarning
 from costmodels.errors import unknown
 from kernels_cl.home import home
 from kernels_cl.host import HOST, host_device
 from kernels_cl.runtime.discovery import survey
+from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import Session, is_ours, session_of, session_on
 from planner.transfers import Place
 

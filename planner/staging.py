@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
-from pyopencl.array import Array
 
 from costmodels import PlannerError
 from kernels_cl.generated import Elementwise
@@ -14,6 +12,7 @@ from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.executable import Executable, Port
+from kernels_cl.runtime.opencl import Array, cl
 from kernels_cl.runtime.session import Session, out_of_memory
 from planner.binding import Runner
 from planner.layouts import as_buffer, lies_as, operand_like, operand_of

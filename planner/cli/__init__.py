@@ -1,4 +1,4 @@
-"""The `clplan` command."""
+"""The `clplan` command. Each subcommand imports what it needs as it runs, so help is quick."""
 
 import io
 import sys

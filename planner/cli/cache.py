@@ -5,12 +5,8 @@ from typing import Annotated
 
 import typer
 
-from calibration import exchange, store
-from calibration.decisions import DecisionCache
 from costmodels import DeviceInfo
-from kernels_cl.home import device_folder, home
 from planner.cli.options import DeviceOption, FormatOption, Output, OutputOption
-from planner.machine import targets
 
 app = typer.Typer(help="Show, clear and move profiles and tuning decisions.", no_args_is_help=True)
 
@@ -27,6 +23,10 @@ def show(
 ) -> None:
     """Show what is stored for each device, or with --decisions, each decision."""
     import pandas as pd
+
+    from calibration import store
+    from calibration.decisions import DecisionCache
+    from kernels_cl.home import device_folder, home
 
     destination = Output(form, output)
     rows: list[tuple[object, ...]] = []
@@ -47,6 +47,8 @@ def show(
 @app.command()
 def clear(device: DeviceOption = "auto", decisions: DecisionsOption = False) -> None:
     """Delete each device's profile, binaries and decisions."""
+    from calibration import exchange
+
     for info in _devices(device):
         exchange.clear_store(info, decisions)
         typer.echo(f"Cleared {'the decisions' if decisions else 'everything'} of {info}.")
@@ -55,6 +57,8 @@ def clear(device: DeviceOption = "auto", decisions: DecisionsOption = False) -> 
 @app.command()
 def export(file: FileArgument, device: DeviceOption = "auto") -> None:
     """Write profiles and decisions to a file, for other machines of this kind."""
+    from calibration import exchange
+
     for info in exchange.export_store(_devices(device), file):
         typer.echo(f"Exported {info}.")
 
@@ -62,9 +66,13 @@ def export(file: FileArgument, device: DeviceOption = "auto") -> None:
 @app.command("import")
 def import_(file: FileArgument, device: DeviceOption = "auto") -> None:
     """Take the profiles and decisions that suit this machine from an export."""
+    from calibration import exchange
+
     for info in exchange.import_store(_devices(device), file):
         typer.echo(f"Imported {info}. `clplan calibrate` compiles its kernels, and times nothing.")
 
 
 def _devices(device: str) -> list[DeviceInfo]:
+    from planner.machine import targets
+
     return [target.info for target in targets(device)]

@@ -4,9 +4,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from calibration.store import cost_model_of
-from kernels_cl.runtime.discovery import survey
-from planner import machine
 from planner.cli.options import (
     DeviceOption,
     DtypeOption,
@@ -26,6 +23,10 @@ _LARGE = 4096
 def devices(form: FormatOption = None, output: OutputOption = None) -> None:
     """List the OpenCL devices that work."""
     import pandas as pd
+
+    from calibration.store import cost_model_of
+    from kernels_cl.runtime.discovery import survey
+    from planner import machine
 
     destination = Output(form, output)
     rows = [
@@ -59,6 +60,7 @@ def calibrate(
 ) -> None:
     """Measure every device and store its profile. Only what is missing or stale is done."""
     from calibration.progress import progress_bars
+    from planner import machine
 
     for target in machine.targets(device):
         try:

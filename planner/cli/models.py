@@ -10,12 +10,8 @@ import numpy as np
 import typer
 from numpy.typing import NDArray
 
-from calibration import files
 from costmodels import PlannerError
-from planner.checking import in_order
 from planner.cli.options import DeviceOption, EffortOption, PrecisionOption, check_writable
-from planner.file_reports import planned_model
-from planner.onnx import opened
 from planner.units import format_seconds
 
 if TYPE_CHECKING:
@@ -39,6 +35,11 @@ def run(
     precision: PrecisionOption = "fp32",
 ) -> None:
     """Run an ONNX model on arrays from files, whose shapes fix its open sizes."""
+    from calibration import files
+    from planner.checking import in_order
+    from planner.file_reports import planned_model
+    from planner.onnx import opened
+
     check_writable(output)
     if output.suffix.lower() != ".npz":
         raise PlannerError(f"The results are written as a NumPy archive. Name {output.stem}.npz.")

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from costmodels import PlannerError
-from planner.reporting.page import require_matplotlib
-from planner.reporting.report import Report
 from planner.reporting.text import as_csv, as_text, line_width
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from planner.reporting.report import Report
 
 
 class Format(enum.StrEnum):
@@ -52,6 +52,8 @@ class Output:
         if path is not None:
             check_writable(path)
         if self._html:
+            from planner.reporting.page import require_matplotlib
+
             require_matplotlib()
 
     def write(self, frame: "pd.DataFrame", shown: "pd.DataFrame", closing: str = "") -> None:
@@ -59,7 +61,7 @@ class Output:
         lines = (textwrap.fill(line, line_width()) for line in closing.splitlines())
         self._write(frame, "\n".join([as_text(shown), *lines]))
 
-    def write_report(self, report: Report) -> None:
+    def write_report(self, report: "Report") -> None:
         if self._html and self._path is not None:
             typer.echo(report)
             report.save_html(self._path)

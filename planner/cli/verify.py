@@ -2,7 +2,6 @@
 
 import typer
 
-from planner import verifying
 from planner.cli.options import (
     DeviceOption,
     DtypeOption,
@@ -21,6 +20,8 @@ def verify(
     output: OutputOption = None,
 ) -> None:
     """Check every candidate against a float64 reference. Exits with 1 on a mismatch."""
+    from planner import verifying
+
     destination = Output(form, output)
     frame = verifying.verify(device, op=op, dtype=dtype)
     checks, failed = frame["checks"].sum(), frame[frame["failures"] > 0]

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from planner import file_reports
 from planner.cli.models import InputOption, ShapeOption, model_arguments
 from planner.cli.options import (
     DeviceOption,
@@ -15,9 +14,6 @@ from planner.cli.options import (
     OutputOption,
     PrecisionOption,
 )
-from planner.onnx import opened
-from planner.reporting.frames import for_people, heading, overview
-from planner.workloads.plans import planned_rows
 
 FileArgument = Annotated[
     Path, typer.Argument(help="An .onnx model, or a CSV workload with a problem in each row.")
@@ -34,6 +30,11 @@ def explain(
     output: OutputOption = None,
 ) -> None:
     """Show the kernel and the predicted time of each step of a model, or row of a workload."""
+    from planner import file_reports
+    from planner.onnx import opened
+    from planner.reporting.frames import for_people, heading, overview
+    from planner.workloads.plans import planned_rows
+
     destination = Output(form, output)
     options = {"device": device, "effort": effort, "precision": precision}
     if file_reports.is_model(file, shape):
@@ -62,6 +63,9 @@ def report(
     output: OutputOption = None,
 ) -> None:
     """Measure each step of a model, or row of a workload, beside its prediction."""
+    from planner import file_reports
+    from planner.onnx import opened
+
     destination = Output(form, output, takes_html=True)
     is_model = file_reports.is_model(file, shape or inputs)
     shapes, arrays = model_arguments(shape, inputs, opened(file)) if is_model else ({}, {})

@@ -5,11 +5,11 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from pyopencl.array import Array
 
 from costmodels import PlannerError
 from kernels_cl.generated.expression import Terms
 from kernels_cl.operand import FLOAT_TYPES
+from kernels_cl.runtime.opencl import Array
 from planner import shapes
 from planner.graph import Access, Formula, Node, type_name
 from planner.tracing.traced import Recorder, Traced, call, implements, recorder_of, unsupported

@@ -10,10 +10,10 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from pyopencl.array import Array
 
 from costmodels import PlannerError
 from kernels_cl.operand import Shape
+from kernels_cl.runtime.opencl import Array
 from planner.graph import Node, constant, place, same_bits, type_name
 from planner.limits import check_nodes, check_rank
 from planner.shapes import check_indices

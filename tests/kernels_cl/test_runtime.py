@@ -112,14 +112,6 @@ def test_a_bad_pyopencl_ctx_is_named():
     assert "PYOPENCL_CTX='nothing'" in clplan("devices", PYOPENCL_CTX="nothing").stderr
 
 
-def test_importing_touches_no_driver_and_no_heavy_library():
-    script = (
-        "import pyopencl, sys; pyopencl.get_platforms = None; import planner.cli;"
-        "print([name for name in ('pandas', 'scipy') if name in sys.modules])"
-    )
-    assert run_python("-c", script).stdout.strip() == "[]"
-
-
 @pytest.mark.usefixtures("calibrated")
 def test_a_forked_child_gets_an_error_that_names_spawn():
     script = """

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import planner as pl
-from planner.cli import demo
+from planner import demo
 from planner.reporting.frames import EXPLAIN_COLUMNS, PROFILE_COLUMNS
 from tests.fakes import register_fakes
 from tests.helpers import LAYER, clplan, invoke
