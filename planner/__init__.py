@@ -14,7 +14,8 @@ else:
 
     def __getattr__(name: str) -> object:
         # `from planner import machine` asks here first, also while the interface is loading.
-        if name.isidentifier() and _util.find_spec(f"planner.{name}"):
+        # Importing `__main__` would run the command.
+        if name.isidentifier() and name[0] != "_" and _util.find_spec(f"planner.{name}"):
             return _importlib.import_module(f"planner.{name}")
         _load()
         if name not in globals():

@@ -26,7 +26,7 @@ def test_the_public_names_are_listed_before_any_is_used():
     assert pl.__all__ == interface.__all__
 
 
-@pytest.mark.parametrize("name", ["paln", "plan.x", ""])
+@pytest.mark.parametrize("name", ["paln", "plan.x", "", "__main__"])
 def test_an_unknown_name_is_an_attribute_error(name):
     with pytest.raises(AttributeError, match="module 'planner' has no attribute"):
         getattr(pl, name)
