@@ -13,6 +13,7 @@
 #include "tensor/lines.h"
 #include "tensor/ptx.h"
 #include "tensor/step.h"
+#include "tensor/feed.h"
 
 #define PLACES (RAGGED ? 2 : 1)
 
@@ -90,9 +91,15 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(CONV_ARGUM
     const uint pixel0 = take(&rest, CEIL_DIV(pixels, TILE_M)) * TILE_M;
     const int split = take(&rest, p.splits), group = rest, k0 = split * p.split_k;
 
+    const Place sizes = {CEIL_DIV(w.channels, RUN_TERMS) * RUN_TERMS, x.taps, x.taps ? y.taps : 0};
+    const int slot = (group * SLOTS(w.y) + SLOT(w.y, y)) * SLOTS(w.x) + SLOT(w.x, x);
+    global const uint4 *lines = (global const uint4 *)a;
+    lines += 8 * ((long)(slot * slot_steps + k0 / STEP_TERMS) * PLANES * columns + m0);
+    const int terms = MIN(p.split_k, sizes.channel * x.taps * y.taps - k0);
+    Feed feed = open_feed(lines, columns, CEIL_DIV(terms, STEP_TERMS), memory, signals);
+
     Reader reader;
     reader.x = (global const element *)b, reader.w = w, reader.down = p.b.down;
-    const Place sizes = {CEIL_DIV(w.channels, RUN_TERMS) * RUN_TERMS, x.taps, x.taps ? y.taps : 0};
     reader.sizes = sizes, reader.step = place_of(STEP_TERMS, sizes);
     EACH(run, PLACES) reader.next[run] = place_of(k0 + TERM_OF(4 * run, item % 4), sizes);
     EACH(row, ROWS) {
@@ -100,29 +107,19 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(CONV_ARGUM
         reader.corner[row] = PLANE(b, spot.image, group, 0) + INPUT_AT(spot.y0, spot.x0);
         reader.y0[row] = spot.y0, reader.x0[row] = spot.x0;
     }
-    const int slot = (group * SLOTS(w.y) + SLOT(w.y, y)) * SLOTS(w.x) + SLOT(w.x, x);
-    global const uint4 *lines = (global const uint4 *)a;
-    lines += 8 * ((long)(slot * slot_steps + k0 / STEP_TERMS) * PLANES * columns + m0);
-    const int terms = MIN(p.split_k, sizes.channel * x.taps * y.taps - k0);
     Sums sums;
-    multiply_tile(&sums, &reader, lines, columns, CEIL_DIV(terms, STEP_TERMS), memory);
-    if (terms <= 0) clear(&sums);
+    clear(&sums);
+    multiply_tile(&sums, &reader, &feed);
+    stash(memory, &sums, true);
 
     const Spot spot = spot_of(pixel0 + item % TILE_M, y, x, w);
-    const int passes = CEIL_DIV(MIN(TILE_N, p.m - m0), PASS_N);
-    int pass = 0;
-    NO_UNROLL do {
-        stash_pass(memory, &sums, pass, true);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        const Strip strip = strip_of(memory, true, p.m - m0 - pass * PASS_N);
-        const int m = m0 + pass * PASS_N + strip.first;
-        if (spot.exists && p.splits > 1)
-            store_partial(
-                strip, partial + PARTIAL_PLANE(split, spot.image, group, m) + spot.pixel, p.n);
-        else if (spot.exists)
-            finish_strip(strip, RESULT(bias, spot.image, group, m, spot.pixel),
-                         RESULT(residual, spot.image, group, m, spot.pixel),
-                         RESULT(out, spot.image, group, m, spot.pixel), p, e);
-        barrier(CLK_LOCAL_MEM_FENCE);
-    } while (++pass < passes);
+    if (!spot.exists) return;
+    const Strip strip = strip_of(memory, true, p.m - m0);
+    const int m = m0 + strip.first;
+    if (p.splits > 1)
+        store_partial(strip, partial + PARTIAL_PLANE(split, spot.image, group, m) + spot.pixel, p.n);
+    else
+        finish_strip(strip, RESULT(bias, spot.image, group, m, spot.pixel),
+                     RESULT(residual, spot.image, group, m, spot.pixel),
+                     RESULT(out, spot.image, group, m, spot.pixel), p, e);
 }

@@ -52,7 +52,7 @@ class Tensor(SplitCandidate):
         counts = (
             steps,
             steps * (loads == _PAIRS),
-            steps if loads == _ELEMENTS else p.k % tile.k != 0,
+            steps * (loads == _ELEMENTS),
             stored,
             stored * (p.n % 8 != 0 or (whole and not p.out_aligned)),
             stored * (whole and not p.bare),
@@ -109,7 +109,7 @@ class Tensor(SplitCandidate):
     def _loads(self) -> int:
         a, run = self.sides.a, self.tile.k // 8
         starts = a.offset | a.outer | a.inner
-        if a.across == 1 and not (starts | a.down) % run:
+        if a.across == 1 and not (starts | a.down | self.sides.k) % run:
             return _RUNS
         return _PAIRS if a.down == 1 and not (starts | a.across | self.sides.m) % 2 else _ELEMENTS
 

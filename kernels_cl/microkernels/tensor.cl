@@ -10,7 +10,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(
     global const uint *residual, global float *out, const int rounds) {
     DECLARE_MEMORY(STAGE_CHUNKS)
     EACH(i, STAGE_CHUNKS / ITEMS) memory[i * ITEMS + get_local_id(0)] = (uint4)(0, 0, 0, 0);
-    PUBLISH_COPIES;
+    PUBLISH_STORES;
     barrier(CLK_LOCAL_MEM_FENCE);
     Words words;
     EACH(block, BLOCKS) EACH(i, 16) words.of[0][block][i] = a[16 * block + i];

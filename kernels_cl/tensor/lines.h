@@ -24,11 +24,11 @@ typedef uint element;
 #define CHUNK_AT(column, chunk) ((column) * 8 + ((chunk) ^ (column) % 8))
 
 #define TF32_BITS 0xffffe000u
-#define FINITE(bits) (((bits) & 0x7fffffffu) < 0x7f800000u)
 
-// The sum makes a NaN quiet, so that it stays one without its last bits.
+// Adds half of TF32's last place, since the tensor cores ignore the bits below it. The sum also
+// makes a NaN quiet, so that it stays one without those bits.
 INLINE uint nearest_tf32(float x) {
-    return (FINITE(as_uint(x)) ? as_uint(x) + 0x1000 : as_uint(x + x)) & TF32_BITS;
+    return as_uint(as_float(as_uint(x) & 0xff800000u) * 0x1p-11f + x);
 }
 
 // A high part is cut and not rounded. Both parts then have the sign of the whole, and so has any
@@ -36,7 +36,7 @@ INLINE uint nearest_tf32(float x) {
 // multiplied by a low part of zero, an infinity would come out as NaN.
 INLINE uint high_part(uint word) {
 #if PLANES == 2
-    return word & (FINITE(word) ? TF32_BITS : 0xc0000000u);
+    return word & (fabs(as_float(word)) < INFINITY ? TF32_BITS : 0xc0000000u);
 #elif defined(FLOAT16)
     return word;
 #else

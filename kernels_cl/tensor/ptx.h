@@ -7,19 +7,36 @@
 #define LOCAL_ADDRESS(pointer) ((uint)(size_t)(pointer))
 
 // wgmma swizzles by the bits of an address, so `memory` starts at a multiple of 1,024 bytes.
-#define DECLARE_MEMORY(chunks)           \
+#define DECLARE_MEMORY(chunks)            \
     local uint4 unaligned[(chunks) + 64]; \
+    local ulong signals[2 * STAGES];      \
     local uint4 *memory = unaligned + (-LOCAL_ADDRESS(unaligned) & 1023) / 16;
-
-#define START_COPY(to, from) \
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(LOCAL_ADDRESS(to)), "l"(from))
-#define COMMIT_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
-#define WAIT_FOR_COPIES(left) asm volatile("cp.async.wait_group %0;" ::"n"(left) : "memory")
 
 #if WGMMA
 
-// Shows this work-item's finished copies to the tensor cores.
-#define PUBLISH_COPIES asm volatile("fence.proxy.async.shared::cta;" ::: "memory")
+// Shows this work-item's stores to local memory to bulk copies and the tensor cores.
+#define PUBLISH_STORES asm volatile("fence.proxy.async.shared::cta;" ::: "memory")
+
+// A signal ends a round when it has had `count` arrivals, and all the bytes that they announced.
+#define INIT_SIGNAL(signal, count)                                                       \
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(LOCAL_ADDRESS(signal)), \
+                 "n"(count) : "memory")
+#define ARRIVE(signal) \
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(LOCAL_ADDRESS(signal)) : "memory")
+#define EXPECT_BYTES(signal, bytes)                                       \
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" \
+                 ::"r"(LOCAL_ADDRESS(signal)), "n"(bytes) : "memory")
+#define START_BULK_COPY(to, from, bytes, signal)                                     \
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes" \
+                 " [%0], [%1], %2, [%3];"                                            \
+                 ::"r"(LOCAL_ADDRESS(to)), "l"(from), "n"(bytes), "r"(LOCAL_ADDRESS(signal)) \
+                 : "memory")
+
+// Until the signal has ended an even round, or with `odd`, an odd one.
+INLINE void wait_for(local ulong *signal, uint odd) {
+    asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
+                 " @!p bra AGAIN; }" ::"r"(LOCAL_ADDRESS(signal)), "r"(odd) : "memory");
+}
 
 #define START_PRODUCTS asm volatile(HOPPER("wgmma.fence.sync.aligned;") ::: "memory")
 #define COMMIT_PRODUCTS asm volatile(HOPPER("wgmma.commit_group.sync.aligned;") ::: "memory")
@@ -29,16 +46,22 @@
 #define HOLD_WORD(x) asm volatile("" : "+r"(x)::"memory")
 #define HOLD_SUM(x) asm volatile("" : "+f"(x)::"memory")
 
-// d = a × two chunks of each of TILE_N lines, plus d if `add`. The descriptor gives their address,
-// 1,024 bytes between eights of lines, and the 128-byte swizzle.
-INLINE void multiply_lines(float *d, const uint *a, local const uint4 *lines, int add) {
-    const ulong b = (LOCAL_ADDRESS(lines) & 0x3ffff) >> 4 | 1UL << 16 | 64UL << 32 | 1UL << 62;
+// d = a × two chunks of each of TILE_N lines from memory[at], plus d if `add`. The descriptor has
+// their address, 1,024 bytes between eights of lines, and the 128-byte swizzle.
+INLINE void multiply_lines(float *d, const uint *a, local const uint4 *memory, uint at, int add) {
+    const uint place = ((LOCAL_ADDRESS(memory) & 0x3ffff) / 16 | 1 << 16) + at;
+    const ulong b = place | 64UL << 32 | 1UL << 62;
     // {wgmma}
 }
 
 #else
 
-#define PUBLISH_COPIES
+#define PUBLISH_STORES
+
+#define START_COPY(to, from) \
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(LOCAL_ADDRESS(to)), "l"(from))
+#define COMMIT_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
+#define WAIT_FOR_COPIES(left) asm volatile("cp.async.wait_group %0;" ::"n"(left) : "memory")
 
 #ifdef FLOAT16
 #define MMA "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"

@@ -1,30 +1,25 @@
-// How a tile's sums leave: through local memory, PASS_N columns at a pass.
+// How a tile's sums leave: through the local memory that held its lines.
 //
 // There they lie as the result does, by rows or `turned` by columns. A work-item takes a strip of
 // them across that direction, so that neighbours store neighbours.
 
-#define PASS_N (TILE_N < 64 ? TILE_N : 64)
-#define PASS_CHUNKS ((TILE_M + 4) * (PASS_N + 4) / 4)
-#define LOCAL_CHUNKS (STAGES * STAGE_CHUNKS > PASS_CHUNKS ? STAGES * STAGE_CHUNKS : PASS_CHUNKS)
+#define SUMS_CHUNKS ((TILE_M + 4) * (TILE_N + 4) / 4)
+#define LOCAL_CHUNKS (STAGES * STAGE_CHUNKS > SUMS_CHUNKS ? STAGES * STAGE_CHUNKS : SUMS_CHUNKS)
 
 // A work-item finishes this many results together, so that it waits once for all their addends.
 #define IN_FLIGHT 8
 
-// The test of `pass` is inside, since indexing the sums by it would push them out of registers.
-INLINE void stash_pass(local uint4 *memory, const Sums *sums, int pass, bool turned) {
+INLINE void stash(local uint4 *memory, const Sums *sums, bool turned) {
     const uint item = get_local_id(0), row = ROW_OF(item, 0), column = item % 4 * 2;
     local float2 *to = (local float2 *)memory;
-    to += (turned ? column * (TILE_M + 4) + row : row * (PASS_N + 4) + column) / 2;
-    EACH(each, TILE_N / PASS_N) if (each == pass) {
-        EACH(block, BLOCKS) EACH(eight, PASS_N / 8) EACH(i, 2) {
-            const float *d = sums->of[block] + each * PASS_N / 2 + 4 * eight;
-            if (turned)
-                to[(8 * eight + i) * (TILE_M + 4) / 2 + 8 * block] = (float2)(d[i], d[i + 2]);
-            else
-                to[(16 * block + i) * (PASS_N + 4) / 2 + 4 * eight] =
-                    (float2)(d[2 * i], d[2 * i + 1]);
-        }
+    to += (turned ? column * (TILE_M + 4) + row : row * (TILE_N + 4) + column) / 2;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    EACH(block, BLOCKS) EACH(eight, TILE_N / 8) EACH(i, 2) {
+        const float *d = sums->of[block] + 4 * eight;
+        if (turned) to[(8 * eight + i) * (TILE_M + 4) / 2 + 8 * block] = (float2)(d[i], d[i + 2]);
+        else to[(16 * block + i) * (TILE_N + 4) / 2 + 4 * eight] = (float2)(d[2 * i], d[2 * i + 1]);
     }
+    barrier(CLK_LOCAL_MEM_FENCE);
 }
 
 // Every `teams`th of `count` lines from `first`, at one `place` in them.
@@ -34,14 +29,14 @@ typedef struct {
     int pitch;
 } Strip;
 
-// `lines` counts those from the pass's first to the edge of the result.
+// `lines` counts those from the tile's first to the edge of the result.
 INLINE Strip strip_of(local const uint4 *memory, bool turned, int lines) {
-    const uint item = get_local_id(0), width = turned ? TILE_M : PASS_N;
+    const uint item = get_local_id(0), width = turned ? TILE_M : TILE_N;
     Strip strip;
     strip.place = item & (width - 1);
-    strip.first = turned ? item / TILE_M : item / PASS_N;
-    strip.teams = turned ? ITEMS / TILE_M : ITEMS / PASS_N;
-    strip.count = CEIL_DIV(MIN(lines, turned ? PASS_N : TILE_M) - strip.first, strip.teams);
+    strip.first = turned ? item / TILE_M : item / TILE_N;
+    strip.teams = turned ? ITEMS / TILE_M : ITEMS / TILE_N;
+    strip.count = CEIL_DIV(MIN(lines, turned ? TILE_N : TILE_M) - strip.first, strip.teams);
     strip.sums = (local const float *)memory + strip.first * (width + 4) + strip.place;
     strip.pitch = strip.teams * (width + 4);
     return strip;

@@ -50,8 +50,8 @@ INLINE void start_step(Sums *sums, Words *a, local uint4 *memory, int stage) {
     START_PRODUCTS;
     EACH(block, BLOCKS) EACH(product, 2 * PLANES - 1) EACH(pair, 4) {
         const int a_low = PLANES == 2 && product == 0, b_low = product == 1;
-        multiply_lines(sums->RUNNING[block], a->of[a_low][block] + 4 * pair,
-                       memory + stage + b_low * PLANE_CHUNKS + 2 * pair, !a_low || pair > 0);
+        multiply_lines(sums->RUNNING[block], a->of[a_low][block] + 4 * pair, memory,
+                       stage + b_low * PLANE_CHUNKS + 2 * pair, !a_low || pair > 0);
     }
     COMMIT_PRODUCTS;
 }

@@ -61,18 +61,20 @@ def test_every_kernel_and_every_case(emulating, cpu, instruction, operation, dty
 
 
 @pytest.mark.parametrize(
-    "fault",
+    ("instruction", "old", "new"),
     [
-        ("WAIT_FOR_COPIES(STAGES - 3)", "WAIT_FOR_COPIES(STAGES - 2)"),
-        ("barrier(CLK_LOCAL_MEM_FENCE);\n        COPY_STAGE", "COPY_STAGE"),
-        ("COPY_STAGE(spare,", "COPY_STAGE(stage,"),
-        ("return as_float(words[k] & 0xffffe000u)", "return as_float(words[k] & 0xffff0000u)"),
+        ("mma", "WAIT_FOR_COPIES(STAGES - 2)", "WAIT_FOR_COPIES(STAGES - 1)"),
+        ("mma", "2);\n    barrier(CLK_LOCAL_MEM_FENCE);", "2);"),
+        ("wgmma", "acquire(feed, step);", ""),
+        ("wgmma", "wait_for(EMPTY(feed, step), !ROUND_OF(step));", ""),
+        ("wgmma", "release(feed, step);", ""),
+        ("wgmma", "as_float(words[k] & 0xffffe000u)", "as_float(words[k] & 0xffff0000u)"),
     ],
-    ids=["a late copy", "no barrier", "a stage in use", "too few bits"],
+    ids=["a late copy", "no barrier", "no wait", "a stage in use", "no release", "too few bits"],
 )
-def test_the_emulation_and_the_probe_find_planted_faults(session, fault):
+def test_the_emulation_and_the_probe_find_planted_faults(session, instruction, old, new):
     try:
-        found = tensor_probe.fault(Emulating(session.info, session.queue, fault), "wgmma")
+        found = tensor_probe.fault(Emulating(session.info, session.queue, (old, new)), instruction)
     except AssertionError as error:
         found = str(error)
     assert "3xtf32" in found or "raced" in found

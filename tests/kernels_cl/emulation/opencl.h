@@ -1,6 +1,6 @@
 // As much of OpenCL C as the tensor kernels use, in plain C. A work-item is a coroutine.
 //
-// Each warp runs alone until it reaches a barrier, so one that lacks a barrier is seen to race.
+// Each warp runs alone until it has to wait, so one that lacks a wait is seen to race.
 
 #include <setjmp.h>
 #include <stdbool.h>
@@ -34,18 +34,20 @@ VECTOR(float2, float, XY, 2) VECTOR(float4, float, XYZW, 4)
 #define vstore_half(x, index, p) ((p)[index] = (x))
 
 enum { MOST_ITEMS = 512, STACK_BYTES = 1 << 16 };
-enum { FRESH, AT_WARP, AT_BARRIER, ENDED };
+enum { FRESH, READY, WAITING, AT_WARP, AT_BARRIER, ENDED };
 
 static uint group_now, item_now;
 static int states[MOST_ITEMS];
+static long moves;
 static jmp_buf scheduler, paused[MOST_ITEMS];
-static void (*body)(void), (*for_warp)(void);
+static void (*body)(void), (*for_warp[MOST_ITEMS / 32])(void);
 
 #define get_group_id(axis) group_now
 #define get_local_id(axis) item_now
 
 static __attribute__((noinline)) void pause_as(int state) {
     states[item_now] = state;
+    moves += state != WAITING;
     if (!_setjmp(paused[item_now])) _longjmp(scheduler, 1);
 }
 
@@ -53,7 +55,7 @@ static __attribute__((noinline)) void pause_as(int state) {
 
 // `operation` runs once, when all of the warp's lanes have got here.
 static void as_warp(void (*operation)(void)) {
-    for_warp = operation;
+    for_warp[item_now / 32] = operation;
     pause_as(AT_WARP);
 }
 
@@ -76,17 +78,27 @@ static __attribute__((noinline)) void resume_item(void) {
 
 static int faults;
 
+// If these work-items are all in this state, they may go on.
+static bool let_go(uint first, uint count, int state) {
+    for (uint item = first; item < first + count; item++)
+        if (states[item] != state) return false;
+    for (uint item = first; item < first + count; item++) states[item] = READY;
+    return true;
+}
+
 static void run_group(uint items) {
     memset(states, FRESH, sizeof states);
-    do {
+    while (!faults && !let_go(0, items, ENDED)) {
+        const long before = moves;
         for (uint first = 0; first < items;) {
-            for (item_now = first; item_now < first + 32; item_now++) resume_item();
+            for (item_now = first; item_now < first + 32; item_now++)
+                if (states[item_now] < AT_WARP) resume_item();
             item_now = first;
-            if (states[first] == AT_WARP) for_warp();
+            if (let_go(first, 32, AT_WARP)) for_warp[first / 32]();
             else first += 32;
         }
-        for (uint item = 0; item < items; item++) faults += states[item] != states[0];
-    } while (states[0] != ENDED && !faults);
+        faults += !let_go(0, items, AT_BARRIER) && moves == before;
+    }
 }
 
 // Gives the number of breaches of the hardware's rules.

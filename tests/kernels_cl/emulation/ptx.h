@@ -22,10 +22,56 @@ static struct {
 #define ME lanes[item_now]
 #define WARP (lanes + item_now)
 
-#define DECLARE_MEMORY(chunks)                                        \
-    uint4 *memory = shared;                                           \
-    ME.started = ME.landed = ME.groups = ME.issued = 0;               \
-    if (item_now == 0) memset(shared, 0xff, sizeof(uint4) * (chunks));
+typedef struct {
+    int count, arrived, bytes, rounds, copies;
+    struct { void *to; const void *from; int bytes; } copy[2];
+} Signal;
+
+static Signal all_signals[16];
+
+#define DECLARE_MEMORY(chunks)                                   \
+    uint4 *memory = shared;                                      \
+    static ulong signals[2 * STAGES];                            \
+    ME.started = ME.landed = ME.groups = ME.issued = 0;          \
+    if (item_now == 0) {                                         \
+        memset(shared, 0xff, sizeof(uint4) * (chunks));          \
+        for (int i = 0; i < 2 * STAGES; i++) signals[i] = i;     \
+    }
+
+#define INIT_SIGNAL(signal, count) all_signals[*(signal)] = (Signal){count}
+
+static void end_round(Signal *s) {
+    if (s->arrived == s->count && !s->bytes) s->arrived = 0, s->rounds++;
+}
+
+static void EXPECT_BYTES(const ulong *signal, int bytes) {
+    Signal *s = all_signals + *signal;
+    s->bytes += bytes;
+    faults += ++s->arrived > s->count;
+    end_round(s);
+}
+
+#define ARRIVE(signal) EXPECT_BYTES(signal, 0)
+
+static void START_BULK_COPY(uint4 *to, const uint4 *from, int bytes, const ulong *signal) {
+    Signal *s = all_signals + *signal;
+    s->copy[s->copies].to = to, s->copy[s->copies].from = from, s->copy[s->copies++].bytes = bytes;
+    memset(to, 0xff, bytes);
+}
+
+static void wait_for(const ulong *signal, uint odd) {
+    Signal *s = all_signals + *signal;
+    while (s->rounds % 2 == odd) {
+        if (!s->copies) pause_as(WAITING);
+        while (s->copies) {
+            const int i = --s->copies;
+            memcpy(s->copy[i].to, s->copy[i].from, s->copy[i].bytes);
+            s->bytes -= s->copy[i].bytes;
+            end_round(s);
+        }
+    }
+    moves++;
+}
 
 static void START_COPY(uint4 *to, const uint4 *from) {
     ME.to[ME.started % 256] = to;
@@ -40,7 +86,7 @@ static void WAIT_FOR_COPIES(int left) {
         *ME.to[ME.landed % 256] = ME.values[ME.landed % 256];
 }
 
-#define PUBLISH_COPIES
+#define PUBLISH_STORES
 #define START_PRODUCTS
 #define COMMIT_PRODUCTS
 #define HOLD_WORD(x)
@@ -98,7 +144,8 @@ static ulong read_lines(uint b[][8], const uint *lines) {
     return digest;
 }
 
-static void multiply_lines(float *d, const uint *a, const uint4 *lines, int add) {
+static void multiply_lines(float *d, const uint *a, const uint4 *memory, uint at, int add) {
+    const uint4 *lines = memory + at;
     uint b[TILE_N][8];
     const ulong digest = item_now % 32 ? 0 : read_lines(b, &lines->x);
     ME.operands[ME.issued++] = (Operands){d, a, &lines->x, add, digest};
