@@ -17,6 +17,7 @@ from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.compound import Compound
 from kernels_cl.offers import applicable
 from kernels_cl.operand import arithmetic_of
+from kernels_cl.registry import algorithms_for
 
 _TUNED_QUOTA = 100
 _OTHER_QUOTA = 40
@@ -89,6 +90,7 @@ def visits(
     def best_way(ways: Sequence[Compound]) -> Sequence[Compound]:
         return [min(ways, key=lambda way: roofline.predict(way.solver.work()).predicted_s)]
 
+    strategies: dict[str, str] = {}
     for draw in range(_MAX_DRAWS):
         short = {key for key in wanted if len(samples.get(key, {})) < quota(family)}
         if not short:
@@ -98,10 +100,30 @@ def visits(
             rng = np.random.default_rng([zlib.crc32(family.operation.name.encode()), draw])
             drawn = _draw(rng, family, device, roofline)
             for problem in (drawn, *drawn.twins(device)):
-                candidates = applicable(problem, device, shortlist=best_way) if short else []
+                if not _may_use(problem, device, short, strategies):
+                    continue
+                candidates = applicable(problem, device, shortlist=best_way)
                 if chosen := _choose(rng, candidates, short, unusable, roofline):
                     short -= chosen.keys()
+                    strategies |= {key: each.strategy for key, each in chosen.items()}
                     yield Visit(draw, problem, chosen)
+
+
+def _may_use(
+    problem: Problem, device: DeviceInfo, short: set[str], strategies: Mapping[str, str]
+) -> bool:
+    """Most draws wait for a few rare kernels. Asking only the strategy that last used each is far
+    quicker than pricing every candidate."""
+    if not short <= strategies.keys():
+        return True
+    wanted = {strategies[key] for key in short}
+    return any(
+        isinstance(each, Compound) or any(work.kernel in short for work in each.work())
+        for algorithm in algorithms_for(problem.op, device)
+        if algorithm.strategy in wanted
+        for each in algorithm.candidates(problem, device)
+        if not each.rejected()
+    )
 
 
 def _draw(

@@ -115,9 +115,9 @@ class TensorImplicit(OnTensorCores):
     strategy = Conv2dStrategy.IMPLICIT_GEMM.value
     ragged = False
     sizes: ClassVar = {
-        tiles.SPLIT: ((128, 128), (128, 64), (64, 64)),
-        tiles.TF32: ((128, 256), (128, 128), (128, 64), (64, 64)),
-        tiles.HALF: ((128, 128), (64, 64)),
+        tiles.SPLIT: ((128, 128), (64, 64), (64, 32)),
+        tiles.TF32: ((128, 256), (64, 128), (64, 64)),
+        tiles.HALF: ((64, 128), (64, 32)),
     }
 
 
@@ -125,8 +125,4 @@ class TensorImplicit(OnTensorCores):
 class TensorImplicitComplex(OnTensorCores):
     strategy = Conv2dStrategy.IMPLICIT_GEMM_COMPLEX.value
     ragged = True
-    sizes: ClassVar = {
-        tiles.SPLIT: ((128, 128), (64, 64), (128, 32)),
-        tiles.TF32: ((128, 128), (64, 64), (128, 32)),
-        tiles.HALF: ((64, 64),),
-    }
+    sizes: ClassVar = dict.fromkeys((tiles.SPLIT, tiles.TF32, tiles.HALF), ((64, 64),))

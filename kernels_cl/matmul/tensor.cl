@@ -31,7 +31,17 @@ typedef struct {
     uint words[ROWS * 8];
 } Reader;
 
+// The widest tiles end a step sooner than memory answers, so they call a later one into the cache.
+// Pairs of float16 are too short for that to pay.
+#define AHEAD (3 * STEP_TERMS)
+
 INLINE void fetch(Reader *r) {
+    const uint lane = get_local_id(0) % 32;
+    if (TILE_N == 256 && r->left > AHEAD + STEP_TERMS) {
+        if (r->loads == RUNS && lane % 4 < 2) PREFETCH((lane % 2 ? r->from[1] : *r->from) + AHEAD);
+        if (r->loads == PAIRS && PER_WORD == 1)
+            PREFETCH(*r->from + (AHEAD + TERM_OF(lane / 4, 0)) * r->across);
+    }
     if (r->loads == RUNS) {
         EACH(row, ROWS) EACH(run, 2) {
             const int term = TERM_OF(4 * run, 0);

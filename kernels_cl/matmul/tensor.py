@@ -16,9 +16,9 @@ from kernels_cl.tensor import tiles
 from kernels_cl.tensor.tiles import TensorTile, kernel_of
 
 SIZES: tiles.Sizes = {
-    tiles.SPLIT: ((128, 128), (128, 64), (64, 64), (128, 32)),
-    tiles.TF32: ((128, 256), (128, 128), (128, 64), (64, 64), (128, 32)),
-    tiles.HALF: ((128, 256), (128, 128), (128, 64), (128, 32), (64, 16)),
+    tiles.SPLIT: ((128, 128), (64, 64)),
+    tiles.TF32: ((128, 256), (64, 128), (64, 64)),
+    tiles.HALF: ((128, 256), (64, 128), (64, 64), (64, 32)),
 }
 _SOURCE = Path(__file__).with_suffix(".cl")
 _PACK_SOURCE = _SOURCE.with_name("tensor_pack.cl")
@@ -46,7 +46,7 @@ class Tensor(SplitCandidate):
 
     def work(self) -> tuple[Work, ...]:
         p, sides, tile, lines = self.product, self.sides, self.tile, self._lines()
-        steps, loads = p.split_k(self.splits, tile.k) // tile.k, self._loads()
+        steps, loads = p.split_k(self.splits, tile.k) // tile.k, _loads(sides, tile)
         whole, groups = self.splits == 1, self.groups()
         stored = p.results * self.splits / (groups * tile.m * tile.n)
         counts = (
@@ -80,7 +80,7 @@ class Tensor(SplitCandidate):
         packed = Matrix(outer=chunks * inner * (outer > 1), inner=chunks * (inner > 1))
         split_k = p.split_k(self.splits, tile.k)
         rest = replace(p, a=sides.a, b=packed).arguments(self.splits, split_k)[2:]
-        shape = struct.pack("4i", sides.m, sides.n, sides.swapped != p.swapped, self._loads())
+        shape = struct.pack("4i", sides.m, sides.n, sides.swapped != p.swapped, _loads(sides, tile))
         arguments = ("b" if sides.swapped else "a", "lines", *rest, shape)
         main = Launch(kernel_of(tile, _SOURCE), self.groups(), tile.items, arguments)
         return (pack, main, *self.combine_launches())
@@ -106,20 +106,28 @@ class Tensor(SplitCandidate):
         steps = ceil_div(self.sides.k, self.tile.k)
         return self._distinct() * self.tile.lines(self.sides.n, steps)
 
-    def _loads(self) -> int:
-        a, run = self.sides.a, self.tile.k // 8
-        starts = a.offset | a.outer | a.inner
-        if a.across == 1 and not (starts | a.down | self.sides.k) % run:
-            return _RUNS
-        return _PAIRS if a.down == 1 and not (starts | a.across | self.sides.m) % 2 else _ELEMENTS
+
+def _loads(sides: Product, tile: TensorTile) -> int:
+    a, run = sides.a, tile.k // 8
+    starts = a.offset | a.outer | a.inner
+    if a.across == 1 and not (starts | a.down | sides.k) % run:
+        return _RUNS
+    return _PAIRS if a.down == 1 and not (starts | a.across | sides.m) % 2 else _ELEMENTS
+
+
+def _worth_packing(problem: Matmul, sides: Product, tile: TensorTile) -> bool:
+    """The smaller operand is, and so is a constant one, which needs no launch at each call. So is
+    one not much larger, if the other is then read in runs and not in halves of words."""
+    if sides is problem.tall or sides.b_constant:
+        return True
+    return tile.mode == tiles.HALF and sides.n < 4 * sides.m and _loads(sides, tile) == _RUNS
 
 
 def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tensor]:
-    """The smaller operand is packed, or a constant one, which needs no launch at each call."""
     for tile in tiles.tiles_for(problem, device, SIZES):
         results = problem.swapped if problem.straight.out.down == 1 else problem.straight
         for sides in (problem.straight, problem.swapped):
-            if sides is problem.tall or sides.b_constant:
+            if _worth_packing(problem, sides, tile):
                 yield (whole := Tensor(results, device, 1, sides, tile))
                 if whole.rejected() is None and tile.n < 2 * max(sides.n, 32):
                     most = tiles.MOST_GROUPS_PER_UNIT

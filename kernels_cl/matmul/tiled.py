@@ -138,15 +138,18 @@ def _kernel(tile: Tile, dtype: str) -> Kernel:
 
 
 def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tiled]:
+    """A tile that is at least half empty isn't worth splitting, unless none is narrower."""
     tiles = TILES[problem.dtype]
-    if all(Tiled(problem.straight, device, 1, tile).rejected() for tile in tiles):
+    usable = [x.n for x in tiles if not Tiled(problem.straight, device, 1, x).rejected()]
+    if not usable:
         tiles += (_SMALLEST,)
+    width = max(problem.tall.n, min(usable, default=_SMALLEST.n))
     for tile in tiles:
         p = problem.straight
         if tile.m != tile.n and p.m < p.n and p.m < 2 * tile.m:
             p = problem.swapped
         groups = p.batches * ceil_div(p.m, tile.m) * ceil_div(p.n, tile.n)
-        for splits in gpu_split_counts(p, groups, tile.k, device):
+        for splits in gpu_split_counts(p, groups, tile.k, device) if tile.n < 2 * width else (1,):
             yield Tiled(p, device, splits, tile)
 
 

@@ -18,7 +18,7 @@ from kernels_cl.runtime.environment import start_module
 from kernels_cl.runtime.probe import address_of, device_at
 from kernels_cl.runtime.session import Session
 
-_MAX_WORKERS = 12
+_MAX_WORKERS = 16
 _BUILDS_PER_WORKER = 2
 """Starting a worker costs about as much as a build."""
 

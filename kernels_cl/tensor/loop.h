@@ -3,10 +3,18 @@
 //
 // Rows go from global memory straight to registers, a step ahead. They are split at the top of the
 // loop: anywhere after the products, ptxas moves the split, and its wait, to before them.
+//
+// Two warpgroups take turns, so that one multiplies while the other splits.
+
+#define IN_TURNS (WGMMA && WARPS == 8)
 
 INLINE void multiply_tile(Sums *sums, Reader *reader, Feed *feed) {
     if (feed->steps <= 0) return;
     fetch(reader);
+#if IN_TURNS
+    const uint side = get_local_id(0) / 128;
+    if (side) GIVE_TURN(0);
+#endif
     int step = 0;
     NO_UNROLL do {
         Words a;
@@ -17,7 +25,14 @@ INLINE void multiply_tile(Sums *sums, Reader *reader, Feed *feed) {
         }
         if (step + 1 < feed->steps) fetch(reader);
         acquire(feed, step);
+#if IN_TURNS
+        hold(sums, &a);
+        WAIT_FOR_TURN(side);
+#endif
         start_step(sums, &a, feed->memory, STAGE_OF(step));
+#if IN_TURNS
+        if (!side || step + 1 < feed->steps) GIVE_TURN(1 - side);
+#endif
         fill(feed, step + STAGES - 1);
         end_step(sums, &a);
         release(feed, step);

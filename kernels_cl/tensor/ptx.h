@@ -12,6 +12,8 @@
     local ulong signals[2 * STAGES];      \
     local uint4 *memory = unaligned + (-LOCAL_ADDRESS(unaligned) & 1023) / 16;
 
+#define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
+
 #if WGMMA
 
 // Shows this work-item's stores to local memory to bulk copies and the tensor cores.
@@ -37,6 +39,10 @@ INLINE void wait_for(local ulong *signal, uint odd) {
     asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
                  " @!p bra AGAIN; }" ::"r"(LOCAL_ADDRESS(signal)), "r"(odd) : "memory");
 }
+
+// Barriers 1 and 2, at which 128 work-items wait until the other 128 have arrived.
+#define WAIT_FOR_TURN(side) asm volatile("bar.sync %0, 256;" ::"r"(1 + (side)) : "memory")
+#define GIVE_TURN(side) asm volatile("bar.arrive %0, 256;" ::"r"(1 + (side)) : "memory")
 
 #define START_PRODUCTS asm volatile(HOPPER("wgmma.fence.sync.aligned;") ::: "memory")
 #define COMMIT_PRODUCTS asm volatile(HOPPER("wgmma.commit_group.sync.aligned;") ::: "memory")

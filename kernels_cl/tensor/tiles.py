@@ -65,11 +65,6 @@ class TensorTile:
         return 2 * self.m // self.blocks
 
     @property
-    def fits(self) -> bool:
-        """Whether its sums fit the registers."""
-        return self.planes * self.n <= (256 if self.instruction == "wgmma" else 128)
-
-    @property
     def step_flops(self) -> int:
         return 2 * self.m * self.n * self.k * (2 * self.planes - 1)
 
@@ -112,8 +107,9 @@ def tiles_for(problem: Problem, device: DeviceInfo, sizes: Sizes) -> Iterator[Te
 
 
 def tiles_of(instruction: str, mode: str, sizes: Sizes) -> list[TensorTile]:
-    tiles = (_tile(instruction, mode, m, n) for m, n in sizes[mode])
-    return [tile for tile in tiles if tile.fits]
+    """With mma, the registers hold the sums of half as many columns as they do with wgmma."""
+    widest = (256 if instruction == "wgmma" else 128) // (2 if mode == SPLIT else 1)
+    return [_tile(instruction, mode, m, min(n, widest)) for m, n in sizes[mode]]
 
 
 @cache

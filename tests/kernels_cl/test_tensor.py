@@ -72,7 +72,11 @@ def test_every_kernel_and_every_case(emulating, cpu, instruction, operation, dty
     ],
     ids=["a late copy", "no barrier", "no wait", "a stage in use", "no release", "too few bits"],
 )
-def test_the_emulation_and_the_probe_find_planted_faults(session, instruction, old, new):
+def test_the_emulation_and_the_probe_find_planted_faults(
+    session, monkeypatch, instruction, old, new
+):
+    """On tiles whose warps don't take turns, and so can get furthest apart."""
+    monkeypatch.setattr(tensor_probe, "SIZES", {x: ((64, 64),) for x in tensor_probe.SIZES})
     try:
         found = tensor_probe.fault(Emulating(session.info, session.queue, (old, new)), instruction)
     except AssertionError as error:
@@ -163,13 +167,16 @@ def test_retargeting_frees_the_marked_instructions():
 @pytest.mark.parametrize(
     ("wanted", "generation", "failure", "outcome"),
     [
-        ("", 9, None, ""),
+        ("", 9, None, "wgmma"),
+        ("auto", 8, None, "mma"),
+        ("", 7, None, ""),
+        ("none", 9, None, ""),
         ("wgmma", None, None, ""),
         ("wgmma", 9, None, "wgmma"),
         ("mma", 12, None, "mma"),
         ("wgmma", 8, None, "its compute capability is 8"),
         ("mma", 9, "a test kernel failed", "can't work on Made-up GPU: a test kernel failed"),
-        ("yes", 9, None, "none, mma, wgmma"),
+        ("yes", 9, None, "auto, none, wgmma, mma"),
     ],
 )
 def test_where_they_are_offered(monkeypatch, wanted, generation, failure, outcome):
@@ -182,3 +189,17 @@ def test_where_they_are_offered(monkeypatch, wanted, generation, failure, outcom
             tensor_cores.tensor_cores_of(handle, MADE_UP_GPU)
     else:
         assert tensor_cores.tensor_cores_of(handle, MADE_UP_GPU) == outcome
+
+
+@pytest.mark.parametrize(("broken", "outcome"), [(["wgmma"], "mma"), (["wgmma", "mma"], "")])
+def test_an_instruction_that_fails_its_probe_is_left_with_a_warning(monkeypatch, broken, outcome):
+    monkeypatch.delenv("CLPLAN_TENSOR_CORES", raising=False)
+    monkeypatch.setattr(
+        tensor_cores, "probe", lambda *given: Probe("wrong" if given[-1][-1] in broken else None)
+    )
+    extensions = "cl_nv_device_attribute_query"
+    handle = SimpleNamespace(extensions=extensions, compute_capability_major_nv=9)
+    with pytest.warns(pl.PlannerWarning, match="wrong. Update the driver") as warned:
+        assert tensor_cores.tensor_cores_of(handle, MADE_UP_GPU) == outcome
+    assert len(warned) == len(broken)
+    assert str(warned[-1].message).endswith(f"CLPLAN_TENSOR_CORES={outcome or 'none'}.")

@@ -28,6 +28,7 @@ typedef struct {
 } Signal;
 
 static Signal all_signals[16];
+static int at_turn[2];
 
 #define DECLARE_MEMORY(chunks)                                   \
     uint4 *memory = shared;                                      \
@@ -36,6 +37,7 @@ static Signal all_signals[16];
     if (item_now == 0) {                                         \
         memset(shared, 0xff, sizeof(uint4) * (chunks));          \
         for (int i = 0; i < 2 * STAGES; i++) signals[i] = i;     \
+        faults += (at_turn[0] | at_turn[1]) % 256 != 0;          \
     }
 
 #define INIT_SIGNAL(signal, count) all_signals[*(signal)] = (Signal){count}
@@ -72,6 +74,16 @@ static void wait_for(const ulong *signal, uint odd) {
     }
     moves++;
 }
+
+#define GIVE_TURN(side) at_turn[side]++
+
+static void WAIT_FOR_TURN(int side) {
+    const int round = at_turn[side]++ / 256;
+    for (moves++; at_turn[side] / 256 == round;) pause_as(WAITING);
+    moves++;
+}
+
+#define PREFETCH(pointer) (void)*(volatile const element *)(pointer)
 
 static void START_COPY(uint4 *to, const uint4 *from) {
     ME.to[ME.started % 256] = to;
