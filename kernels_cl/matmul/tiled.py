@@ -72,6 +72,7 @@ TILES = {
     ),
     "float64": (Tile(64, 64, 8, 4, 4), Tile(32, 16, 16, 4, 4, slices=2)),
 }
+_MOST_GROUPS_PER_UNIT = 8
 _SMALLEST = Tile(32, 32, 8, 4, 4)
 """For a device that can launch none of the others."""
 
@@ -149,7 +150,8 @@ def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tiled]:
         if tile.m != tile.n and p.m < p.n and p.m < 2 * tile.m:
             p = problem.swapped
         groups = p.batches * ceil_div(p.m, tile.m) * ceil_div(p.n, tile.n)
-        for splits in gpu_split_counts(p, groups, tile.k, device) if tile.n < 2 * width else (1,):
+        most = _MOST_GROUPS_PER_UNIT if tile.n < 2 * width else 0
+        for splits in gpu_split_counts(p, groups, tile.k, device, most):
             yield Tiled(p, device, splits, tile)
 
 
