@@ -100,6 +100,9 @@ class Microbenchmarks:
         return self._overhead_runs[0]
 
     def time_overheads(self) -> None:
+        """After a pause, a GPU's first few dozen roundtrips take a sixth longer. The gap between
+        launches would get the same error, and a program would add it up. So streams go first."""
+        burst(self._overhead_runs[1], 0)
         self._overhead_rounds.append(measure(self._overhead_runs, rounds=1))
 
     def overheads(self) -> Overheads:
