@@ -17,6 +17,8 @@ from kernels_cl.operand import Operand, merge_axes, scattered, widened
 
 MAX_LENGTH = 2**31 - 2**20
 """Kernels count rows, columns, terms and batches in 32 bits, and round them up to tiles."""
+_LONG_SUM = 2**16
+"""The host takes longer over a few sums of more terms than a device does over all of them."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,8 @@ class Matmul(Problem):
     def excerpt(self) -> Self:
         outer, inner, rows, columns = scattered(self.out.shape)
         terms = range(self.a.shape[-1])
+        if len(terms) > _LONG_SUM:
+            rows, columns = rows[-1:], columns[-1:]
         picks = (outer, inner, rows, columns)
         return replace(
             self,
