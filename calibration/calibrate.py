@@ -102,8 +102,9 @@ def calibrate_device(
                 profile, {key: list(samples.get(key, {}).values()) for key in wanted | others}, bars
             )
             fitted = len(profile.kernels) - before
-            sgemm = measure_sgemm(bench, CalibratedCostModel(profile), set(failures))
-            profile = replace(profile, sgemm=sgemm, busy=why_busy(pulses, device) or profile.busy)
+            sgemm, throttling = measure_sgemm(bench, CalibratedCostModel(profile), set(failures))
+            busy = why_busy(pulses, device) or profile.busy
+            profile = replace(profile, sgemm=sgemm, throttling=throttling, busy=busy)
             store.save_profile(profile)
             session.save_binaries()
 

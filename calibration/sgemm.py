@@ -1,6 +1,10 @@
-"""The sustained sgemm rate: square float32 products of growing size, on the model's best kernel."""
+"""Square float32 products on the model's best kernel: their rate, and what lasting load costs."""
 
-from calibration.timing import measure
+import math
+import statistics
+import time
+
+from calibration.timing import Clock, Run, measure
 from calibration.workbench import Workbench
 from costmodels import BackendCostModel, PlannerError
 from costmodels.profile import Curve
@@ -8,11 +12,18 @@ from kernels_cl.matmul.examples import dense_product
 from kernels_cl.offers import applicable
 
 _SUSTAINED_S = 0.01
+_LOADED_S = 0.001
+"""Products this long leave a device no rest between them."""
+_REST_S = 0.1
+_LOAD_S = 0.3
 
 
-def measure_sgemm(bench: Workbench, model: BackendCostModel, unusable: set[str]) -> Curve:
+def measure_sgemm(
+    bench: Workbench, model: BackendCostModel, unusable: set[str]
+) -> tuple[Curve, float]:
+    """GFLOP/s by FLOPs, and the throttling. A CPU's would be lost in its noise."""
     device = bench.session.info
-    flops, gflops = [], []
+    flops, gflops, throttled = [], [], None
     size, seconds = 64, 0.0
     while seconds < _SUSTAINED_S and 64 * size**2 < device.memory_bytes:
         problem = dense_product("float32", size, size, size)
@@ -28,9 +39,24 @@ def measure_sgemm(bench: Workbench, model: BackendCostModel, unusable: set[str])
             )
         best = min(usable, key=lambda candidate: model.predict(candidate.work()).predicted_s)
         bench.reserve(problem, [best])
-        (seconds,) = measure([bench.checked_runner(problem, best)], rounds=4)
+        (seconds,) = measure([run := bench.checked_runner(problem, best)], rounds=4)
         device_s = max(seconds - 1e-9 * model.roundtrip_overhead_ns(), seconds / 4)
         flops.append(problem.flops)
         gflops.append(problem.flops / device_s / 1e9)
+        if throttled is None and seconds > _LOADED_S and device.kind != "cpu":
+            time.sleep(_REST_S)
+            throttled = throttling(run)
         size *= 2
-    return Curve(tuple(flops), tuple(gflops))
+    return Curve(tuple(flops), tuple(gflops)), throttled or 0.0
+
+
+def throttling(run: Run, clock: Clock = time.perf_counter) -> float:
+    """The logarithm of how much longer a run takes once the device has been busy for a while."""
+    times_s, started = list[float](), clock()
+    while len(times_s) < 6 or clock() < started + _LOAD_S:
+        before = clock()
+        run()
+        times_s.append(clock() - before)
+    rested_s = min(times_s[:3])
+    loaded_s = statistics.median(times_s[len(times_s) // 2 :])
+    return math.log(loaded_s / rested_s) if loaded_s > rested_s > 0 else 0.0

@@ -1,5 +1,7 @@
 """The cost model of a device that has a profile."""
 
+import math
+
 from costmodels.backend import BackendCostModel
 from costmodels.device import DeviceInfo
 from costmodels.profile import Profile
@@ -73,7 +75,13 @@ class CalibratedCostModel(BackendCostModel):
         figures = self._figures
         stream_s = 1e-9 * work.unique_bytes / figures.bandwidth.at(work.unique_bytes)
         floor_s = 1e-9 * work.flops / figures.peak_gflops[work.arithmetic]
-        return kernel.cost(work, self.profile.device.compute_units, stream_s, floor_s)
+        cost = kernel.cost(work, self.profile.device.compute_units, stream_s, floor_s)
+        # Samples are too short to meet a power limit. A launch does as far as it keeps the
+        # arithmetic units busy.
+        slower = self.profile.throttling * floor_s / (cost.device_s + 1e-9 * figures.roundtrip_ns)
+        if slower > cost.above / 4:
+            return cost._replace(above=math.hypot(cost.above, slower))
+        return cost
 
     def source(self) -> str:
         return "calibrated"

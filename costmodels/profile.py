@@ -85,6 +85,8 @@ class Profile:
     busy: str | None = None
     """Why the machine seemed to be doing other work, if it did."""
     timing_noise: float = 0.0
+    throttling: float = 0.0
+    """The logarithm of how much longer a large product takes under lasting load."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -98,4 +100,5 @@ class Profile:
             {key: KernelModel.from_json(model) for key, model in data["kernels"].items()},
             data["busy"],
             float(data["timing_noise"]),
+            float(data.get("throttling", 0.0)),
         )

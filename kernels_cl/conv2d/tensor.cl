@@ -117,7 +117,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(CONV_ARGUM
     const Strip strip = strip_of(memory, true, p.m - m0);
     const int m = m0 + strip.first;
     if (p.splits > 1)
-        store_partial(strip, partial + PARTIAL_PLANE(split, spot.image, group, m) + spot.pixel, p.n);
+        store_partial(strip, partial + PARTIAL_PLANE(split, spot.image, group, m) + spot.pixel,
+                      p.n);
     else
         finish_strip(strip, RESULT(bias, spot.image, group, m, spot.pixel),
                      RESULT(residual, spot.image, group, m, spot.pixel),

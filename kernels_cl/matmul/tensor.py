@@ -51,6 +51,7 @@ class Tensor(SplitCandidate):
         stored = p.results * self.splits / (groups * tile.m * tile.n)
         counts = (
             steps,
+            steps * sides.n / round_up(sides.n, tile.n),  # Zeros take less power, and less time.
             steps * (loads == _PAIRS),
             steps * (loads == _ELEMENTS),
             stored,

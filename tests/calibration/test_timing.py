@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from calibration.busy import why_busy
+from calibration.sgemm import throttling
 from calibration.timing import burst, measure
 from tests.helpers import MADE_UP_GPU, FakeClock
 
@@ -22,6 +23,13 @@ def test_contestants_take_turns_and_keep_their_best_round():
 def test_a_timing_of_zero_never_wins():
     clock = FakeClock()
     assert measure([clock.run("a", 0.0), clock.run("b", 1.0)], clock=clock) == [math.inf, 1.0]
+
+
+@pytest.mark.parametrize(("later_s", "slower"), [(0.0024, 1.2), (0.002, 1), (0.0019, 1)])
+def test_throttling_compares_a_loaded_device_with_a_rested_one(later_s, slower):
+    clock = FakeClock()
+    run = clock.run("product", 0.005, *[0.002] * 20, later_s)
+    assert math.exp(throttling(run, clock)) == pytest.approx(slower)
 
 
 def test_a_busy_machine_is_told_from_an_idle_one():

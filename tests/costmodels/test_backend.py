@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -63,6 +64,14 @@ def test_one_more_group_than_units_doubles_the_time():
 
 def test_no_fit_beats_the_ceiling_of_its_arithmetic():
     assert MODEL.launch_cost(work(flops=5e12)).device_s == pytest.approx(1.0)
+
+
+def test_throttling_widens_only_the_slow_side_of_launches_near_the_ceiling():
+    hot = CalibratedCostModel(replace(MODEL.profile, throttling=0.5))
+    before, after = (model.launch_cost(work(flops=5e12)) for model in (MODEL, hot))
+    assert after.above > 0.5 > before.above
+    assert after._replace(above=before.above) == before
+    assert hot.launch_cost(work(100, flops=1e3)) == MODEL.launch_cost(work(100, flops=1e3))
 
 
 def test_the_weakest_launch_names_the_source():

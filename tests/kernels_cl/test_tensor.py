@@ -76,7 +76,7 @@ def test_the_emulation_and_the_probe_find_planted_faults(
     session, monkeypatch, instruction, old, new
 ):
     """On tiles whose warps don't take turns, and so can get furthest apart."""
-    monkeypatch.setattr(tensor_probe, "SIZES", {x: ((64, 64),) for x in tensor_probe.SIZES})
+    monkeypatch.setattr(tensor_probe, "SIZES", dict.fromkeys(tensor_probe.SIZES, ((64, 64),)))
     try:
         found = tensor_probe.fault(Emulating(session.info, session.queue, (old, new)), instruction)
     except AssertionError as error:
