@@ -14,7 +14,7 @@ import pandas as pd
 import typer
 
 import planner as pl
-from benchmarks.contest import contest, float32_rows, summarise
+from benchmarks.contest import contest, empty_tuning_cache, float32_rows, summarise
 from benchmarks.operands import OWN_WORKLOAD, Operands
 from benchmarks.peers import Peer, installed_peers
 from planner.reporting.text import as_text
@@ -25,6 +25,7 @@ def main(
     workload: Annotated[Path, typer.Argument()] = OWN_WORKLOAD,
     device: str = "auto",
     precision: Literal["fp32", "tf32", "float16"] = "fp32",
+    effort: Literal["estimate", "close_calls"] = "estimate",
     max_gflop: Annotated[float, typer.Option(help="Leave out larger rows.")] = math.inf,
     exhaustive: Annotated[bool, typer.Option(help="Compare with exhaustive search.")] = True,
     output: Annotated[Path | None, typer.Option(help="A CSV file for every timing.")] = None,
@@ -37,14 +38,16 @@ def main(
     peers = installed_peers(info.kind, data.host, precision)
     print(info, info.driver, *(f"| {peer.name}: {peer.version}" for peer in peers))
 
-    efforts = {"ours": "estimate"} | ({"exhaustive": "exhaustive"} if exhaustive else {})
-    plans = [
-        {
-            name: pl.plan(row.function, *row.specs, device=device, effort=effort, precision=option)
-            for name, effort in efforts.items()
-        }
-        for row in rows
-    ]
+    efforts = {"ours": effort} | ({"exhaustive": "exhaustive"} if exhaustive else {})
+    options = {"device": device, "precision": option}
+    with empty_tuning_cache():
+        plans = [
+            {
+                name: pl.plan(row.function, *row.specs, effort=x, **options)
+                for name, x in efforts.items()
+            }
+            for row in rows
+        ]
     first, second = (
         pd.DataFrame(_time_row(*x, peers, data, precision) for x in zip(rows, plans, strict=True))
         for _ in range(2)

@@ -52,7 +52,12 @@ TEAMS = {
         Team(False, 4, 8, 32, 4, 4),
         Team(False, 8, 32, 4, 4, 8),
     ),
-    "float16": (Team(True, 4, 8, 32, 2, 2), Team(False, 4, 8, 32, 4, 4)),
+    "float16": (
+        Team(True, 1, 8, 32, 2, 4),
+        Team(True, 4, 8, 32, 2, 2),
+        Team(True, 8, 4, 32, 4, 2),
+        Team(False, 4, 8, 32, 4, 4),
+    ),
     "float64": (Team(True, 1, 8, 32, 2, 2), Team(False, 1, 8, 32, 4, 4)),
 }
 

@@ -69,6 +69,8 @@ TILES = {
         Tile(128, 64, 16, 8, 8),
         Tile(32, 32, 32, 4, 4, slices=4),
         Tile(64, 16, 32, 4, 4, slices=2),
+        Tile(32, 32, 64, 8, 4, slices=8),
+        Tile(16, 16, 128, 4, 4, slices=16),
     ),
     "float64": (Tile(64, 64, 8, 4, 4), Tile(32, 16, 16, 4, 4, slices=2)),
 }

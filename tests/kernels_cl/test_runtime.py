@@ -34,6 +34,7 @@ def fake_platform(name, version, *kinds):
             platform=platform,
             driver_version=version,
             max_work_item_sizes=[16],
+            extensions="",
             **dict.fromkeys(sizes.split(), 16),
         )
         for kind in kinds
