@@ -37,10 +37,24 @@ INLINE vec clip(vec x, real low, real high) {
 // A polynomial at each place that stores would make a kernel much slower to compile.
 #if POLYNOMIALS
 #define SMOOTH static __attribute__((noinline))
+
+// The normal distribution's tail is 2 to the power of one polynomial, to within 1e-7. That takes
+// half the operations of erf, which also has to be relatively exact near zero.
+SMOOTH vec gelu(vec x) {
+    const vec a = JOIN(as_float, WIDTH)(JOIN(as_int, WIDTH)(x) & 0x7fffffff);
+    vec p = ((8.85182262e-06f * a - 5.76446154e-05f) * a - 0.00040713685f) * a + 0.00736334532f;
+    p = (((p * a - 0.052666756f) * a - 0.459164279f) * a - 1.15110884f) * a - 1.0f;
+    const vec shifted = p + 0x1.8p23f, r = p - (shifted - 0x1.8p23f);
+    vec power = (0.00132647423f * r + 0.00967151798f) * r + 0.0555073376f;
+    power = ((power * r + 0.24022242f) * r + 0.693146978f) * r + 1.0f;
+    const intv bits = JOIN(as_int, WIDTH)(power) + (JOIN(as_int, WIDTH)(shifted) << 23);
+    const vec tail = JOIN(as_float, WIDTH)(bits & (a < (vec)(5.6f)));
+    return x * (x < (vec)(0) ? tail : 1.0f - tail);
+}
 #else
 #define SMOOTH INLINE
-#endif
 SMOOTH vec gelu(vec x) { return x * (real)0.5f * ((real)1 + erf_vec(x * SQRT_HALF)); }
+#endif
 SMOOTH vec silu(vec x) { return x / ((real)1 + exp_vec(-x)); }
 
 INLINE vec activate(vec x, const Epilogue e) {

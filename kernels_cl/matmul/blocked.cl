@@ -38,11 +38,11 @@ DEFINE_PACK(pack_private, private)
 #endif
 
 // Sums of `rows` × `columns` results, from (row0, column0) on. At most a tile's are taken.
-INLINE void deliver_tile(PRODUCT_ARGUMENTS, const vec *tile, int row0, int column0, int rows,
+INLINE void deliver_tile(PRODUCT_ARGUMENTS, vec *tile, int row0, int column0, int rows,
                          int columns) {
     rows = MIN(rows, TILE_M);
     const bool simple = columns >= TILE_N && p.splits == 1 && p.out.across == 1 &&
-                        e.activation <= CLIP && !(e.has_residual && p.residual.across != 1) &&
+                        !(e.has_residual && p.residual.across != 1) &&
                         !(e.has_bias && (ulong)p.bias.across > 1);
     if (!simple) {
         NO_UNROLL for (int i = 0; i < rows; i++)
@@ -58,12 +58,22 @@ INLINE void deliver_tile(PRODUCT_ARGUMENTS, const vec *tile, int row0, int colum
             vec x = tile[i * VECTORS + v] * e.alpha;
             if (e.has_bias) x += p.bias.across ? LOAD_VEC(bias + v * WIDTH) : (vec)(LOAD(bias));
             if (e.has_residual) x += LOAD_VEC(residual + v * WIDTH);
-            STORE_VEC(e.activation == CLIP ? clip(x, e.low, e.high) : x, out + v * WIDTH);
+            if (e.activation > CLIP) tile[i * VECTORS + v] = x;
+            else STORE_VEC(e.activation == CLIP ? clip(x, e.low, e.high) : x, out + v * WIDTH);
         }
         bias += p.bias.down;
         residual += p.residual.down;
         out += p.out.down;
     }
+    if (e.activation <= CLIP) return;
+    // A polynomial is one long chain. In a loop with nothing else, a core overlaps several.
+    if (e.activation == GELU)
+        NO_UNROLL for (int i = 0; i < rows * VECTORS; i++) tile[i] = gelu(tile[i]);
+    else
+        NO_UNROLL for (int i = 0; i < rows * VECTORS; i++) tile[i] = activate(tile[i], e);
+    NO_UNROLL for (int i = 0; i < rows; i++)
+        UNROLL for (int v = 0; v < VECTORS; v++)
+            STORE_VEC(tile[i * VECTORS + v], out + (i - rows) * p.out.down + v * WIDTH);
 }
 
 // The lines under a tile, each by its last element: its neighbour fetched the line before.

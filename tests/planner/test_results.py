@@ -102,6 +102,18 @@ def test_epilogues_fuse_where_they_fit(plan, normal, ours, reference, steps):
     assert len(planned.explain()) == steps
 
 
+def test_gelu_in_an_epilogue_over_its_whole_range(plan):
+    extremes = [np.inf, np.nan, 3e38, -3e38, 1e-30, -1e-30, 40, -40]
+    row = np.float32([[*extremes, *np.linspace(-8, 8, 2001)]])
+    ones = np.ones((7, 1), np.float32)
+    planned = plan(lambda a, b: pl.gelu(a @ b), ones, row)
+    assert len(planned.explain()) == 1
+    got, (x,) = planned(ones, row), wide(row[0, 2:])
+    assert np.isposinf(got[:, 0]).all()
+    assert np.isnan(got[:, 1]).all()
+    assert (abs(got[:, 2:] - gelu(x)) <= 3e-7 * abs(x)).all()
+
+
 def test_a_function_may_return_an_input_a_constant_and_a_value_twice(plan, normal):
     x, w = normal(3, 3), normal(3, 3)
     same, constant, first, second = plan(lambda x: (x, w, *[x @ w] * 2), x)(x)
