@@ -7,16 +7,17 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+import planner as pl
 from calibration.timing import Run, measure
 from kernels_cl.home import home
-from planner.workloads import read_workload
+from planner.workloads import Row, read_workload
 
 Contestant = tuple[str, Sequence[Run], float]
 """A name, its ways to run of which the fastest counts, and how long its threads spin after one."""
@@ -45,6 +46,18 @@ def empty_tuning_cache() -> Iterator[None]:
             yield
         finally:
             os.environ["CLPLAN_HOME"] = str(store)
+
+
+def plans_by_effort(
+    rows: Sequence[Row], efforts: Mapping[str, str], **options: str
+) -> list[dict[str, pl.Plan]]:
+    """For each row, a plan under each name. No effort sees the decisions of another."""
+    plans: list[dict[str, pl.Plan]] = [{} for _ in rows]
+    for name, effort in efforts.items():
+        with empty_tuning_cache():
+            for row, each in zip(rows, plans, strict=True):
+                each[name] = pl.plan(row.function, *row.specs, effort=effort, **options)
+    return plans
 
 
 def contest(contestants: Sequence[Contestant]) -> dict[str, float]:

@@ -18,9 +18,9 @@ import planner as pl
 from benchmarks.contest import (
     TOLERANCES,
     contest,
-    empty_tuning_cache,
     float32_rows,
     geometric_mean,
+    plans_by_effort,
     speed_line,
     summarise,
 )
@@ -30,7 +30,7 @@ from planner.reporting.text import as_text
 from planner.workloads import Row
 
 _OPS = ("conv2d", "conv_transpose2d", "reduce")
-_EFFORTS = {"ours": "close_calls", "estimate": "estimate", "exhaustive": "exhaustive"}
+_EFFORTS = {"ours": "close_calls", "estimate": "estimate"}
 _LARGE_BYTES = 256e6
 
 Plans = dict[str, pl.Plan]
@@ -51,8 +51,9 @@ def main(
     device = pl.calibrate(device, op=ops, dtype="float32").device()
     (info,) = (each for each in pl.devices() if each.id == device)
     print(info, info.driver, "|", versions())
+    efforts = _EFFORTS | ({"exhaustive": "exhaustive"} if exhaustive else {})
     plans = {
-        path: _planned(rows, exhaustive, device=device, precision=precision)
+        path: plans_by_effort(rows, efforts, device=device, precision=precision)
         for path, rows in files.items()
     }
     first, second = (
@@ -65,16 +66,6 @@ def main(
         frames.append(_report(rows, plans[path], first[path], second[path]).assign(file=path.name))
     if output:
         pd.concat(frames).to_csv(output, index=False)
-
-
-def _planned(rows: list[Row], exhaustive: bool, **options: str) -> list[Plans]:
-    plans: list[Plans] = [{} for _ in rows]
-    for name, effort in _EFFORTS.items():
-        if exhaustive or effort != "exhaustive":
-            with empty_tuning_cache():
-                for row, each in zip(rows, plans, strict=True):
-                    each[name] = pl.plan(row.function, *row.specs, effort=effort, **options)
-    return plans
 
 
 def _timed(

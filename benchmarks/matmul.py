@@ -14,7 +14,7 @@ import pandas as pd
 import typer
 
 import planner as pl
-from benchmarks.contest import contest, empty_tuning_cache, float32_rows, summarise
+from benchmarks.contest import contest, float32_rows, plans_by_effort, summarise
 from benchmarks.operands import OWN_WORKLOAD, Operands
 from benchmarks.peers import Peer, installed_peers
 from planner.reporting.text import as_text
@@ -39,15 +39,7 @@ def main(
     print(info, info.driver, *(f"| {peer.name}: {peer.version}" for peer in peers))
 
     efforts = {"ours": effort} | ({"exhaustive": "exhaustive"} if exhaustive else {})
-    options = {"device": device, "precision": option}
-    with empty_tuning_cache():
-        plans = [
-            {
-                name: pl.plan(row.function, *row.specs, effort=x, **options)
-                for name, x in efforts.items()
-            }
-            for row in rows
-        ]
+    plans = plans_by_effort(rows, efforts, device=device, precision=option)
     first, second = (
         pd.DataFrame(_time_row(*x, peers, data, precision) for x in zip(rows, plans, strict=True))
         for _ in range(2)
