@@ -7,11 +7,11 @@ from costmodels import DeviceInfo
 from kernels_cl.home import device_folder, keep_if_possible
 from kernels_cl.kernel import Kernel
 
-_MAGIC = b"clplan binary 1\n"
+_MAGIC = b"clplan binary 2\n"
 
 
 def load(device: DeviceInfo, kernel: Kernel) -> bytes | None:
-    """None where the file is missing or damaged: either way, the kernel is compiled again."""
+    """None where the file is missing, damaged or of another version: it is compiled again."""
     try:
         data = _path(device, kernel).read_bytes()
     except OSError:

@@ -175,9 +175,12 @@ class Session:
         device = self.queue.device
         able = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] if kernel.exact_division and able else []
+        # PoCL's own cache knows a CPU by LLVM's name for it, which Zen 3 and Zen 4 can share. With
+        # one home folder, it would give the first the AVX-512 code of the second.
+        cpu = [f"-DCPU_{self.info.instruction_set}"] if self.info.instruction_set else []
         # NVIDIA's compiler always prints something, and pyopencl warns of that.
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program.build([_LANGUAGE, *kernel.options, *exact], devices=[device])
+            program.build([_LANGUAGE, *kernel.options, *exact, *cpu], devices=[device])
 
     def _build_error(self, kernel: Kernel, error: cl.Error) -> KernelError:
         return KernelError(

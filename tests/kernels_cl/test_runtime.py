@@ -159,6 +159,26 @@ def test_a_key_covers_source_headers_and_options(tmp_path):
     assert kernel_from(tmp_path / "d", "k", "").key == first.key
 
 
+def test_two_kinds_of_cpu_share_nothing_in_the_drivers_cache(tmp_path, cpu):
+    if "Portable" not in cpu.driver:
+        pytest.skip("the cache is PoCL's")
+    script = """
+import dataclasses, os, pathlib, sys, planner as pl
+from kernels_cl import Kernel, Launch
+from kernels_cl.runtime.session import Session, session_of
+cpu = next(each for each in pl.devices() if each.kind == "cpu")
+queue = session_of(cpu).queue
+launch = Launch(Kernel("k", pathlib.Path(sys.argv[1]), "float32"), 1, 1, (None,))
+for features in ("aaaa", "aaaa", "bbbb"):
+    session = Session(dataclasses.replace(cpu, instruction_set=features), queue)
+    session.bind(launch, {}).enqueue(queue).wait()
+    print(len(list(pathlib.Path(os.environ["POCL_CACHE_DIR"]).rglob("k.so"))))
+"""
+    source = kernel_from(tmp_path, "k", "").path
+    done = run_python("-c", script, str(source), POCL_CACHE_DIR=str(tmp_path / "pocl"))
+    assert done.stdout.split() == ["1", "1", "2"], done.stderr
+
+
 def test_compiling_ahead_survives_a_bad_kernel_and_a_crash(tmp_path, session):
     bodies = {"fine": "out[0] = 1;", "bad": "nonsense", "wild": "out[1L << 60] = 1;", "after": ""}
     kernels = {name: kernel_from(tmp_path, name, body) for name, body in bodies.items()}
