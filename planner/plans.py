@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _T = TypeVar("_T")
+_SEVERAL = (tuple, list)
 
 
 class Plan:
@@ -49,7 +50,6 @@ class Plan:
         self._schedule = schedule
         self._returns_tuple = schedule.program.returns_tuple
         self._inputs = len(schedule.program.inputs)
-        self._outputs = len(schedule.program.outputs)
         self._runner: Runner | None = None
         self._executable: Executable | None = None
         """Set where one OpenCL device runs all of it, so that a call can go straight there."""
@@ -80,26 +80,14 @@ class Plan:
 
         The caller owns the results. `out` takes an array, or a tuple of them, to write into.
         """
-        complete = len(arrays) == self._inputs
-        if by_name or not complete:
+        if by_name or len(arrays) != self._inputs:
             if out is not None and "out" in self.input_names[len(arrays) :]:
                 by_name["out"], out = out, None
             arrays = in_order(self.input_names, arrays, by_name)
-            complete = len(arrays) == self._inputs
-        if out is not None and not isinstance(out, tuple | list):
+        if out is not None and not isinstance(out, _SEVERAL):
             out = (out,)
         executable = self._executable
-        if (
-            executable is not None
-            and complete
-            and arrays
-            and (out is None or len(out) == self._outputs)
-            and executable.fits(arrays if out is None else (*arrays, *out))
-        ):
-            results = out or [executable.allocate(port) for port in executable.outputs]
-            executable.run((*arrays, *results))
-        else:
-            results = self._staged_call(arrays, out)
+        results = (executable and executable.call(arrays, out)) or self._staged_call(arrays, out)
         return tuple(results) if self._returns_tuple else results[0]
 
     def put(self, array: NDArray[Any]) -> Any:

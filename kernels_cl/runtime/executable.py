@@ -76,6 +76,21 @@ class Executable:
         self._pool = MemoryPool(ImmediateAllocator(session.queue), leading_bits_in_bin_id=10)
         weakref.finalize(self, self._pool.stop_holding)
 
+    def call(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Array] | None:
+        """Run on device arrays that fit, and give the outputs. None for any other arguments."""
+        if not arrays or len(arrays) != len(self.inputs):
+            return None
+        if out is None:
+            if not self.fits(arrays):
+                return None
+            out = [self.allocate(port) for port in self.outputs]
+            self.run((*arrays, *out))
+        elif len(out) == len(self.outputs) and self.fits(every := (*arrays, *out)):
+            self.run(every)
+        else:
+            return None
+        return out
+
     def fits(self, arrays: Sequence[Any]) -> bool:
         """Whether these inputs, and outputs if any follow, can be passed to `run` as they are."""
         context = self.session.context
