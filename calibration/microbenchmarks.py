@@ -19,7 +19,7 @@ from kernels_cl.runtime.executable import FORK, Executable, Route
 from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import Session
 
-_REVISION = 1
+_REVISION = 2
 """Raise it when a figure is added or changes its meaning, to have them measured again."""
 _STEADY_S = 0.004
 """How long a launch must last for its overheads not to matter."""
@@ -58,6 +58,8 @@ class Microbenchmarks:
         self._kernels = Microkernels(session.info)
         values = np.full(self._kernels.small_bytes // 4, 0.5, np.float32)
         self._buffers = {name: session.upload(values) for name in BUFFERS}
+        self._streamed: list[dict[str, cl.Buffer]] = []
+        """A kernel doesn't keep its arguments alive."""
         self._rounds: dict[str, int] = {}
         self._overhead_rounds: list[list[float]] = []
 
@@ -102,7 +104,7 @@ class Microbenchmarks:
     def time_overheads(self) -> None:
         """After a pause, a GPU's first few dozen roundtrips take a sixth longer. The gap between
         launches would get the same error, and a program would add it up. So streams go first."""
-        burst(self._overhead_runs[1], 0)
+        burst(self._overhead_runs[2], 0)
         self._overhead_rounds.append(measure(self._overhead_runs, rounds=1))
 
     def overheads(self) -> Overheads:
@@ -111,18 +113,23 @@ class Microbenchmarks:
         Waiting depends on sleeping threads, and there the typical round counts. What the host
         alone does is only ever slowed, and there a round on a quiet host does.
         """
-        one, many, one_short, many_short, calls, *forks = 1e9 * np.transpose(self._overhead_rounds)
+        rounds = 1e9 * np.transpose(self._overhead_rounds)
+        one, called, many, one_short, many_short, checks, *forks = rounds
         two, two_forked, all_in_turn, all_forked = forks
         # Each further queue waits for the fork and is waited for, and the join waits for it.
         further = float(np.median((all_forked - all_in_turn) - (two_forked - two)))
         event = max(0.0, further) / (_QUEUES - 2) / 3
         dispatch = max(0.0, float(np.quantile(many - one, _QUIET))) / _STREAM
         gap = float(np.median((many_short - one_short) / _STREAM - (one_short - one)))
+        call = float(np.quantile(checks, _QUIET)) / _STREAM
+        # A CPU's threads sleep more deeply during the checks, which only an empty launch feels.
+        if self._session.info.kind != "cpu":
+            call = max(call, float(np.median(called - one)))
         return Overheads(
             dispatch_ns=dispatch,
             roundtrip_ns=float(np.median(one)),
             launch_gap_ns=min(max(gap, 0.0), dispatch),
-            call_ns=float(np.quantile(calls, _QUIET)) / _STREAM,
+            call_ns=call,
             fork_ns=max(0.0, float(np.median(two_forked - two)) - 3 * event),
             event_ns=event,
         )
@@ -182,26 +189,41 @@ class Microbenchmarks:
 
     @cached_property
     def _overhead_runs(self) -> list[Run]:
-        """One launch and a stream, of empty ones and of short ones; what calls add; and forks."""
+        """In the order in which `overheads` names them."""
         empty = self._kernels.empty()
         short = self._kernels.arithmetic(
             "float32", self._units, self._steady_rounds("float32") // 64
         )
-        operand = Operand.dense("float32", (self._kernels.small_bytes // 4,))
-        inputs = {"a": operand, "b": operand}
-        call = Executable(self._session, [], {}, inputs, {"out": operand})
-        arrays = [call.allocate(port) for port in call.inputs + call.outputs]
-        kernel = self._session.bind(empty, self._buffers).kernel
-        for index, port in enumerate(call.inputs + call.outputs):
-            port.uses.append((kernel, index))
+        finish = self._session.queue.finish
+        call, checks = self._call(empty, launched=True), self._call(empty, launched=False)
+        return [
+            self._runner([empty]),
+            lambda: (call(), finish()),
+            self._stream(empty),
+            *(self._runner([short] * n) for n in (1, 1 + _STREAM)),
+            lambda: [checks() for _ in range(_STREAM)],
+            *self._forked(empty, 2),
+            *self._forked(empty, _QUEUES),
+        ]
 
-        def calls() -> None:
-            for _ in range(_STREAM):
-                call.fits(arrays)
-                call.run(arrays)
+    def _call(self, launch: Launch, launched: bool) -> Run:
+        """As a plan makes it, on two inputs and an output, and without the wait."""
+        operand = Operand.dense("float32", (1,))
+        others = {name: self._buffers[name] for name in ("bias", "residual")}
+        inputs, outputs = {"a": operand, "b": operand}, {"out": operand}
+        call = Executable(self._session, [launch], others, inputs, outputs)
+        if not launched:
+            call.launches.clear()
+        a, b, out = map(call.allocate, call.inputs + call.outputs)
+        return lambda: call.call((a, b), (out,))
 
-        runs = [self._runner([launch] * n) for launch in (empty, short) for n in (1, 1 + _STREAM)]
-        return [*runs, calls, *self._forked(empty, 2), *self._forked(empty, _QUEUES)]
+    def _stream(self, empty: Launch) -> Run:
+        """Each launch has buffers of its own, as in a program. The same ones dispatch faster."""
+        session, nothing = self._session, np.zeros(1, np.float32)
+        self._streamed = [
+            {name: session.upload(nothing) for name in BUFFERS} for _ in range(1 + _STREAM)
+        ]
+        return runner(session, [session.bind(empty, buffers) for buffers in self._streamed])
 
     def _bandwidth(self, roundtrip_s: float) -> Curve:
         """From 2 MiB, below which a launch's latency hides it, to well past any cache."""
