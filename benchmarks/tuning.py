@@ -1,6 +1,7 @@
 """The three efforts side by side, each from an empty tuning cache.
 
-It works in a copy of the store. All picks are timed afresh, in turns, after all are made.
+It works in a copy of the store. All picks are timed afresh after all are made, in passes over the
+whole workload. Exhaustive search's pick is timed twice, which shows what noise alone can do.
 """
 
 import logging
@@ -16,10 +17,10 @@ import pandas as pd
 import typer
 
 import planner as pl
-from benchmarks.contest import empty_tuning_cache, float32_rows
+from benchmarks.contest import best_of_passes, empty_tuning_cache, float32_rows
 from benchmarks.operands import OWN_WORKLOAD, Operands
-from calibration.timing import measure
 from planner.deciding import EFFORTS
+from planner.reporting.text import as_text
 from planner.workloads.rows import MatmulRow
 
 
@@ -52,18 +53,19 @@ def main(
                     [sys.executable, "-m", __spec__.name, workload, *options], check=True
                 )
 
-    timings = [
-        measure([data.checked_call(row, plans[effort][index]) for effort in EFFORTS], rounds=6)
+    plans["again"] = plans["exhaustive"]
+    calls = [
+        [data.checked_call(row, each[index]) for each in plans.values()]
         for index, row in enumerate(rows)
     ]
-    seconds = pd.DataFrame(timings, columns=list(EFFORTS))
-    table, details = {}, []
+    seconds = pd.DataFrame(best_of_passes(calls), columns=list(plans))
+    table, details = {}, {}
     tuning_s = {effort: planning_s[effort] - planning_s["estimate"] for effort in EFFORTS}
     for effort in EFFORTS:
         speed = seconds["exhaustive"] / seconds[effort]
         steps = pd.concat([plan.explain() for plan in plans[effort]], ignore_index=True)
         measured = [_measured(plan) for plan in plans[effort]]
-        details.append(steps.assign(effort=effort, measured_s=seconds[effort], measured=measured))
+        details[effort] = steps.assign(effort=effort, measured_s=seconds[effort], measured=measured)
         table[effort] = {
             "speed against exhaustive's pick": f"{np.exp(np.log(speed).mean()):.3f}",
             "worst shape": f"{speed.min():.2f}",
@@ -73,8 +75,20 @@ def main(
             "tuning, against exhaustive's": f"{tuning_s[effort] / tuning_s['exhaustive']:.1%}",
         }
     if output:
-        pd.concat(details).to_csv(output, index=False)
+        pd.concat(details.values()).to_csv(output, index=False)
     print(f"Over {len(rows)} shapes:\n{pd.DataFrame(table).to_string()}")
+    noise = abs(seconds["again"] / seconds["exhaustive"] - 1)
+    print(f"Two timings of one plan differ by up to {noise.max():.1%}.")
+    print(f"The worst close calls:\n{_worst(details['close_calls'], details['exhaustive'])}")
+
+
+def _worst(ours: pd.DataFrame, best: pd.DataFrame) -> str:
+    frame = ours[["key", "kernel", "decided_by", "predicted_s", "measured_s"]].assign(
+        exhaustive_kernel=best["kernel"],
+        exhaustive_s=best["measured_s"],
+        speed=(best["measured_s"] / ours["measured_s"]).round(2),
+    )
+    return as_text(frame.nsmallest(3, "speed"))
 
 
 def _plan(row: MatmulRow, device: str, effort: str) -> pl.Plan:

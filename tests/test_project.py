@@ -42,6 +42,7 @@ def test_the_benchmarks_run(tmp_path, calibrated):
     assert "k40 TN float16" in done.stdout, done.stderr
     done = run_python("-m", "benchmarks.tuning", workload, "--device", "cpu")
     assert "measured 0 candidates and compiled 0" in done.stdout, done.stderr
+    assert re.search(r"worst close calls:\n.*\nm20 n30 k40 TN", done.stdout), done.stdout
     done = run_python("-m", "benchmarks.overheads", workload, "--device", "cpu")
     assert "with out=" in done.stdout, done.stderr
     workload.write_text(
