@@ -27,6 +27,8 @@ _BURST_S = 0.0002
 _AGREEMENT = 1.1
 _HOPELESS = 3
 """A candidate that the roofline puts this many times behind the best isn't worth its time."""
+_FILLING_RUNS = 4
+"""A CPU's last cache takes about this many passes over a working set to hold all of it."""
 
 
 def quota(family: Family) -> int:
@@ -41,18 +43,25 @@ class Visit:
     draw: int
     problem: Problem
     candidates: Mapping[str, Candidate]
+    fills_cache: bool
+    """Whether its time depends on its operands being in a cache that is slow to fill."""
 
     def time(self, bench: Workbench, samples: Samples, empty: Run | None) -> None:
         """Add a timing to each model's sample of this problem."""
         bench.reserve(self.problem, list(self.candidates.values()))
         beside_s = (burst(empty, _BURST_S),) if empty else ()
+        filling_runs = _FILLING_RUNS * self.fills_cache
         for key, candidate in self.candidates.items():
             works = candidate.work()
             index = [work.kernel for work in works].index(key)
             *before, launch = candidate.launches()[: index + 1]
             for each in before:
                 bench.lone_runner(each)()
-            wall_s = burst(bench.lone_runner(launch), _BURST_S)
+            run = bench.lone_runner(launch)
+            for _ in range(filling_runs):
+                run()
+            filling_runs = 0
+            wall_s = burst(run, _BURST_S)
             if math.isfinite(wall_s + sum(beside_s)):
                 drawn = samples.setdefault(key, {})
                 old = drawn.get(self.draw, Sample(works[index], ()))
@@ -106,7 +115,20 @@ def visits(
                 if chosen := _choose(rng, candidates, short, unusable, roofline):
                     short -= chosen.keys()
                     strategies |= {key: each.strategy for key, each in chosen.items()}
-                    yield Visit(draw, problem, chosen)
+                    fills = device.kind == "cpu" and _rests_on_cache(chosen, roofline)
+                    yield Visit(draw, problem, chosen, fills)
+
+
+def _rests_on_cache(candidates: Mapping[str, Candidate], roofline: BackendCostModel) -> bool:
+    """Whether the first launch fits in a cache, and main memory would bound it otherwise."""
+    key, candidate = next(iter(candidates.items()))
+    work = next(work for work in candidate.work() if work.kernel == key)
+    memory_bw = roofline.memory_bw()
+    return roofline.bandwidth(
+        work.unique_bytes
+    ) > 2 * memory_bw and work.unique_bytes / memory_bw > work.flops / roofline.ceiling_gflops(
+        work.arithmetic
+    )
 
 
 def _may_use(

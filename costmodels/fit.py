@@ -1,6 +1,7 @@
 """Fits a `KernelModel` to timed launches."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -26,6 +27,8 @@ _NARROWEST = 0.01
 _TAIL = 0.07
 """Held-out errors overstate real ones: each fold's fit lacks a fifth of the samples, and each
 timing is one burst and not the best of several. So a 90% interval takes 86% of them."""
+_STREAMS = -2
+"""The column of the time to stream the working set."""
 
 Vector = NDArray[np.float64]
 
@@ -37,6 +40,7 @@ class _Problem(NamedTuple):
     overlap: float
     wall_s: Vector
     roundtrip_s: float
+    most_streams: float
 
     def rows(self, keep: NDArray[np.bool_]) -> "_Problem":
         return self._replace(terms=self.terms[keep], wall_s=self.wall_s[keep])
@@ -89,15 +93,20 @@ def timing_noise(samples: Iterable[Sample]) -> float:
     return statistics.median(max(pair) / min(pair) - 1 for pair in pairs) if pairs else 0.0
 
 
-def fit_kernel(samples: Sequence[Sample], units: int, figures: Figures) -> Fit:
-    """Least relative error. `resident` and `overlap` are searched; no driver is asked for them."""
+def fit_kernel(
+    samples: Sequence[Sample], units: int, figures: Figures, most_streams: float = math.inf
+) -> Fit:
+    """Least relative error. `resident` and `overlap` are searched; no driver is asked for them.
+
+    `most_streams` bounds the coefficient of the time to stream the working set.
+    """
     roundtrip_s = figures.roundtrip_ns * 1e-9
     wall_s = np.array([sample.typical_s(roundtrip_s) for sample in samples])
     fits = []
     for resident in _RESIDENTS:
         terms, parts = _terms([sample.work for sample in samples], units, resident, figures)
         for overlap in _OVERLAPS:
-            problem = _Problem(terms, parts, overlap, wall_s, roundtrip_s)
+            problem = _Problem(terms, parts, overlap, wall_s, roundtrip_s, most_streams)
             coefficients = _solve(problem)
             loss = float(np.mean(np.hypot(problem.errors(coefficients), _OUTLIER / 2)))
             fits.append((loss, resident, problem, coefficients))
@@ -163,9 +172,20 @@ def _solve(problem: _Problem) -> Vector:
     for iteration in range(_ITERATIONS):
         rows = slopes / problem.wall_s[:, None] / scale * weights[:, None]
         wanted = np.concatenate([target * weights, np.zeros(len(scale))])
-        step = nnls(np.vstack([rows, ridge]), wanted, maxiter=1000)[0] / scale
+        most = problem.most_streams * scale[_STREAMS]
+        step = _least_squares(np.vstack([rows, ridge]), wanted, most) / scale
         # Damping keeps a part from dying out in one step, after which it has no slope to return by.
         coefficients = step if iteration == 0 else 0.75 * step + 0.25 * coefficients
         slopes = problem.slopes(coefficients)
         weights = np.sqrt(_OUTLIER / np.maximum(np.abs(problem.errors(coefficients)), _OUTLIER))
     return coefficients
+
+
+def _least_squares(matrix: Vector, wanted: Vector, most_streams: float) -> Vector:
+    """Non-negative. The loss is convex, so a coefficient that passes its bound belongs on it."""
+    solution = nnls(matrix, wanted, maxiter=1000)[0]
+    if solution[_STREAMS] > most_streams:
+        rest = wanted - most_streams * matrix[:, _STREAMS]
+        others = nnls(np.delete(matrix, _STREAMS, axis=1), rest, maxiter=1000)[0]
+        solution = np.insert(others, len(solution) + _STREAMS, most_streams)
+    return np.asarray(solution)
