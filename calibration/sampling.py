@@ -124,11 +124,9 @@ def _rests_on_cache(candidates: Mapping[str, Candidate], roofline: BackendCostMo
     key, candidate = next(iter(candidates.items()))
     work = next(work for work in candidate.work() if work.kernel == key)
     memory_bw = roofline.memory_bw()
-    return roofline.bandwidth(
-        work.unique_bytes
-    ) > 2 * memory_bw and work.unique_bytes / memory_bw > work.flops / roofline.ceiling_gflops(
-        work.arithmetic
-    )
+    fits = roofline.bandwidth(work.unique_bytes) > 2 * memory_bw
+    arithmetic_ns = work.flops / roofline.ceiling_gflops(work.arithmetic)
+    return fits and work.unique_bytes / memory_bw > arithmetic_ns
 
 
 def _may_use(
