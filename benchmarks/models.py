@@ -36,6 +36,8 @@ def main(
 ) -> None:
     import onnxruntime
 
+    if profiles is not None:
+        profiles.mkdir(parents=True, exist_ok=True)
     keep_freed_memory()
     info = pl.calibrate(device, dtype="float32").info()
     print(info, info.driver, "|", versions(), "| onnxruntime", onnxruntime.__version__)
