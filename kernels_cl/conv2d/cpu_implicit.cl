@@ -7,6 +7,7 @@
 // unless the images have their channels last.
 
 #include "types.h"
+#include "out_of_line.h"
 #include "vector.h"
 #include "lanes.h"
 #include "epilogue.h"
@@ -33,71 +34,75 @@ DEFINE_PACK(pack_private, private)
         keep_tile(tile, mine + t * TILE_M * VECTORS, VECTORS, slab.first);                    \
     }
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_implicit(
-    CONV_ARGUMENTS, const Blocks blocks, global const real *panels, const int channels_last) {
+OUT_OF_LINE void run_task(CONV_ARGUMENTS, const Blocks blocks, global const real *panels,
+                          const int channels_last, uint task) {
     vec inputs[PATCH_BYTES / sizeof(vec) + 2], sums[SUM_BYTES / sizeof(vec) + WIDTH * VECTORS];
     vec filters[MAX_DEPTH * VECTORS], lines[WIDTH][MAX_PIXELS / WIDTH + 1];
     int term_at[MAX_DEPTH], pixel_at[MAX_PIXELS + TILE_M];
-    FOR_EACH_OF(task, blocks.tasks) {
-        const Region region = region_of(task, p, w, blocks);
-        const Patch patch = patch_of(region, w, blocks);
-        const int group = region.group0, taps = w.y.taps * w.x.taps;
-        const int spacing = channels_last ? blocks.channels : 1;
-        int pixels = 0;
-        NO_UNROLL for (int image = 0; image < region.images; image++)
-            NO_UNROLL for (int i = 0; i < region.rows; i++)
-                NO_UNROLL for (int j = 0; j < region.columns; j++)
-                    pixel_at[pixels++] = (image * patch.image + i * patch.pitch + j) * spacing;
-        UNROLL for (int i = 0; i < TILE_M; i++) pixel_at[pixels + i] = 0;
-        const int tiles = CEIL_DIV(pixels, TILE_M), panel_sums = tiles * TILE_M * VECTORS;
+    const Region region = region_of(task, p, w, blocks);
+    const Patch patch = patch_of(region, w, blocks);
+    const int group = region.group0, taps = w.y.taps * w.x.taps;
+    const int spacing = channels_last ? blocks.channels : 1;
+    int pixels = 0;
+    NO_UNROLL for (int image = 0; image < region.images; image++)
+        NO_UNROLL for (int i = 0; i < region.rows; i++)
+            NO_UNROLL for (int j = 0; j < region.columns; j++)
+                pixel_at[pixels++] = (image * patch.image + i * patch.pitch + j) * spacing;
+    UNROLL for (int i = 0; i < TILE_M; i++) pixel_at[pixels + i] = 0;
+    const int tiles = CEIL_DIV(pixels, TILE_M), panel_sums = tiles * TILE_M * VECTORS;
 
-        FOR_EACH_SLAB(slab) {
-            if (slab.first) locate_terms(term_at, patch, slab, w, blocks);
-            if (slab.first && channels_last) put_channels_last(term_at, slab, blocks);
-            if (channels_last)
-                fill_channels_last((real *)inputs, b, group, patch, slab, region, p, w, blocks);
-            else
-                fill_patch((real *)inputs, b, group, patch, slab, region, p, w);
-            NO_UNROLL for (int m = 0; m < region.m; m += TILE_N) {
-                vec *mine = sums + m / TILE_N * panel_sums;
-                if (panels) {
-                    const long first = (long)group * CEIL_DIV(p.m, TILE_N) * TILE_N + region.m0 + m;
-                    SWEEP(global, panels + first * p.k + (long)slab.channel0 * taps * TILE_N)
-                } else {
-                    const int count = MIN(TILE_N, region.m - m);
-                    pack_private(a + PLANE(a, 0, group, region.m0 + m) + slab.channel0 * taps, 1,
-                                 p.a.down, slab.depth, count, count, filters, TILE_N, VECTORS, 0);
-                    SWEEP(private, filters)
-                }
+    FOR_EACH_SLAB(slab) {
+        if (slab.first) locate_terms(term_at, patch, slab, w, blocks);
+        if (slab.first && channels_last) put_channels_last(term_at, slab, blocks);
+        if (channels_last)
+            fill_channels_last((real *)inputs, b, group, patch, slab, region, p, w, blocks);
+        else
+            fill_patch((real *)inputs, b, group, patch, slab, region, p, w);
+        NO_UNROLL for (int m = 0; m < region.m; m += TILE_N) {
+            vec *mine = sums + m / TILE_N * panel_sums;
+            if (panels) {
+                const long first = (long)group * CEIL_DIV(p.m, TILE_N) * TILE_N + region.m0 + m;
+                SWEEP(global, panels + first * p.k + (long)slab.channel0 * taps * TILE_N)
+            } else {
+                const int count = MIN(TILE_N, region.m - m);
+                pack_private(a + PLANE(a, 0, group, region.m0 + m) + slab.channel0 * taps, 1,
+                             p.a.down, slab.depth, count, count, filters, TILE_N, VECTORS, 0);
+                SWEEP(private, filters)
             }
-        }
-
-        if (channels_last) {
-            const vec *from = sums;
-            NO_UNROLL for (int n = 0; n < region.images * region.rows; n++) {
-                const Sink sink = SINK(region.image0 + n / region.rows, group, region.m0, 0);
-                const int first = (region.row0 + n % region.rows) * w.x.out + region.column0;
-                NO_UNROLL for (int j = 0; j < region.columns; j++, from += VECTORS)
-                    NO_UNROLL for (uint v = 0; v * WIDTH < region.m; v++)
-                        deliver_channels(from[v / VECTORS * panel_sums + v % VECTORS], sink,
-                                         first + j, v * WIDTH, p, e);
-            }
-            continue;
-        }
-        NO_UNROLL for (int m = 0; m < region.m; m += WIDTH) {
-            const vec *from = sums + m / TILE_N * panel_sums + m % TILE_N / WIDTH;
-            NO_UNROLL for (int j = 0; j * WIDTH < pixels; j++) {
-                vec square[WIDTH];
-                UNROLL for (int l = 0; l < WIDTH; l++) square[l] = from[(j * WIDTH + l) * VECTORS];
-                transpose(square);
-                UNROLL for (int l = 0; l < WIDTH; l++) lines[l][j] = square[l];
-            }
-            NO_UNROLL for (int i = 0; i < region.images; i++)
-                NO_UNROLL for (int l = 0; l < WIDTH; l++)
-                    deliver_region((const real *)lines[l] + i * region.rows * region.columns,
-                                   region.columns,
-                                   SINK(region.image0 + i, group, region.m0 + m + l, 0), region, p,
-                                   e, w);
         }
     }
+
+    if (channels_last) {
+        const vec *from = sums;
+        NO_UNROLL for (int n = 0; n < region.images * region.rows; n++) {
+            const Sink sink = SINK(region.image0 + n / region.rows, group, region.m0, 0);
+            const int first = (region.row0 + n % region.rows) * w.x.out + region.column0;
+            NO_UNROLL for (int j = 0; j < region.columns; j++, from += VECTORS)
+                NO_UNROLL for (uint v = 0; v * WIDTH < region.m; v++)
+                    deliver_channels(from[v / VECTORS * panel_sums + v % VECTORS], sink,
+                                     first + j, v * WIDTH, p, e);
+        }
+        return;
+    }
+    NO_UNROLL for (int m = 0; m < region.m; m += WIDTH) {
+        const vec *from = sums + m / TILE_N * panel_sums + m % TILE_N / WIDTH;
+        NO_UNROLL for (int j = 0; j * WIDTH < pixels; j++) {
+            vec square[WIDTH];
+            UNROLL for (int l = 0; l < WIDTH; l++) square[l] = from[(j * WIDTH + l) * VECTORS];
+            transpose(square);
+            UNROLL for (int l = 0; l < WIDTH; l++) lines[l][j] = square[l];
+        }
+        NO_UNROLL for (int i = 0; i < region.images; i++)
+            NO_UNROLL for (int l = 0; l < WIDTH; l++)
+                deliver_region((const real *)lines[l] + i * region.rows * region.columns,
+                               region.columns,
+                               SINK(region.image0 + i, group, region.m0 + m + l, 0), region, p,
+                               e, w);
+    }
+}
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_implicit(
+    CONV_ARGUMENTS, const Blocks blocks, global const real *panels, const int channels_last) {
+    FOR_EACH_OF(task, blocks.tasks)
+        run_task(a, b, bias, residual, out, partial, p, e, w, blocks, panels, channels_last, task);
 }

@@ -7,6 +7,7 @@
 // `strip`, unless their channels are contiguous.
 
 #include "types.h"
+#include "out_of_line.h"
 #include "vector.h"
 #include "lanes.h"
 #include "epilogue.h"
@@ -27,110 +28,111 @@
 
 DEFINE_PACK(pack_private, private)
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_winograd(WINOGRAD_ARGUMENTS) {
+OUT_OF_LINE void run_task(WINOGRAD_ARGUMENTS, uint task) {
     vec filters[VECTORS * RUN * 9], square[SIZE * SIZE];
-    FOR_EACH_OF(task, planes.tasks) {
-        uint rest = task;
-        const int m0 = take(&rest, CEIL_DIV(p.m, CHANNELS)) * CHANNELS, c0 = rest * RUN;
-        const int outputs = MIN(CHANNELS, p.m - m0), inputs = MIN(RUN, w.channels - c0);
-        pack_private(a + p.a.offset + (long)m0 * p.k + c0 * 9, 1, p.k, inputs * 9, outputs, outputs,
-                     filters, WIDTH, 1, RUN * 9);
-        NO_UNROLL for (int c = 0; c < inputs; c++) {
-            NO_UNROLL for (int v = 0; v * WIDTH < outputs; v++) {
-                UNROLL for (int i = 0; i < 9; i++)
-                    square[i / 3 * SIZE + i % 3] = filters[(v * RUN + c) * 9 + i];
-                TRANSFORM(filter, square, 3, SIZE)
-                STORE_SQUARE(square, transformed + (long)(c0 + c) * planes.pitch + m0 + v * WIDTH)
-            }
+    uint rest = task;
+    const int m0 = take(&rest, CEIL_DIV(p.m, CHANNELS)) * CHANNELS, c0 = rest * RUN;
+    const int outputs = MIN(CHANNELS, p.m - m0), inputs = MIN(RUN, w.channels - c0);
+    pack_private(a + p.a.offset + (long)m0 * p.k + c0 * 9, 1, p.k, inputs * 9, outputs, outputs,
+                 filters, WIDTH, 1, RUN * 9);
+    NO_UNROLL for (int c = 0; c < inputs; c++) {
+        NO_UNROLL for (int v = 0; v * WIDTH < outputs; v++) {
+            UNROLL for (int i = 0; i < 9; i++)
+                square[i / 3 * SIZE + i % 3] = filters[(v * RUN + c) * 9 + i];
+            TRANSFORM(filter, square, 3, SIZE)
+            STORE_SQUARE(square, transformed + (long)(c0 + c) * planes.pitch + m0 + v * WIDTH)
         }
     }
 }
 
 #else
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_winograd(WINOGRAD_ARGUMENTS) {
+OUT_OF_LINE void run_task(WINOGRAD_ARGUMENTS, uint task) {
     vec strip[VECTORS][SIZE][COLUMNS + 1], square[SIZE * SIZE], lanes[WIDTH];
     const int channels = STAGE == INPUTS ? w.channels * p.inner_batches : p.m;
-    FOR_EACH_OF(task, planes.tasks) {
-        uint rest = task;
-        const int tile0 = take(&rest, CEIL_DIV(TILES_X, RUN)) * RUN;
-        const int tile_row = take(&rest, TILES_Y);
-        const int c0 = take(&rest, CEIL_DIV(channels, CHANNELS)) * CHANNELS, image = rest;
-        const int tiles = MIN(RUN, TILES_X - tile0), row0 = tile_row * TILE, column0 = tile0 * TILE;
-        const int vectors = CEIL_DIV(MIN(CHANNELS, channels - c0), WIDTH);
-        const long tile = ((long)image * TILES_Y + tile_row) * TILES_X + tile0;
-        global real *first = transformed + tile * planes.pitch + c0;
+    uint rest = task;
+    const int tile0 = take(&rest, CEIL_DIV(TILES_X, RUN)) * RUN;
+    const int tile_row = take(&rest, TILES_Y);
+    const int c0 = take(&rest, CEIL_DIV(channels, CHANNELS)) * CHANNELS, image = rest;
+    const int tiles = MIN(RUN, TILES_X - tile0), row0 = tile_row * TILE, column0 = tile0 * TILE;
+    const int vectors = CEIL_DIV(MIN(CHANNELS, channels - c0), WIDTH);
+    const long tile = ((long)image * TILES_Y + tile_row) * TILES_X + tile0;
+    global real *first = transformed + tile * planes.pitch + c0;
 
 #if STAGE == INPUTS
-        const bool contiguous = p.b.down == 1 && channels % WIDTH == 0;
-        NO_UNROLL for (int i = 0, y = row0 - w.y.pad; contiguous && i < SIZE; i++, y++) {
-            global const stored *row = b + PLANE(b, image, 0, c0) + (long)y * w.y.pitch;
-            NO_UNROLL for (int j = 0, x = column0 - w.x.pad; j < tiles * TILE + 2; j++, x++) {
-                const bool inside = INSIDE(w.y, y) && INSIDE(w.x, x);
-                global const stored *from = row + (long)x * w.x.pitch;
-                NO_UNROLL for (int v = 0; v < vectors; v++)
-                    strip[v][i][j] = inside ? LOAD_VEC(from + v * WIDTH) : (vec)(0);
-            }
+    const bool contiguous = p.b.down == 1 && channels % WIDTH == 0;
+    NO_UNROLL for (int i = 0, y = row0 - w.y.pad; contiguous && i < SIZE; i++, y++) {
+        global const stored *row = b + PLANE(b, image, 0, c0) + (long)y * w.y.pitch;
+        NO_UNROLL for (int j = 0, x = column0 - w.x.pad; j < tiles * TILE + 2; j++, x++) {
+            const bool inside = INSIDE(w.y, y) && INSIDE(w.x, x);
+            global const stored *from = row + (long)x * w.x.pitch;
+            NO_UNROLL for (int v = 0; v < vectors; v++)
+                strip[v][i][j] = inside ? LOAD_VEC(from + v * WIDTH) : (vec)(0);
         }
-        NO_UNROLL for (int v = 0; !contiguous && v < vectors; v++) {
-            NO_UNROLL for (int j = 0; j < tiles * TILE + 2; j += WIDTH) {
-                const Comb comb = comb_of(column0 + j - w.x.pad, 1, w);
-                NO_UNROLL for (int i = 0, y = row0 - w.y.pad; i < SIZE; i++, y++) {
-                    NO_UNROLL for (int l = 0; l < WIDTH; l++) {
-                        const int c = MIN(c0 + v * WIDTH + l, channels - 1);
-                        const long row = PLANE(b, image, 0, c) + (long)y * w.y.pitch;
-                        lanes[l] = INSIDE(w.y, y) ? load_comb(b, row, comb, w) : (vec)(0);
-                    }
-                    transpose(lanes);
-                    UNROLL for (int l = 0; l < WIDTH; l++) strip[v][i][j + l] = lanes[l];
-                }
-            }
-        }
-        NO_UNROLL for (int t = 0; t < tiles; t++) {
-            NO_UNROLL for (int v = 0; v < vectors; v++) {
-                UNROLL for (int i = 0; i < SIZE * SIZE; i++)
-                    square[i] = strip[v][i / SIZE][t * TILE + i % SIZE];
-                TRANSFORM(input, square, SIZE, SIZE)
-                STORE_SQUARE(square, first + (long)t * planes.pitch + v * WIDTH)
-            }
-        }
-#else
-        vec lines[WIDTH][TILE * COLUMNS / WIDTH + 2];
-        NO_UNROLL for (int t = 0; t < tiles; t++) {
-            NO_UNROLL for (int v = 0; v < vectors; v++) {
-                global const real *from = first + (long)t * planes.pitch + v * WIDTH;
-                UNROLL for (int i = 0; i < SIZE * SIZE; i++) {
-                    PREFETCH(from + i * planes.plane + planes.pitch);
-                    square[i] = LOAD_REALS(global, from + i * planes.plane);
-                }
-                TRANSFORM(output, square, SIZE, TILE)
-                UNROLL for (int i = 0; i < TILE * TILE; i++)
-                    strip[v][i / TILE][t * TILE + i % TILE] = square[i / TILE * SIZE + i % TILE];
-            }
-        }
-        const int rows = MIN(TILE, w.y.out - row0), columns = MIN(tiles * TILE, w.x.out - column0);
-        const bool contiguous = p.out.down == 1 && channels % WIDTH == 0;
-        const Sink sink = SINK(image, 0, c0, 0);
-        NO_UNROLL for (int i = 0; contiguous && i < rows; i++)
-            NO_UNROLL for (int j = 0; j < columns; j++)
-                NO_UNROLL for (int v = 0; v < vectors; v++)
-                    deliver_channels(strip[v][i][j], sink, (row0 + i) * w.x.out + column0 + j,
-                                     v * WIDTH, p, e);
-        NO_UNROLL for (int v = 0; !contiguous && v < vectors; v++) {
-            NO_UNROLL for (int i = 0; i < rows; i++) {
-                NO_UNROLL for (int j = 0; j < columns; j += WIDTH) {
-                    UNROLL for (int l = 0; l < WIDTH; l++) lanes[l] = strip[v][i][j + l];
-                    transpose(lanes);
-                    UNROLL for (int l = 0; l < WIDTH; l++)
-                        PUT_PRIVATE(lanes[l], (real *)lines[l] + i * columns + j);
-                }
-            }
-            NO_UNROLL for (int m = c0 + v * WIDTH; m < MIN(c0 + (v + 1) * WIDTH, channels); m++)
-                deliver((const real *)lines[m % WIDTH], columns, rows, columns,
-                        SINK(image, 0, m, 0), row0 * w.x.out + column0, w.x.out, 1, p, e);
-        }
-#endif
     }
+    NO_UNROLL for (int v = 0; !contiguous && v < vectors; v++) {
+        NO_UNROLL for (int j = 0; j < tiles * TILE + 2; j += WIDTH) {
+            const Comb comb = comb_of(column0 + j - w.x.pad, 1, w);
+            NO_UNROLL for (int i = 0, y = row0 - w.y.pad; i < SIZE; i++, y++) {
+                NO_UNROLL for (int l = 0; l < WIDTH; l++) {
+                    const int c = MIN(c0 + v * WIDTH + l, channels - 1);
+                    const long row = PLANE(b, image, 0, c) + (long)y * w.y.pitch;
+                    lanes[l] = INSIDE(w.y, y) ? load_comb(b, row, comb, w) : (vec)(0);
+                }
+                transpose(lanes);
+                UNROLL for (int l = 0; l < WIDTH; l++) strip[v][i][j + l] = lanes[l];
+            }
+        }
+    }
+    NO_UNROLL for (int t = 0; t < tiles; t++) {
+        NO_UNROLL for (int v = 0; v < vectors; v++) {
+            UNROLL for (int i = 0; i < SIZE * SIZE; i++)
+                square[i] = strip[v][i / SIZE][t * TILE + i % SIZE];
+            TRANSFORM(input, square, SIZE, SIZE)
+            STORE_SQUARE(square, first + (long)t * planes.pitch + v * WIDTH)
+        }
+    }
+#else
+    vec lines[WIDTH][TILE * COLUMNS / WIDTH + 2];
+    NO_UNROLL for (int t = 0; t < tiles; t++) {
+        NO_UNROLL for (int v = 0; v < vectors; v++) {
+            global const real *from = first + (long)t * planes.pitch + v * WIDTH;
+            UNROLL for (int i = 0; i < SIZE * SIZE; i++) {
+                PREFETCH(from + i * planes.plane + planes.pitch);
+                square[i] = LOAD_REALS(global, from + i * planes.plane);
+            }
+            TRANSFORM(output, square, SIZE, TILE)
+            UNROLL for (int i = 0; i < TILE * TILE; i++)
+                strip[v][i / TILE][t * TILE + i % TILE] = square[i / TILE * SIZE + i % TILE];
+        }
+    }
+    const int rows = MIN(TILE, w.y.out - row0), columns = MIN(tiles * TILE, w.x.out - column0);
+    const bool contiguous = p.out.down == 1 && channels % WIDTH == 0;
+    const Sink sink = SINK(image, 0, c0, 0);
+    NO_UNROLL for (int i = 0; contiguous && i < rows; i++)
+        NO_UNROLL for (int j = 0; j < columns; j++)
+            NO_UNROLL for (int v = 0; v < vectors; v++)
+                deliver_channels(strip[v][i][j], sink, (row0 + i) * w.x.out + column0 + j,
+                                 v * WIDTH, p, e);
+    NO_UNROLL for (int v = 0; !contiguous && v < vectors; v++) {
+        NO_UNROLL for (int i = 0; i < rows; i++) {
+            NO_UNROLL for (int j = 0; j < columns; j += WIDTH) {
+                UNROLL for (int l = 0; l < WIDTH; l++) lanes[l] = strip[v][i][j + l];
+                transpose(lanes);
+                UNROLL for (int l = 0; l < WIDTH; l++)
+                    PUT_PRIVATE(lanes[l], (real *)lines[l] + i * columns + j);
+            }
+        }
+        NO_UNROLL for (int m = c0 + v * WIDTH; m < MIN(c0 + (v + 1) * WIDTH, channels); m++)
+            deliver((const real *)lines[m % WIDTH], columns, rows, columns,
+                    SINK(image, 0, m, 0), row0 * w.x.out + column0, w.x.out, 1, p, e);
+    }
+#endif
 }
 
 #endif
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_winograd(WINOGRAD_ARGUMENTS) {
+    FOR_EACH_OF(task, planes.tasks)
+        run_task(a, b, bias, residual, out, partial, p, e, w, transformed, planes, task);
+}

@@ -9,6 +9,7 @@
 //   IN_PLACE  `b` itself, whose rows are contiguous reals; only a ragged last panel is copied
 
 #include "types.h"
+#include "out_of_line.h"
 #include "vector.h"
 #include "epilogue.h"
 #include "product.h"
@@ -82,8 +83,8 @@ INLINE void deliver_tile(PRODUCT_ARGUMENTS, vec *tile, int row0, int column0, in
         UNROLL for (int end = TILE_N - 1; end >= 0; end -= 64 / (int)sizeof(stored))  \
             PREFETCH(AT(matrix, (row0) + row, column0) + end);
 
-INLINE void run_task(PRODUCT_ARGUMENTS, global const real *panels, const Blocking blocking,
-                     const Feed feed, const Task task) {
+OUT_OF_LINE void run_task(PRODUCT_ARGUMENTS, global const real *panels, const Blocking blocking,
+                          const Feed feed, const Task task) {
     vec a_block[A_BYTES / sizeof(vec)], b_block[B_BYTES / sizeof(vec)];
     vec sums[SUM_BYTES / sizeof(vec)];
     const int tiles_m = CEIL_DIV(task.rows, TILE_M), tiles_n = CEIL_DIV(task.columns, TILE_N);

@@ -5,6 +5,7 @@
 // to MAX_ROWS rows, which it reads in place ROWS at a time. See cpu_task.h for tasks.
 
 #include "types.h"
+#include "out_of_line.h"
 #include "vector.h"
 #include "epilogue.h"
 #include "product.h"
@@ -25,7 +26,7 @@ INLINE real sum_of_lanes(vec v) {
         UNROLL for (int j = 0; j < COLUMNS; j++) tile[i][j] += x * columns[v][j]; \
     }
 
-INLINE void run_task(PRODUCT_ARGUMENTS, const Blocking blocking, const Task task) {
+OUT_OF_LINE void run_task(PRODUCT_ARGUMENTS, const Blocking blocking, const Task task) {
     vec columns[MAX_DEPTH / WIDTH][COLUMNS];
     real sums[MAX_ROWS + ROWS + WIDTH][COLUMNS];
     a += START(a, task.batch);

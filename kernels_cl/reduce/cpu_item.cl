@@ -3,6 +3,7 @@
 
 #define BLOCK 8
 #include "types.h"
+#include "out_of_line.h"
 #include "vector.h"
 #include "lanes.h"
 #include "fold.h"
@@ -16,11 +17,9 @@ INLINE vec load_lanes(global const stored *x, long at, long count, const Reducti
     return v.whole;
 }
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_item(
-    REDUCE_ARGUMENTS, const int strip, const long share) {
+OUT_OF_LINE void run_share(REDUCE_ARGUMENTS, const int strip, const long share, const long first) {
     State states[STRIP];
     const long strips = CEIL_DIV(r.inner, strip), tasks = r.outer * r.parts * strips;
-    const long first = get_group_id(0) * share;
     NO_UNROLL for (long task = first; task < MIN(first + share, tasks); task++) {
         const long inner = task % strips * strip, outer = task / strips / r.parts;
         const int part = task / strips % r.parts, count = TERMS_OF(part);
@@ -56,4 +55,9 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_item(
                 STORE_LANES(states[v], outputs - v * WIDTH, outer, part, inner + v * WIDTH);
         }
     }
+}
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_item(
+    REDUCE_ARGUMENTS, const int strip, const long share) {
+    run_share(x, earlier, values, places, r, strip, share, get_group_id(0) * share);
 }
