@@ -1,6 +1,5 @@
 """Puts fitted kernel models into a profile."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -18,11 +17,8 @@ from costmodels.work import Sample
 def fitted_to(profile: Profile, samples: Mapping[str, list[Sample]], bars: Progress) -> Profile:
     device, peak_gflops = profile.device, dict(profile.figures.peak_gflops)
     enough = sorted(key for key, drawn in samples.items() if len(drawn) >= MIN_SAMPLES)
-    # A CPU's samples end near the size of its cache. A kernel that is slower than the cache there
-    # is held back by its cores, and isn't as many times slower than main memory.
-    most_streams = 1.0 if device.kind == "cpu" else math.inf
     fits = {
-        key: fit_kernel(samples[key], device.compute_units, profile.figures, most_streams)
+        key: fit_kernel(samples[key], device.compute_units, profile.figures, device.kind == "cpu")
         for key in bars.track(enough, description=f"{device.id} fitting")
     }
     every = [sample for drawn in samples.values() for sample in drawn]

@@ -14,6 +14,12 @@ _AGAINST_FLOAT32 = {"float64": 0.5, "tf32": 4.0, "float16": 8.0}
 """Usual proportions, for a ceiling that wasn't measured. The last two are on matrix units."""
 
 
+def from_memory(rate: float, cache_rate: float, memory_rate: float) -> float:
+    """The share of the bytes that come from memory, if they stream at `rate`."""
+    cached, uncached = 1 / cache_rate, 1 / memory_rate
+    return (1 / rate - cached) / (uncached - cached) if uncached > cached else 1.0
+
+
 class BackendCostModel(ABC):
     """What one device costs. A subclass gives `device` and the five figures, and may do better."""
 
@@ -64,11 +70,7 @@ class BackendCostModel(ABC):
 
     def uncached_share(self, working_set_bytes: float) -> float:
         """How much of such a working set comes from memory at each pass, by its bandwidth."""
-        cached, own, uncached = (
-            1 / rate
-            for rate in (self.bandwidth(0), self.bandwidth(working_set_bytes), self.memory_bw())
-        )
-        return (own - cached) / (uncached - cached) if uncached > cached else 1.0
+        return from_memory(self.bandwidth(working_set_bytes), self.bandwidth(0), self.memory_bw())
 
     def ceiling_gflops(self, arithmetic: str) -> float:
         """The rate that no kernel passes in this kind of arithmetic."""

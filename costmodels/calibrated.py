@@ -73,9 +73,9 @@ class CalibratedCostModel(BackendCostModel):
         if kernel is None:
             return super().launch_cost(work)
         figures = self._figures
-        stream_s = 1e-9 * work.unique_bytes / figures.bandwidth.at(work.unique_bytes)
+        stream_s, uncached = figures.streaming(work.unique_bytes)
         floor_s = 1e-9 * work.flops / figures.peak_gflops[work.arithmetic]
-        cost = kernel.cost(work, self.profile.device.compute_units, stream_s, floor_s)
+        cost = kernel.cost(work, self.profile.device.compute_units, stream_s, floor_s, uncached)
         # Samples are too short to meet a power limit. A launch does as far as it keeps the
         # arithmetic units busy.
         slower = self.profile.throttling * floor_s / (cost.device_s + 1e-9 * figures.roundtrip_ns)

@@ -27,6 +27,8 @@ _NARROWEST = 0.01
 _TAIL = 0.07
 """Held-out errors overstate real ones: each fold's fit lacks a fifth of the samples, and each
 timing is one burst and not the best of several. So a 90% interval takes 86% of them."""
+_EITHER_SIDE = 5
+"""The samples inside the cache, and outside it, that it takes to tell their latencies apart."""
 _STREAMS = -2
 """The column of the time to stream the working set."""
 
@@ -41,6 +43,7 @@ class _Problem(NamedTuple):
     wall_s: Vector
     roundtrip_s: float
     most_streams: float
+    """Bounds the coefficient of the time to stream the working set."""
 
     def rows(self, keep: NDArray[np.bool_]) -> "_Problem":
         return self._replace(terms=self.terms[keep], wall_s=self.wall_s[keep])
@@ -94,17 +97,18 @@ def timing_noise(samples: Iterable[Sample]) -> float:
 
 
 def fit_kernel(
-    samples: Sequence[Sample], units: int, figures: Figures, most_streams: float = math.inf
+    samples: Sequence[Sample], units: int, figures: Figures, on_cpu: bool = False
 ) -> Fit:
-    """Least relative error. `resident` and `overlap` are searched; no driver is asked for them.
-
-    `most_streams` bounds the coefficient of the time to stream the working set.
-    """
+    """Least relative error. `resident` and `overlap` are searched; no driver is asked for them."""
+    # A CPU's samples end near the size of its cache. A kernel that is slower than the cache there
+    # is held back by its cores, and isn't as many times slower than main memory.
+    most_streams = 1.0 if on_cpu else math.inf
+    works = [sample.work for sample in samples]
     roundtrip_s = figures.roundtrip_ns * 1e-9
     wall_s = np.array([sample.typical_s(roundtrip_s) for sample in samples])
     fits = []
     for resident in _RESIDENTS:
-        terms, parts = _terms([sample.work for sample in samples], units, resident, figures)
+        terms, parts = _terms(works, units, resident, figures, on_cpu)
         for overlap in _OVERLAPS:
             problem = _Problem(terms, parts, overlap, wall_s, roundtrip_s, most_streams)
             coefficients = _solve(problem)
@@ -146,17 +150,18 @@ def fit_kernel(
 
 
 def _terms(
-    works: Sequence[Work], units: int, resident: int, figures: Figures
+    works: Sequence[Work], units: int, resident: int, figures: Figures, on_cpu: bool
 ) -> tuple[Vector, NDArray[np.int64]]:
     """The columns of `KernelModel.cost`."""
     counts = np.array([(1, *work.per_group) for work in works], np.float64)
     per_unit = np.ceil(np.array([[work.groups / units] for work in works]))
-    memory = [
-        (1e-9 * work.unique_bytes / figures.bandwidth.at(work.unique_bytes), work.moved_bytes)
-        for work in works
-    ]
-    blocks = [counts[:, :1], np.ceil(per_unit / resident) * counts[:, :2], per_unit * counts]
-    blocks.append(np.array(memory))
+    stream_s, uncached = np.transpose([figures.streaming(work.unique_bytes) for work in works])
+    latency = counts[:, :2]
+    # A GPU's loop waits for each step's loads, and longer for memory's. A CPU prefetches them.
+    if not on_cpu and min(np.sum(uncached > 0.5), np.sum(uncached < 0.5)) >= _EITHER_SIDE:
+        latency = np.column_stack([latency, counts[:, 1] * uncached])
+    memory = np.column_stack([stream_s, [work.moved_bytes for work in works]])
+    blocks = [counts[:, :1], np.ceil(per_unit / resident) * latency, per_unit * counts, memory]
     parts = itertools.chain(*([part] * block.shape[1] for part, block in enumerate(blocks)))
     return np.hstack(blocks), np.array(list(parts))
 

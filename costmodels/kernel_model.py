@@ -2,7 +2,7 @@
 
 With `per_unit` work-groups on the busiest unit, of which `resident` run at once, in `waves`:
 
-    latency    = waves × (l0 + l1 × main loop)
+    latency    = waves × (l0 + main loop × (l1 + l2 × share of the working set that no cache holds))
     throughput = per_unit × (t0 + t · counts of one group)
     memory     = m0 × working set / its bandwidth + m1 × bytes moved
     time       = fixed + (latency^p + throughput^p + memory^p)^(1/p)
@@ -28,6 +28,7 @@ class KernelModel:
     overlap: float
     fixed_s: float
     latency: tuple[float, ...]
+    """`l2` may be left out."""
     throughput: tuple[float, ...]
     memory: tuple[float, ...]
     longest_s: float
@@ -42,12 +43,14 @@ class KernelModel:
     own_errors: tuple[float, ...] = (0.0, 0.0)
     """`own_error` for the shorter half of the samples, and for the longer."""
 
-    def cost(self, work: Work, units: int, stream_s: float, floor_s: float) -> LaunchCost:
+    def cost(
+        self, work: Work, units: int, stream_s: float, floor_s: float, uncached: float
+    ) -> LaunchCost:
         """`stream_s` is the time to stream the working set, and `floor_s` that of the FLOPs."""
         per_unit = -(-work.groups // units)
         waves = -(-per_unit // self.resident)
         counts = work.per_group
-        latency_s = waves * (self.latency[0] + self.latency[1] * counts[0])
+        latency_s = waves * sum(map(mul, self.latency, (1, counts[0], counts[0] * uncached)))
         throughput_s = per_unit * sum(map(mul, self.throughput, (1, *counts)))
         memory_s = self.memory[0] * stream_s + self.memory[1] * work.moved_bytes
         p = self.overlap

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+from costmodels.backend import from_memory
 from costmodels.device import DeviceInfo
 from costmodels.kernel_model import KernelModel
 
@@ -52,6 +53,11 @@ class Figures:
     queues: int = 1
     fork_ns: float = 0.0
     event_ns: float = 0.0
+
+    def streaming(self, size_bytes: float) -> tuple[float, float]:
+        """The seconds of one pass over a working set, and the share of it that no cache holds."""
+        rate, rates = self.bandwidth.at(size_bytes), self.bandwidth.y
+        return 1e-9 * size_bytes / rate, from_memory(rate, rates[0], rates[-1])
 
     def best_of(self, other: Self) -> Self:
         """Of two measurements, the rates that were disturbed least."""

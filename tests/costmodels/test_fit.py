@@ -33,9 +33,8 @@ def fitted(disturb):
 
 
 def cost(model, work):
-    return model.cost(
-        work, UNITS, 1e-9 * work.unique_bytes / FIGURES.bandwidth.at(work.unique_bytes), 0
-    )
+    stream_s, uncached = FIGURES.streaming(work.unique_bytes)
+    return model.cost(work, UNITS, stream_s, 0, uncached)
 
 
 def worst_error(model):
@@ -48,6 +47,25 @@ def test_finds_the_waves_and_predicts_unseen_launches():
     assert model.resident == 3
     assert worst_error(model) < 0.02
     assert min(model.fixed_s, *model.latency, *model.throughput, *model.memory) >= 0
+
+
+def test_a_step_that_waits_longer_for_memory_than_for_the_cache_is_fitted():
+    """Samples that nearly all fit the cache say nothing of that."""
+    cached, uncached = FIGURES.bandwidth.x[0], FIGURES.bandwidth.x[-1]
+
+    def time_s(work):
+        return 1e-5 + work.per_group[0] * (1e-4 if work.unique_bytes == cached else 3e-4)
+
+    def fitted_with(outside):
+        sizes = [uncached] * outside + [cached] * (40 - outside)
+        works = [Work("k", 9, (20 + n % 13,), 1, "float32", x, 1) for n, x in enumerate(sizes)]
+        return fit_kernel([Sample(x, (time_s(x),)) for x in works], UNITS, FIGURES).model
+
+    model = fitted_with(outside=20)
+    for size in (cached, uncached):
+        work = Work("k", 9, (400,), 1, "float32", size, 1)
+        assert cost(model, work).device_s == pytest.approx(time_s(work), rel=0.1)
+    assert len(fitted_with(outside=2).latency) == 2
 
 
 def test_a_few_disturbed_timings_hardly_move_the_fit():
