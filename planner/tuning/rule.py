@@ -19,14 +19,17 @@ _CHANCE = 0.17
 _CLEARLY = 3.0
 _SAME_KERNEL = 0.5
 """The correlation between one kernel's errors on two different launches of one problem."""
+_FURTHER_LAUNCH = 0.5
+"""The error in what a further launch adds, in dispatches. Samples are of lone launches, and miss
+the change of kernel on the device and a host that has slowed since."""
 _NORMAL = NormalDist()
 
 
 def ratio_error(a: Option, b: Option, model: BackendCostModel) -> float:
     """The standard deviation of the logarithm of one candidate's time over the other's.
 
-    Only each kernel's own error counts: what all kernels get wrong on a problem cancels, as does
-    a launch that both candidates make.
+    Each kernel's own error counts, and that of one candidate's further launches. What all kernels
+    get wrong on a problem cancels, as does a launch that both candidates make.
     """
     roundtrip_s = 1e-9 * model.roundtrip_overhead_ns()
     shared = set(a.work) & set(b.work)
@@ -40,12 +43,13 @@ def ratio_error(a: Option, b: Option, model: BackendCostModel) -> float:
                 by_kernel[work.kernel] += cost.own_error * min(1.0, share)
         errors.append(by_kernel)
     first, second = errors
-    return math.sqrt(
-        sum(
-            first[key] ** 2 + second[key] ** 2 - 2 * _SAME_KERNEL * first[key] * second[key]
-            for key in {*first, *second}
-        )
+    variance = sum(
+        first[key] ** 2 + second[key] ** 2 - 2 * _SAME_KERNEL * first[key] * second[key]
+        for key in {*first, *second}
     )
+    fewer, more = sorted((a, b), key=lambda option: len(option.work))
+    further_s = 1e-9 * model.dispatch_overhead_ns() * (len(more.work) - len(fewer.work))
+    return math.sqrt(variance + (_FURTHER_LAUNCH * further_s / more.prediction.predicted_s) ** 2)
 
 
 def close_calls(

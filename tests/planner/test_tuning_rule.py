@@ -95,6 +95,19 @@ def test_shared_launches_and_shared_kernels_cancel():
     assert ratio_error(*both, MODEL) == pytest.approx(apart / 10, rel=1e-2)
 
 
+@pytest.mark.parametrize(("ms", "expected"), [(0.005, ["b"]), (50, [])])
+def test_a_further_launch_makes_a_close_call_only_of_short_candidates(ms, expected):
+    sure = model_with(own_error=0.01)
+    first, second, whole = (
+        Work(kernel, 40, (steps,), 1, "float32", 1, 1)
+        for kernel, steps in (("a", ms), ("c", ms), ("b", 2.04 * ms + 0.001))
+    )
+    ways = {"a": (first, second), "b": (whole,)}
+    options = [Option(Named(name), work, sure.predict(work)) for name, work in ways.items()]
+    assert options[0].prediction < options[1].prediction
+    assert rivals(options, sure) == expected
+
+
 def test_weaker_predictions_are_measured_more():
     assert rivals([option("a", 100), option("b", 107)]) == []
     far = [option("a", 1000), option("b", 1070)]
