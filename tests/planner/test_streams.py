@@ -30,6 +30,17 @@ def test_a_program_that_waits_for_the_host_gives_up_split_k(dispatch_ns, launche
         assert len(choice.chosen.work) == max(len(each.work) for each in choice.allowed) == launches
 
 
+@pytest.mark.parametrize(("dispatch_ns", "most"), [(100, 2), (9_000, 1)])
+def test_measuring_a_step_alone_cant_add_launches_that_the_host_has_no_time_for(dispatch_ns, most):
+    def products(x):
+        return [x[n:] @ x[n:].T for n in range(3)]
+
+    model = Steady(MADE_UP_GPU, launch_s=1e-6, dispatch_ns=dispatch_ns, queues=1)
+    for choice in schedule_of(products, pl.Spec((8, 4096)), model).choices:
+        assert len(choice.chosen.work) == 1
+        assert max(len(each.work) for each in choice.allowed) == most
+
+
 def test_weights_that_the_program_pushes_out_of_the_cache_are_waited_for():
     class Cached(Steady):
         def memory_bw(self):
