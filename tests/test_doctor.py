@@ -29,6 +29,13 @@ def test_a_sound_machine(calibrated):
     assert max(map(len, done.stdout.splitlines())) <= 100
 
 
+def test_a_path_isnt_split_at_its_hyphens(monkeypatch):
+    path = "/home" + "/my-data" * 9
+    finding = health.Finding("note", "store", f"Nothing can be kept in {path} for now.")
+    monkeypatch.setattr(health, "findings", lambda: [finding])
+    assert path in said()[1]
+
+
 def test_no_runtime_and_an_entry_whose_driver_is_gone(monkeypatch, tmp_path):
     (tmp_path / "gone.icd").write_text("libgone.so.1\n")
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))

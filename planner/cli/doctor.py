@@ -1,10 +1,8 @@
 """`clplan doctor`."""
 
-import textwrap
-
 import typer
 
-from planner.reporting.text import line_width
+from planner.reporting.text import wrapped
 
 _INDENT = " " * 9
 
@@ -16,7 +14,7 @@ def doctor() -> None:
     found = findings()
     for status, subject, detail, remedy in found:
         line = f"{status:<{len(_INDENT)}}{subject}: {detail}"
-        typer.echo(textwrap.fill(line, line_width(), subsequent_indent=_INDENT))
+        typer.echo(wrapped(line, _INDENT))
         if remedy:
             typer.echo(_INDENT + remedy.replace(": sudo", f":\n{_INDENT}sudo"))
     if any(each.status == "problem" for each in found):

@@ -1,14 +1,13 @@
 """Options that several commands share, and the output that they control."""
 
 import enum
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from costmodels import PlannerError
-from planner.reporting.text import as_csv, as_text, line_width
+from planner.reporting.text import as_csv, as_text, wrapped
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +57,7 @@ class Output:
 
     def write(self, frame: "pd.DataFrame", shown: "pd.DataFrame", closing: str = "") -> None:
         """Programs get `frame`. People get `shown`, and a closing line."""
-        lines = (textwrap.fill(line, line_width()) for line in closing.splitlines())
+        lines = map(wrapped, closing.splitlines())
         self._write(frame, "\n".join([as_text(shown), *lines]))
 
     def write_report(self, report: "Report") -> None:

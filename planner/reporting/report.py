@@ -1,7 +1,6 @@
 """`Report`: measured steps, what they add up to, and the forms that people read them in."""
 
 import os
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from calibration import files
 from costmodels import BackendCostModel
 from planner.reporting import summaries
 from planner.reporting.frames import for_people
-from planner.reporting.text import as_text, line_width
+from planner.reporting.text import as_text, wrapped
 from planner.schedule import Schedule
 from planner.units import format_seconds
 
@@ -73,7 +72,7 @@ class Report:
             as_text(self._brief(self.steps)),
             f"Worst misses\n{as_text(self._brief(self.misses))}",
             f"Summary\n{as_text(self.summary)}",
-            "\n".join(textwrap.fill(each, line_width()) for each in self._notes()),
+            "\n".join(map(wrapped, self._notes())),
         ]
         return "\n\n".join(parts)
 

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +40,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def line_width() -> int:
     return max(_WIDTH, shutil.get_terminal_size((_WIDTH, 0)).columns)
+
+
+def wrapped(line: str, indent: str = "") -> str:
+    """Not at hyphens, which would split the paths and flags that people copy."""
+    return textwrap.fill(line, line_width(), subsequent_indent=indent, break_on_hyphens=False)
 
 
 def as_text(frame: "pd.DataFrame") -> str:
