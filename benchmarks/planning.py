@@ -1,5 +1,6 @@
 """How long planning takes with `effort="estimate"`, for a graph and for one ten times as large."""
 
+import gc
 import itertools
 import time
 from collections.abc import Callable
@@ -52,6 +53,7 @@ def _seconds(name: str, layer: Layer, shape: tuple[int, ...], nodes: int, device
 
     graph = trace(layers(2), [Operand.dense("float32", shape)]).pruned()
     count = -(-2 * nodes // sum(node.op != "constant" for node in graph.nodes))
+    gc.collect()  # The graph before this one is not its cost.
     started = time.perf_counter()
     pl.plan(layers(count), pl.Spec(shape), device=device, effort="estimate")
     return time.perf_counter() - started

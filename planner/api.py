@@ -10,6 +10,7 @@ from costmodels import BackendCostModel, PlannerError
 from costmodels.errors import unknown
 from kernels_cl.algorithm import PRECISIONS
 from kernels_cl.runtime.opencl import Array
+from planner.collector import fewer_full_collections
 from planner.deciding import EFFORTS, Decided, Decider, Options
 from planner.graph import Graph
 from planner.layouts import planned_layout
@@ -68,9 +69,11 @@ def plan(
     on_queues = any(isinstance(each, AutoParallelization) for each in passes)
     spread = isinstance(device, list | tuple)
     options = Options(effort, budget, dict(pins), limit, on_queues, spread, precision)
-    graph, journal = _traced(fn, args), Journal(log)
-    decider = _decider(options, device, args)
-    return Plan(options, decider.settled(decider.fastest(graph, passes), journal), journal.events)
+    with fewer_full_collections():
+        graph, journal = _traced(fn, args), Journal(log)
+        decider = _decider(options, device, args)
+        ways = decider.fastest(graph, passes)
+    return Plan(options, decider.settled(ways, journal), journal.events)
 
 
 def estimate_graph_cost(
