@@ -8,6 +8,8 @@ import importlib as _importlib
 import importlib.util as _util
 import typing as _typing
 
+__version__ = "0.2.0"
+
 if _typing.TYPE_CHECKING:
     from planner.interface import *  # noqa: F403
 else:

@@ -10,8 +10,9 @@ def loaded_after(code, *libraries):
     return run_python("-c", script).stdout.splitlines()[-1]
 
 
-def test_the_package_and_the_help_load_no_opencl():
-    code = "import planner.cli; planner.cli.app(['--help'], standalone_mode=False)"
+@pytest.mark.parametrize("argument", ["--help", "--version"])
+def test_the_package_and_the_help_load_no_opencl(argument):
+    code = f"import planner.cli; planner.cli.app([{argument!r}], standalone_mode=False)"
     assert loaded_after(code, "pyopencl", "kernels_cl", "pandas", "scipy") == "[]"
 
 

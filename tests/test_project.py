@@ -7,7 +7,8 @@ import zipfile
 
 import pytest
 
-from tests.helpers import ROOT, run_python
+import planner as pl
+from tests.helpers import ROOT, invoke, run_python
 
 PAGES_WITH_SAMPLES = [
     path.relative_to(ROOT).as_posix()
@@ -19,7 +20,7 @@ PAGES_WITH_SAMPLES = [
 def test_the_wheel_holds_every_kernel_and_runs_outside_the_checkout(tmp_path, calibrated):
     done = run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
     assert done.returncode == 0, done.stderr
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(next(tmp_path.glob(f"clplan-{pl.__version__}-*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         sources = [
             path for ending in ("cl", "h") for path in ROOT.glob(f"kernels_cl/**/*.{ending}")
@@ -31,6 +32,11 @@ def test_the_wheel_holds_every_kernel_and_runs_outside_the_checkout(tmp_path, ca
     command = [sys.executable, "-c", script]
     printed = subprocess.check_output(command, cwd=tmp_path / "site", text=True)
     assert printed.split() == [str(tmp_path / "site" / "planner" / "__init__.py"), "6.0"]
+
+
+def test_the_command_and_the_changelog_name_this_version():
+    assert invoke("--version").stdout == f"clplan {pl.__version__}\n"
+    assert re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == pl.__version__
 
 
 def test_the_benchmarks_run(tmp_path, calibrated):

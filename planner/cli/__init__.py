@@ -3,10 +3,12 @@
 import io
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
 from costmodels import PlannerError
+from planner import __version__
 from planner.cli import cache, demo, doctor, machine, models, verify, workloads
 
 __all__ = ["main"]
@@ -30,6 +32,21 @@ for _command in (
 ):
     app.command()(_command)
 app.add_typer(cache.app, name="cache")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"clplan {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Those that come before a command."""
 
 
 def main() -> None:
