@@ -10,7 +10,7 @@ def loaded_after(code, *libraries):
     return run_python("-c", script).stdout.splitlines()[-1]
 
 
-@pytest.mark.parametrize("argument", ["--help", "--version"])
+@pytest.mark.parametrize("argument", ["--help", "--version", "manual"])
 def test_the_package_and_the_help_load_no_opencl(argument):
     code = f"import planner.cli; planner.cli.app([{argument!r}], standalone_mode=False)"
     assert loaded_after(code, "pyopencl", "kernels_cl", "pandas", "scipy") == "[]"

@@ -17,7 +17,7 @@ PAGES_WITH_SAMPLES = [
 ]
 
 
-def test_the_wheel_holds_every_kernel_and_runs_outside_the_checkout(tmp_path, calibrated):
+def test_the_wheel_holds_every_kernel_and_page_and_runs_outside_the_checkout(tmp_path, calibrated):
     done = run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
     assert done.returncode == 0, done.stderr
     with zipfile.ZipFile(next(tmp_path.glob(f"clplan-{pl.__version__}-*.whl"))) as wheel:
@@ -32,6 +32,19 @@ def test_the_wheel_holds_every_kernel_and_runs_outside_the_checkout(tmp_path, ca
     command = [sys.executable, "-c", script]
     printed = subprocess.check_output(command, cwd=tmp_path / "site", text=True)
     assert printed.split() == [str(tmp_path / "site" / "planner" / "__init__.py"), "6.0"]
+    command = [sys.executable, "-m", "planner", "manual", "operations"]
+    printed = subprocess.check_output(command, cwd=tmp_path / "site")
+    assert printed == (ROOT / "docs" / "operations.md").read_bytes()
+
+
+def test_the_manual_lists_its_pages_and_prints_one():
+    listed = dict(line.split(maxsplit=1) for line in invoke("manual").stdout.splitlines())
+    assert set(listed) == {path.stem for path in ROOT.glob("docs/*.md")}
+    assert listed["close-calls"] == "Close calls"
+    for name in ("close-calls", "Close calls", "docs/close-calls.md#the-rule"):
+        assert invoke("manual", name).stdout == (ROOT / "docs" / "close-calls.md").read_text()
+    with pytest.raises(pl.PlannerError, match=r"Unknown page '../README'.* operations,"):
+        invoke("manual", "../README")
 
 
 def test_the_command_and_the_changelog_name_this_version():

@@ -9,7 +9,7 @@ import typer
 
 from costmodels import PlannerError
 from planner import __version__
-from planner.cli import cache, demo, doctor, machine, models, verify, workloads
+from planner.cli import cache, demo, doctor, machine, manual, models, verify, workloads
 
 __all__ = ["main"]
 
@@ -29,6 +29,7 @@ for _command in (
     models.run,
     workloads.report,
     verify.verify,
+    manual.manual,
 ):
     app.command()(_command)
 app.add_typer(cache.app, name="cache")
