@@ -1,12 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install runtime
 
-demo: install
+demo: runtime
 	$(VENV)/bin/clplan demo
 
-test: install
+test: runtime
 	$(VENV)/bin/pytest -n 2 --dist worksteal
 
 lint: install
@@ -14,6 +14,9 @@ lint: install
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+runtime: install
+	$(VENV)/bin/python -m tools.cpu_runtime
 
 install: $(VENV)/installed
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,9 @@ from calibration.families import families_of
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.home import home, is_writable
 from kernels_cl.registry import operations, types_for
+from kernels_cl.runtime import intel
 from kernels_cl.runtime.discovery import Attempt, attempts, remedy
+from kernels_cl.runtime.probe import is_unknown_cpu
 
 _VENDORS = "/etc/OpenCL/vendors"
 
@@ -44,8 +47,14 @@ def _registrations() -> Iterator[Finding]:
         try:
             ctypes.CDLL(file.read_text(encoding="utf-8", errors="replace").strip())
         except (OSError, ValueError) as error:
-            cure = f"Install that driver again, or remove its entry: sudo rm {file}"
+            cure = f"Install that driver again, or remove its entry:\nsudo rm {file}"
             yield Finding("note", str(file), f"Its driver can't be loaded: {error}.", cure)
+    if library := intel.library():
+        try:
+            ctypes.CDLL(library)
+        except OSError as error:
+            cure = shlex.join([*intel.INSTALL, "--force-reinstall"])
+            yield Finding("note", "clplan[intel]", f"Its driver can't be loaded: {error}.", cure)
 
 
 def _runtime(attempt: Attempt, working: list[DeviceInfo]) -> Finding:
@@ -55,13 +64,14 @@ def _runtime(attempt: Attempt, working: list[DeviceInfo]) -> Finding:
         return Finding("note", attempt.label, "Not used: another runtime gives the same CPU.")
     spare = any(each.kind == attempt.kind for each in working)
     cause, cure = "", remedy() if attempt.kind == "cpu" else "Update or reinstall its driver."
-    if "unknown target cpu" in attempt.failure.lower():
+    if is_unknown_cpu(attempt.failure):
         cause = " The runtime's compiler is older than this CPU, and doesn't know it."
     elif attempt.kind == "cpu" and (
         shutil.which("ld") is None or "link" in attempt.failure.lower()
     ):
         cause = " It needs a linker and the C development libraries."
-        cure = "On Debian or Ubuntu: sudo apt-get install binutils gcc libc6-dev"
+        cure = "On Debian or Ubuntu:\nsudo apt-get install binutils gcc libc6-dev"
+        cure += f"\nAnother runtime needs neither. {intel.advice()}" if intel.OFFERED else ""
     detail = f"Doesn't work: {attempt.failure}.{cause}"
     return Finding("note" if spare else "problem", attempt.label, detail, "" if spare else cure)
 

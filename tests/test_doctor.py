@@ -43,7 +43,7 @@ def test_no_runtime_and_an_entry_whose_driver_is_gone(monkeypatch, tmp_path):
     status, text = said()
     assert status == 1
     assert "No OpenCL runtime (ICD) was found" in text
-    assert discovery.remedy() in text
+    assert " ".join(discovery.remedy().split()) in text
     assert "libgone.so.1" in text
 
 
@@ -64,7 +64,7 @@ def test_a_cpu_that_the_runtime_doesnt_know(monkeypatch):
     status, text = said()
     assert status == 1
     assert "older than this CPU" in text
-    assert discovery.remedy() in text
+    assert " ".join(discovery.remedy().split()) in text
 
 
 def test_a_store_that_cant_be_written(probed, tmp_path, monkeypatch):

@@ -1,5 +1,5 @@
 """A thin OpenCL runtime. Importing it loads no driver; the first call that needs one does."""
 
-from kernels_cl.runtime.environment import prepare
+from kernels_cl.runtime.environment import import_pyopencl
 
-prepare()
+import_pyopencl()

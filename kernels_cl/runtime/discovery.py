@@ -14,8 +14,9 @@ from pathlib import Path
 import pyopencl as cl
 
 from costmodels import DeviceInfo, PlannerError
-from kernels_cl.runtime.environment import before_loading_drivers
-from kernels_cl.runtime.probe import Probe, probe
+from kernels_cl.runtime import intel
+from kernels_cl.runtime.environment import check_process, driver_settings
+from kernels_cl.runtime.probe import POCL, Probe, probe, runtime_of
 from kernels_cl.runtime.tensor_cores import tensor_cores_of
 
 _lock = threading.Lock()
@@ -50,20 +51,24 @@ class Survey:
         if self.working:
             return self.working
         cause = " ".join(self.failures) or "No OpenCL runtime was found."
-        raise PlannerError(f"There is no OpenCL device that works. {cause} {remedy()}")
+        raise PlannerError(f"There is no OpenCL device that works. {cause}\n{remedy()}")
 
 
 def remedy() -> str:
-    if sys.platform == "linux":
+    """Each command has a line of its own, to be copied."""
+    if sys.platform != "linux":
         return (
-            "On Debian or Ubuntu, this installs a CPU runtime and the linker that it needs: "
-            "sudo apt-get install pocl-opencl-icd gcc libc6-dev"
+            "Install your GPU's OpenCL driver, or a CPU runtime:\nconda install -c conda-forge pocl"
         )
-    return "Install your GPU's OpenCL driver, or a CPU runtime: conda install -c conda-forge pocl"
+    packaged = (
+        "On Debian or Ubuntu, this installs the system's PoCL and the linker that it needs:\n"
+        "sudo apt-get install pocl-opencl-icd gcc libc6-dev"
+    )
+    return f"{intel.advice()}\n{packaged}" if intel.OFFERED else packaged
 
 
 def survey() -> Survey:
-    before_loading_drivers()
+    check_process()
     with _lock:
         return _survey()
 
@@ -78,7 +83,7 @@ def describe(handle: cl.Device) -> DeviceInfo:
         whole = whole.parent_device
     result = probe(whole, reported(whole).fingerprint)
     if result.failure is not None:
-        raise PlannerError(f"On {_label(handle)}, {result.failure}. {remedy()}")
+        raise PlannerError(f"On {_label(handle)}, {result.failure}.\n{remedy()}")
     tensor_cores = tensor_cores_of(whole, reported(whole, result))
     return replace(reported(handle, result), id=f"{_kind(handle)}:queue", tensor_cores=tensor_cores)
 
@@ -93,13 +98,15 @@ def _survey() -> Survey:
 
 def attempts(fresh: bool = False) -> list[Attempt]:
     """Every device of every runtime. With `fresh`, one that worked before is tried again."""
-    before_loading_drivers()
-    handles = _listed()
+    with driver_settings():
+        handles = _listed()
     chosen = _chosen_by_environment() if handles else None
     tried, counts, cpu_platform = [], Counter[str](), None
 
-    # Only one runtime gets to expose the CPU: the first in this order that works.
+    # Only one runtime gets to expose the CPU: the first in this order that works. PoCL comes before
+    # the others, so that installing one doesn't take a calibrated device away.
     handles.sort(key=_newness, reverse=True)
+    handles.sort(key=lambda each: _kind(each) == "cpu" and each.platform.name != POCL)
     handles.sort(key=lambda each: _kind(each) == "cpu" and each not in (chosen or ()))
     for handle in handles:
         kind, label = _kind(handle), _label(handle)
@@ -128,8 +135,8 @@ def _listed() -> list[cl.Device]:
     handles: dict[cl.Device, None] = {}
     seen = set()
     for each in platforms:
-        if (each.name, each.version) not in seen:
-            seen.add((each.name, each.version))
+        if runtime_of(each) not in seen:
+            seen.add(runtime_of(each))
             try:
                 handles.update(dict.fromkeys(each.get_devices()))
             except cl.Error:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,8 +15,9 @@ import numpy as np
 import pyopencl as cl
 
 from kernels_cl.home import home, keep_if_possible
-from kernels_cl.runtime.environment import start_module
+from kernels_cl.runtime.environment import driver_settings, start_module
 
+POCL = "Portable Computing Language"
 _TIMEOUT_S = 120
 
 
@@ -27,32 +29,49 @@ class Probe:
     vector_registers: int = 0
 
 
+def is_unknown_cpu(failure: str) -> bool:
+    return "unknown target cpu" in failure.lower()
+
+
 def probe(
     device: cl.Device, identity: str, fresh: bool = False, test: Sequence[str] = (__name__,)
 ) -> Probe:
-    """A success is stored for as long as `identity` and the linker stay the same.
+    """A success is stored for as long as `identity`, the linker and PoCL's settings stay the same.
+    So is a failure that follows from them. Any other may pass, and is tried again.
 
     `test` is the module to run and its arguments, to which the device's address is added.
     """
-    digest = hashlib.sha256(repr((identity, shutil.which("ld"))).encode()).hexdigest()[:16]
+    linker = shutil.which("ld")
+    settings = sorted(each for each in os.environ.items() if each[0].startswith("POCL_"))
+    digest = hashlib.sha256(repr((identity, linker, *settings)).encode()).hexdigest()[:16]
     path = home() / "probes" / f"{digest}.json"
     if not fresh:
         with contextlib.suppress(OSError, ValueError, TypeError):
             return Probe(**json.loads(path.read_bytes()))
     result = _probe_in_child(device, *test)
-    if result.failure is None:
+    unlinked = linker is None and device.platform.name == POCL
+    if result.failure is None or unlinked or is_unknown_cpu(result.failure):
         keep_if_possible(path, json.dumps(asdict(result)).encode())
+    else:
+        with contextlib.suppress(OSError):
+            path.unlink()
     return result
 
 
 def address_of(device: cl.Device) -> tuple[str, str]:
-    """Where a child process finds this device."""
-    platform = device.platform
-    return str(cl.get_platforms().index(platform)), str(platform.get_devices().index(device))
+    """Where a child process finds this device. It may have more platforms than its parent, if the
+    user loaded the drivers before we could add one."""
+    return runtime_of(device.platform), str(device.platform.get_devices().index(device))
 
 
-def device_at(platform: str, device: str) -> cl.Device:
-    return cl.get_platforms()[int(platform)].get_devices()[int(device)]
+def device_at(runtime: str, index: str) -> cl.Device:
+    with driver_settings():
+        platform = next(each for each in cl.get_platforms() if runtime_of(each) == runtime)
+        return platform.get_devices()[int(index)]
+
+
+def runtime_of(platform: cl.Platform) -> str:
+    return f"{platform.name} {platform.version}"
 
 
 def _probe_in_child(device: cl.Device, module: str, *arguments: str) -> Probe:

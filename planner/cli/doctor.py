@@ -13,9 +13,10 @@ def doctor() -> None:
 
     found = findings()
     for status, subject, detail, remedy in found:
-        line = f"{status:<{len(_INDENT)}}{subject}: {detail}"
-        typer.echo(wrapped(line, _INDENT))
-        if remedy:
-            typer.echo(_INDENT + remedy.replace(": sudo", f":\n{_INDENT}sudo"))
+        typer.echo(wrapped(f"{status:<{len(_INDENT)}}{subject}: {detail}", _INDENT))
+        for line in remedy.splitlines():
+            # A command stays on one line, to be copied.
+            is_sentence = line.endswith((".", ":"))
+            typer.echo(wrapped(_INDENT + line, _INDENT) if is_sentence else _INDENT + line)
     if any(each.status == "problem" for each in found):
         raise typer.Exit(1)

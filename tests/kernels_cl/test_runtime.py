@@ -10,7 +10,7 @@ import planner as pl
 from kernels_cl import Kernel, Launch
 from kernels_cl.errors import KernelError
 from kernels_cl.home import device_folder
-from kernels_cl.runtime import binaries, discovery
+from kernels_cl.runtime import binaries, discovery, probe
 from kernels_cl.runtime.compile_ahead import Build, compile_ahead
 from kernels_cl.runtime.probe import Probe
 from tests.helpers import clplan, run_python
@@ -44,13 +44,13 @@ def fake_platform(name, version, *kinds):
 
 
 def survey_of(monkeypatch, platforms, broken=()):
-    def probe(handle, identity, fresh):
+    def tried(handle, identity, fresh):
         return Probe(
             "a test kernel aborted the process" if handle.platform in broken else None, 32, 16
         )
 
     monkeypatch.setattr(cl, "get_platforms", lambda: platforms)
-    monkeypatch.setattr(discovery, "probe", probe)
+    monkeypatch.setattr(discovery, "probe", tried)
     return discovery._survey.__wrapped__()
 
 
@@ -73,30 +73,46 @@ def test_the_next_runtime_takes_over_from_a_broken_one(monkeypatch):
     assert "PoCL 3.10, a test kernel aborted" in survey.failures[0]
 
 
+@pytest.mark.parametrize("other", ["Intel(R) OpenCL", "rusticl"])
+def test_a_pocl_that_works_keeps_the_cpu_unless_another_is_named(monkeypatch, other):
+    def driver(**options):
+        (found,) = survey_of(monkeypatch, [rival, pocl], **options).working
+        return found.info.driver
+
+    pocl, rival = fake_platform(probe.POCL, "3.0", "CPU"), fake_platform(other, "2026", "CPU")
+    assert (driver(), driver(broken=[pocl])) == (f"{probe.POCL} 3.0", f"{other} 2026")
+    monkeypatch.setenv("PYOPENCL_CTX", other[:5])
+    assert driver() == f"{other} 2026"
+
+
 def test_the_compilers_vector_width_caps_the_reported_one(monkeypatch):
     assert survey_of(monkeypatch, [OLD]).working[0].info.vector_bytes == 32
 
 
 def test_no_runtime_names_the_command_that_installs_one(monkeypatch):
-    with pytest.raises(pl.PlannerError, match=r"No OpenCL runtime was found.*install"):
+    with pytest.raises(pl.PlannerError, match=r"(?s)No OpenCL runtime was found.*install"):
         survey_of(monkeypatch, []).require()
 
 
-def test_a_runtime_without_a_linker_is_an_error_and_not_an_abort(tmp_path, cpu):
-    if "Portable" not in cpu.driver:
-        pytest.skip("only PoCL needs a linker")
-    linker = tmp_path / "ld"
-    shutil.copy(shutil.which("false"), linker)
-    places = {"CLPLAN_HOME": tmp_path / "store", "POCL_CACHE_DIR": tmp_path / "pocl"}
-    done = clplan(
-        "devices", PATH=str(tmp_path), **{name: str(path) for name, path in places.items()}
-    )
-    if done.returncode == 0:
-        pytest.skip("this PoCL finds its linker without PATH")
-    assert done.returncode == 1
-    assert "a test kernel" in done.stderr
-    assert "apt-get install pocl-opencl-icd" in done.stderr
-    assert "Traceback" not in done.stderr
+@pytest.mark.parametrize(
+    ("failure", "linker", "lasts"),
+    [
+        ("error: unknown target CPU 'generic'", "ld", True),
+        ("a test kernel aborted the process", None, True),
+        ("a test kernel didn't finish in 120 s", "ld", False),
+    ],
+)
+def test_only_a_failure_that_lasts_is_stored(monkeypatch, tmp_path, failure, linker, lasts):
+    (device,) = fake_platform(probe.POCL, "3.0", "CPU").get_devices()
+    results = iter([Probe(), Probe(failure), Probe(None, 32), Probe(None, 64)])
+    monkeypatch.setenv("CLPLAN_HOME", str(tmp_path))
+    monkeypatch.setattr(probe, "_probe_in_child", lambda *_: next(results))
+    monkeypatch.setattr(shutil, "which", lambda _: linker)
+    assert probe.probe(device, "it") == probe.probe(device, "it") == Probe()
+    assert probe.probe(device, "it", fresh=True) == Probe(failure)
+    assert probe.probe(device, "it") == (Probe(failure) if lasts else Probe(None, 32))
+    monkeypatch.setattr(shutil, "which", lambda _: "another linker")
+    assert probe.probe(device, "it") == Probe(None, 32 if lasts else 64)
 
 
 def test_two_devices_of_one_runtime_both_count(cpu):
