@@ -3,13 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from numbers import Real
 
 from costmodels.device import DeviceInfo
+from costmodels.errors import PlannerError
 from costmodels.work import LaunchCost, Prediction, Work
 
 _SPREAD = math.log(4)
 _OWN_ERROR = 0.5
 _LARGE = 4096
+_LINK_BW = 25.0
+"""Bytes per nanosecond that PCIe 4.0 ×16 carries in practice."""
 _AGAINST_FLOAT32 = {"float64": 0.5, "tf32": 4.0, "float16": 8.0}
 """Usual proportions, for a ceiling that wasn't measured. The last two are on matrix units."""
 
@@ -49,7 +53,9 @@ class BackendCostModel(ABC):
 
     def info(self) -> DeviceInfo:
         """What decides the kernels on offer. By default, a guess from the id and the figures."""
-        on_gpu = "gpu" in self.device() or ("cpu" not in self.device() and self.num_threads() > 32)
+        self._check_figures()
+        name = self.device().lower()
+        on_gpu = "gpu" in name or ("cpu" not in name and self.num_threads() > 32)
         return DeviceInfo(
             *(self.device(), self.device(), "gpu" if on_gpu else "cpu", "", ""),
             compute_units=self.num_threads(),
@@ -74,11 +80,16 @@ class BackendCostModel(ABC):
 
     def ceiling_gflops(self, arithmetic: str) -> float:
         """The rate that no kernel passes in this kind of arithmetic."""
+        self._check_figures()
         return self.sgemm_gflops(_LARGE, _LARGE, _LARGE) * _AGAINST_FLOAT32.get(arithmetic, 1.0)
 
     def transfer_s(self, size_bytes: int, to_device: bool) -> float:
-        """What a NumPy argument, or a NumPy result, adds to a call."""
-        return 1e-9 * (self.roundtrip_overhead_ns() + 2 * size_bytes / self.memory_bw())
+        """What a NumPy argument, or a NumPy result, adds to a call. A GPU's cross a link."""
+        self._check_figures()
+        rate = self.memory_bw() / 2
+        if self.info().kind in ("gpu", "accelerator"):
+            rate = min(rate, _LINK_BW)
+        return 1e-9 * (self.roundtrip_overhead_ns() + size_bytes / rate)
 
     def call_overhead_ns(self) -> float:
         """What checking and binding a call's arrays adds to its launches."""
@@ -106,9 +117,9 @@ class BackendCostModel(ABC):
 
     def launch_cost(self, work: Work) -> LaunchCost:
         """A roofline, for the busiest unit."""
-        units = self.num_threads()
+        ceiling_gflops, units = self.ceiling_gflops(work.arithmetic), self.num_threads()
         fill = work.groups / (units * math.ceil(work.groups / units))
-        compute_ns = work.flops / self.ceiling_gflops(work.arithmetic) / fill
+        compute_ns = work.flops / ceiling_gflops / fill
         memory_ns = work.unique_bytes / self.bandwidth(work.unique_bytes)
         # Loads that hit a cache are taken to be four times as fast as those that don't.
         memory_ns = max(memory_ns, work.moved_bytes / (4 * self.memory_bw()) / fill)
@@ -122,6 +133,7 @@ class BackendCostModel(ABC):
 
         A launch starts when the one before it has ended and the host has dispatched it.
         """
+        self._check_figures()
         if not launches:
             call_s = 1e-9 * self.call_overhead_ns()
             return Prediction(call_s, call_s / 4, call_s * 4, self.source(), "dispatch", 0.0)
@@ -136,3 +148,19 @@ class BackendCostModel(ABC):
     def source(self) -> str:
         """What the five figures rest on."""
         return "uncalibrated"
+
+    def _check_figures(self) -> None:
+        """At each use, since a subclass may have its own `__init__`, and may change its figures."""
+        figures: list[tuple[str, object, str]] = [
+            ("sgemm_gflops", self.sgemm_gflops(_LARGE, _LARGE, _LARGE), "GFLOP/s"),
+            ("dispatch_overhead_ns", self.dispatch_overhead_ns(), "nanoseconds"),
+            ("roundtrip_overhead_ns", self.roundtrip_overhead_ns(), "nanoseconds"),
+            ("memory_bw", self.memory_bw(), "bytes per nanosecond (GB/s)"),
+            ("num_threads", self.num_threads(), "compute units"),
+        ]
+        for name, value, unit in figures:
+            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise PlannerError(
+                    f"{type(self).__name__}.{name}() gave {value!r}, so nothing can be predicted "
+                    f"for {self.device()}. Return a finite number of {unit}, above 0."
+                )

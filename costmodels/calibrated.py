@@ -74,7 +74,7 @@ class CalibratedCostModel(BackendCostModel):
             return super().launch_cost(work)
         figures = self._figures
         stream_s, uncached = figures.streaming(work.unique_bytes)
-        floor_s = 1e-9 * work.flops / figures.peak_gflops[work.arithmetic]
+        floor_s = 1e-9 * work.flops / self.ceiling_gflops(work.arithmetic)
         cost = kernel.cost(work, self.profile.device.compute_units, stream_s, floor_s, uncached)
         # Samples are too short to meet a power limit. A launch does as far as it keeps the
         # arithmetic units busy.
@@ -82,6 +82,9 @@ class CalibratedCostModel(BackendCostModel):
         if slower > cost.above / 4:
             return cost._replace(above=math.hypot(cost.above, slower))
         return cost
+
+    def _check_figures(self) -> None:
+        """They were checked when they were read, and a measured overhead may be 0."""
 
     def source(self) -> str:
         return "calibrated"

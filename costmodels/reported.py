@@ -42,3 +42,6 @@ class ReportedCostModel(BackendCostModel):
 
     def num_threads(self) -> int:
         return self._info.compute_units
+
+    def _check_figures(self) -> None:
+        """No user gave them."""

@@ -1,9 +1,12 @@
 import json
+import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from costmodels import BackendCostModel, Work
+import planner as pl
+from costmodels import BackendCostModel, PlannerError, Work
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.kernel_model import KernelModel
 from costmodels.profile import Curve, Profile
@@ -22,31 +25,66 @@ def work(steps=1, kernel="fitted", groups=40, flops=0.0, size=1.0):
     return Work(kernel, groups, (steps,), flops, "float32", size, size)
 
 
+class Sheet(BackendCostModel):
+    def __init__(self, name="elsewhere", **figures):
+        overheads = {"dispatch_overhead_ns": 1000.0, "roundtrip_overhead_ns": 5000.0}
+        usual = {"sgemm_gflops": 100.0, "memory_bw": 10.0, "num_threads": 4, **overheads}
+        self.name, self.figures = name, usual | figures
+
+    def device(self):
+        return self.name
+
+    def sgemm_gflops(self, m, k, n):
+        return self.figures["sgemm_gflops"]
+
+    def dispatch_overhead_ns(self):
+        return self.figures["dispatch_overhead_ns"]
+
+    def roundtrip_overhead_ns(self):
+        return self.figures["roundtrip_overhead_ns"]
+
+    def memory_bw(self):
+        return self.figures["memory_bw"]
+
+    def num_threads(self):
+        return self.figures["num_threads"]
+
+
 def test_a_subclass_needs_only_the_five_figures():
-    class Mine(BackendCostModel):
-        def device(self):
-            return "elsewhere"
-
-        def sgemm_gflops(self, m, k, n):
-            return 100.0
-
-        def dispatch_overhead_ns(self):
-            return 1000.0
-
-        def roundtrip_overhead_ns(self):
-            return 5000.0
-
-        def memory_bw(self):
-            return 10.0
-
-        def num_threads(self):
-            return 4
-
-    compute, memory = (Mine().predict([each]) for each in (work(flops=1e11), work(size=1e10)))
+    compute, memory = (Sheet().predict([each]) for each in (work(flops=1e11), work(size=1e10)))
     assert (compute.predicted_s, compute.bound) == (pytest.approx(1, rel=1e-3), "compute")
     assert (memory.predicted_s, memory.bound) == (pytest.approx(1, rel=1e-3), "memory")
-    assert Mine().predict([work(flops=1e11, groups=1)]).predicted_s == pytest.approx(4, rel=1e-3)
+    assert Sheet().predict([work(flops=1e11, groups=1)]).predicted_s == pytest.approx(4, rel=1e-3)
     assert compute.source == "uncalibrated"
+
+
+@pytest.mark.parametrize(
+    ("model", "seconds"),
+    [
+        (Sheet("rtx4090", memory_bw=1008, num_threads=128), 0.04),
+        (Sheet("Small GPU", memory_bw=np.float32(272), num_threads=24), 0.04),
+        (Sheet("gpu:slow", memory_bw=20), 0.1),
+        (Sheet("cpu:0", memory_bw=400, num_threads=96), 0.005),
+        (ReportedCostModel(MADE_UP_GPU), 0.04),
+    ],
+)
+def test_a_gpus_transfers_cross_a_link(model, seconds):
+    for to_device in (True, False):
+        assert model.transfer_s(10**9, to_device) == pytest.approx(seconds, rel=0.01)
+
+
+@pytest.mark.parametrize("value", [-1, 0, math.nan, math.inf, None, "1008"])
+@pytest.mark.parametrize("name", Sheet().figures)
+def test_an_impossible_figure_is_refused_by_name(name, value):
+    model = Sheet("gpu:0", **{name: value})
+    for use in (
+        lambda: model.predict([work()]),
+        lambda: model.launch_cost(work()),
+        lambda: model.transfer_s(10**9, True),
+        lambda: pl.estimate_graph_cost(lambda x: x @ x, pl.Spec((9, 9)), device=model),
+    ):
+        with pytest.raises(PlannerError, match=rf"Sheet\.{name}\(\) gave {value!r}"):
+            use()
 
 
 def test_short_launches_wait_for_the_host_and_long_ones_for_each_other():

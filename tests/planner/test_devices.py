@@ -134,7 +134,7 @@ def test_a_machine_that_is_not_here():
     with warnings.catch_warnings(action="error"):
         slow, fast = (pl.estimate_graph_cost(square, x, device=Elsewhere(n)) for n in (1e3, 4e3))
     assert slow == pytest.approx(2 * 8192**3 / 1e12, rel=0.05)
-    assert fast == pytest.approx(slow / 4, rel=0.05)
+    assert slow - fast == pytest.approx(0.75 * 2 * 8192**3 / 1e12, rel=0.05)
 
 
 def test_the_host_takes_part_only_when_named_and_has_a_calibration_of_its_own(new_store, normal):
