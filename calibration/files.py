@@ -1,20 +1,34 @@
-"""What all stored formats share: a name, a version, and the treatment of damage."""
+"""What all stored formats share: a name, a version, their paths, and the treatment of damage."""
 
-import contextlib
+import errno
+import itertools
 import json
+import os
+import sys
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from costmodels import PlannerError, PlannerWarning
-from kernels_cl.home import write_atomically
+from costmodels.stored import DamagedError, parsed
+from kernels_cl.atomic import write_atomically
 
 VERSIONS = {"profile": 1, "samples": 1, "tuning cache": 1, "export": 1, "plan": 1}
 """tests/stored has a file of each version, which every later clplan must open."""
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, IndexError)
-"""What parsing raises on a file that isn't what it should be."""
+"""What using unchecked content raises. A bug does too, so it is no ground to move a file."""
+_IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
+"""The folder takes no new file, or the file is a mount point, as in a container."""
 
 _warned: set[Path] = set()
+
+
+@dataclass(frozen=True)
+class _Document:
+    format: str
+    version: int
+    content: Any = None
 
 
 def encode(kind: str, content: Any) -> bytes:
@@ -23,11 +37,18 @@ def encode(kind: str, content: Any) -> bytes:
 
 
 def decode(kind: str, data: bytes, source: object) -> Any:
-    document = json.loads(data)
-    if document["format"] != f"clplan {kind}":
-        raise ValueError(f"it isn't a clplan {kind} file")
-    refuse_newer(kind, source, document["version"])
-    return document["content"]
+    document = parsed(from_json(data), _Document)
+    if document.format != f"clplan {kind}":
+        raise DamagedError(f"it isn't a clplan {kind} file")
+    refuse_newer(kind, source, document.version)
+    return document.content
+
+
+def from_json(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise DamagedError(str(error)) from error
 
 
 def refuse_newer(kind: str, source: object, version: int) -> None:
@@ -38,9 +59,16 @@ def refuse_newer(kind: str, source: object, version: int) -> None:
         )
 
 
+def expanded(path: Path) -> Path:
+    """`Path.expanduser` would raise on a name such as `~old.plan`."""
+    if "\0" in str(path):
+        raise PlannerError(f"The path {str(path)!r} has a null character. Leave it out.")
+    return Path(os.path.expanduser(path))
+
+
 def read(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return expanded(path).read_bytes()
     except OSError as error:
         raise PlannerError(
             f"Can't read {path}: {error.strerror}. Check the path and its permissions."
@@ -48,24 +76,81 @@ def read(path: Path) -> bytes:
 
 
 def write(path: Path, data: bytes) -> None:
+    """To a path of the user's: where `open` would write, but all of the data or none."""
+    path = expanded(path)
     try:
-        write_atomically(path, data)
+        if (descriptor := descriptor_of(path)) is not None:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            with open(descriptor, "wb", closefd=False) as file:
+                file.write(data)
+        elif path.is_file():
+            _replace(path, data)
+        elif path.exists():
+            path.write_bytes(data)  # A device or a pipe.
+        else:
+            target = Path(os.path.realpath(path))
+            if target.is_symlink():
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+            write_atomically(target, data)
     except OSError as error:
         raise PlannerError(
-            f"Can't write {path}: {error.strerror}. Use a folder that is writable and has room."
+            f"Can't write {path}: {error.strerror}. Name a file that you may write, on a disk "
+            "with room."
         ) from error
 
 
+def descriptor_of(path: Path) -> int | None:
+    """That of /dev/stdout and its like. If it leads to a file, that is open at some position."""
+    seen = set()
+    while (path := Path(os.path.realpath(path.parent), path.name)) not in seen:
+        seen.add(path)
+        if str(path.parent) == os.path.realpath("/dev/fd") and path.name.isdecimal():
+            return int(path.name)
+        if os.path.islink(path):
+            path = path.parent / path.readlink()
+    return None
+
+
+def _replace(path: Path, data: bytes) -> None:
+    os.close(os.open(path, os.O_WRONLY))  # Renaming wouldn't mind a read-only file.
+    try:
+        write_atomically(path.resolve(), data)
+    except OSError as error:
+        if error.errno not in _IRREPLACEABLE:
+            raise
+        _overwrite(path, data)
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    """The file grows first, so that a full disk leaves it as it was."""
+    size = path.stat().st_size
+    try:
+        with path.open("ab") as file:
+            file.write(data[size:])
+    except BaseException:
+        os.truncate(path, size)
+        raise
+    with path.open("r+b") as file:
+        file.write(data)
+        file.truncate()
+
+
 def set_aside(path: Path, error: Exception) -> None:
-    """One warning, also where the file can't be moved and so is met again."""
-    aside = path.with_suffix(".damaged")
-    with contextlib.suppress(OSError):
-        path.replace(aside)
-    if path not in _warned:
+    """Under a name that is free. A file that can't be moved is met again, and costs one warning."""
+    endings = itertools.chain([".damaged"], (f".{n}.damaged" for n in itertools.count(2)))
+    aside = next(each for each in map(path.with_suffix, endings) if not os.path.lexists(each))
+    try:
+        path.rename(aside)
+        fate = f"set aside as {aside.name}"
+    except OSError:
+        if path in _warned:
+            return
         _warned.add(path)
-        warnings.warn(
-            f"{path} is damaged ({error!r}) and is set aside as {aside.name}. The rest of the "
-            "store is kept, and `clplan calibrate` makes a lost profile again.",
-            PlannerWarning,
-            stacklevel=2,
-        )
+        fate = "passed over"
+    warnings.warn(
+        f"{path} is damaged ({error}) and is {fate}. The rest of the store is kept, and "
+        "`clplan calibrate` makes a lost profile again.",
+        PlannerWarning,
+        stacklevel=2,
+    )

@@ -1,4 +1,4 @@
-"""The folder that holds profiles, decisions and binaries, and the one way to write to it."""
+"""The folder that holds profiles, decisions and binaries."""
 
 import os
 import tempfile
@@ -8,6 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from costmodels import DeviceInfo, PlannerWarning
+from kernels_cl.atomic import write_atomically
 
 _warned: set[Path] = set()
 
@@ -20,20 +21,6 @@ def home() -> Path:
 
 def device_folder(device: DeviceInfo) -> Path:
     return home() / "devices" / device.fingerprint
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace `path`, so that a reader or a crash sees all of the old file or all of the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
-    try:
-        with scratch.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def keep_if_possible(path: Path, data: bytes) -> None:
