@@ -1,29 +1,27 @@
 """Calibrates one device: compile, measure the figures, sample, fit and store."""
 
-import contextlib
 import statistics
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from filelock import FileLock, Timeout
 from rich.progress import Progress
 
 from calibration import microbenchmarks, store
 from calibration.busy import why_busy
 from calibration.compiling import compile_missing
-from calibration.families import families_of
+from calibration.families import Family, families_of
 from calibration.fitting import fitted_to, refitted
+from calibration.locking import alone
 from calibration.microbenchmarks import Microbenchmarks
 from calibration.passes import sample_in_passes
 from calibration.sgemm import measure_sgemm
 from calibration.workbench import Workbench
-from costmodels import DeviceInfo, PlannerError, PlannerWarning
+from costmodels import DeviceInfo, PlannerWarning
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.fit import MIN_SAMPLES
 from costmodels.profile import Profile
-from kernels_cl.home import device_folder, home, is_writable
 from kernels_cl.registry import operations, types_for
 from kernels_cl.runtime.session import Session
 
@@ -60,13 +58,9 @@ def calibrate_device(
     families = families_of(operations(ops), types_for(device, dtypes), device)
     trials = {key: build for family in families for key, build in family.builds.items()}
     with alone(device, bars):
-        profile, samples = store.load_profile(device), store.load_samples(device)
-        stale_figures = (
-            force or not profile or profile.figures.measured_with != microbenchmarks.version(device)
-        )
-        if force:
-            samples = {key: drawn for key, drawn in samples.items() if key not in trials}
-            store.save_samples(device, samples)
+        stored, samples = store.load_profile(device), store.load_samples(device)
+        draft = store.open_draft(device, trials, force)
+        forced = draft is not None
 
         builds = [*trials.values(), *microbenchmarks.builds(device)]
         builds += (build for family in families for build in family.others)
@@ -78,35 +72,45 @@ def calibrate_device(
         }
 
         micro = Microbenchmarks(session)
-        if profile is None or stale_figures:
+        profile = None if forced else stored
+        if profile is None or profile.figures.measured_with != microbenchmarks.version(device):
             task = bars.add_task(f"{device.id} microbenchmarks", total=4)
             profile = Profile(device, micro.figures(lambda: bars.advance(task)))
-            store.save_profile(profile)
+            if stored is None:  # Otherwise that stays, until this one is whole.
+                store.save_profile(profile)
 
         wanted = set(trials) - set(profile.kernels) - set(failures)
         fitted = 0
         if wanted or profile.sgemm is None:
             bench = Workbench(session)
             stale = [family for family in families if wanted & set(family.builds)]
+            taken = {key: (samples | draft).get(key, {}) for key in trials} if draft else samples
             pulses = sample_in_passes(
-                bench, micro, stale, wanted, set(failures), samples, profile, bars
+                bench, micro, stale, wanted, set(failures), taken, forced, profile, bars
             )
+            samples |= {key: drawn for key, drawn in taken.items() if len(drawn) >= MIN_SAMPLES}
+            others = set[str]()
             if not profile.kernels:
                 again = micro.figures(lambda: None)
                 figures = replace(profile.figures.best_of(again), **micro.overheads())
                 profile = replace(profile, figures=figures)
-            # Coefficients are relative to the figures, so new figures refit what else was sampled.
-            others = set(samples) - set(profile.kernels) - set(trials) if stale_figures else set()
+                # Coefficients are relative to the figures, so what else was sampled is refitted.
+                others = set(samples) - set(trials)
             before = len(profile.kernels)
             profile = fitted_to(
                 profile, {key: list(samples.get(key, {}).values()) for key in wanted | others}, bars
             )
             fitted = len(profile.kernels) - before
-            sgemm, throttling = measure_sgemm(bench, CalibratedCostModel(profile), set(failures))
+            kernels = {**(stored.kernels if stored else {}), **profile.kernels}
             busy = why_busy(pulses, device) or profile.busy
-            profile = replace(profile, sgemm=sgemm, throttling=throttling, busy=busy)
+            profile = replace(profile, kernels=kernels, busy=busy)
+            profile = _with_sgemm(profile, bench, stale, set(failures))
+            if forced:
+                store.save_samples(device, samples)
             store.save_profile(profile)
             session.save_binaries()
+        if forced:
+            store.drop_draft(device)
 
         learned = 0
         if refit:
@@ -131,25 +135,17 @@ def calibrate_device(
     return outcome
 
 
-@contextlib.contextmanager
-def alone(device: DeviceInfo, bars: Progress) -> Iterator[None]:
-    """Two calibrations would spoil each other's timings. The second finds the work done."""
-    if not is_writable(device_folder(device)):
-        raise PlannerError(
-            f"The store {home()} isn't writable, so a calibration would be lost. "
-            "Set CLPLAN_HOME to a writable folder."
-        )
-    lock = FileLock(device_folder(device) / "calibrate.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        task = bars.add_task(f"{device.id} waiting for another calibration", total=1)
-        lock.acquire()
-        bars.advance(task)
-    try:
-        yield
-    finally:
-        lock.release()
+def _with_sgemm(
+    profile: Profile, bench: Workbench, sampled: Sequence[Family], unusable: set[str]
+) -> Profile:
+    """A rate that is known changes only for a new matmul kernel that beats it."""
+    products = any((each.operation.name, each.dtype) == ("matmul", "float32") for each in sampled)
+    if profile.sgemm and not products:
+        return profile
+    sgemm, throttling = measure_sgemm(bench, CalibratedCostModel(profile), unusable)
+    if profile.sgemm and profile.sgemm.y[-1] >= sgemm.y[-1]:
+        return profile
+    return replace(profile, sgemm=sgemm, throttling=throttling)
 
 
 def _warn(outcome: Calibration, device: DeviceInfo) -> None:

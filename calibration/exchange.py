@@ -1,32 +1,56 @@
-"""Moves what was measured between machines of one kind, and clears it."""
+"""Moves what was measured between machines of one kind."""
 
-import shutil
+import json
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from calibration import files, store
-from calibration.decisions import Decision, DecisionCache, Timing
+from calibration import files, microbenchmarks, store
+from calibration.clearing import is_own
+from calibration.decisions import KEPT_TIMINGS, Decision, DecisionCache, Timing
+from calibration.locking import alone
+from calibration.progress import progress_bars
 from costmodels import DeviceInfo, PlannerError
 from costmodels.profile import Profile
-from kernels_cl.home import device_folder, home
+from costmodels.stored import DamagedError, parsed
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """An export has one for each fingerprint."""
+
+    name: str
+    profile: Any
+    samples: Any
+    decisions: list[Decision]
+    timings: list[Timing]
+
+
+class _Measured(NamedTuple):
+    profile: Profile | None
+    samples: store.Samples
+    decisions: list[Decision]
+    """Oldest first, as the timings are."""
+    timings: list[Timing]
 
 
 def export_store(devices: Sequence[DeviceInfo], path: Path) -> list[DeviceInfo]:
     """Returns the devices that had something. Binaries stay behind: an import holds no code."""
+    if is_own(files.expanded(path)):
+        raise PlannerError(
+            f"{path} is one of the store's own files, which the export would destroy. "
+            "Name another file."
+        )
     entries: dict[str, Any] = {}
     exported = []
     for device in devices:
-        profile, cache = store.load_profile(device), DecisionCache(device)
-        if profile is not None or cache.decisions():
+        profile, samples, decisions, timings = _stored(device)
+        if profile is not None or decisions:
             exported.append(device)
-            entries[device.fingerprint] = {
-                "name": device.with_driver,
-                "profile": profile and profile.to_json(),
-                "samples": store.samples_to_json(store.load_samples(device)),
-                "decisions": cache.decisions()[::-1],
-                "timings": cache.timings(),
-            }
+            content = profile and profile.to_json(), store.samples_to_json(samples)
+            entry = _Entry(device.with_driver, *content, decisions, timings)
+            entries[device.fingerprint] = vars(entry)
     if not entries:
         raise PlannerError("There is nothing to export. Run `clplan calibrate` first.")
     files.write(path, files.encode("export", entries))
@@ -34,47 +58,84 @@ def export_store(devices: Sequence[DeviceInfo], path: Path) -> list[DeviceInfo]:
 
 
 def import_store(devices: Sequence[DeviceInfo], path: Path) -> list[DeviceInfo]:
-    """Replaces profiles and adds to decisions. The whole file is checked first."""
+    """Adds to the store. The whole file is checked first."""
+    exported = _read(devices, path)
+    for device in exported:
+        _stored(device)  # Refuses a file of a newer version, before any device is changed.
+    for device, theirs in exported.items():
+        with progress_bars() as bars, alone(device, bars):
+            _merge(device, _stored(device), theirs)
+    return list(exported)
+
+
+def _stored(device: DeviceInfo) -> _Measured:
+    cache = DecisionCache(device, needed=True)
+    profile, samples = store.load_profile(device), store.load_samples(device)
+    return _Measured(profile, samples, cache.decisions()[::-1], cache.timings())
+
+
+def _read(devices: Sequence[DeviceInfo], path: Path) -> dict[DeviceInfo, _Measured]:
     try:
-        entries = files.decode("export", files.read(path), path)
-        names = [entry["name"] for entry in entries.values()]
-        parsed = [
-            (
-                device,
-                entry["profile"] and store.profile_from_json(entry["profile"], device),
-                store.samples_from_json(entry["samples"]),
-                [Decision.from_json(each) for each in entry["decisions"]],
-                [Timing.from_json(each) for each in entry["timings"]],
-            )
+        entries = parsed(files.decode("export", files.read(path), path), dict[str, _Entry])
+        exported = {
+            device: _checked(entries[device.fingerprint], device)
             for device in devices
-            if (entry := entries.get(device.fingerprint))
-        ]
-    except files.DAMAGE as error:
+            if device.fingerprint in entries
+        }
+    except (DamagedError, UnicodeError, RecursionError) as error:
         raise PlannerError(
-            f"{path} isn't a whole clplan export ({error!r}). Make it with `clplan cache export`."
+            f"{path} isn't a whole clplan export ({error}). Make it with `clplan cache export`."
         ) from error
-    if not parsed:
+    if not exported:
+        names = "; ".join(entry.name for entry in entries.values())
         raise PlannerError(
-            f"{path} is for {'; '.join(names)}, and no device here is of that kind with that "
+            f"{path} is for {names or 'no device'}, and no device here is of that kind with that "
             "driver. Run `clplan calibrate` on this machine."
         )
-    for device, profile, samples, decisions, timings in parsed:
-        store.load_profile(device)  # Refuses to replace one of a newer version.
-        if not DecisionCache(device).store(decisions, timings):
-            raise PlannerError(f"Can't write to {home()}. Set CLPLAN_HOME to a writable folder.")
-        if isinstance(profile, Profile):
-            store.save_samples(device, samples)
-            store.save_profile(profile)
-    return [device for device, *_ in parsed]
+    return exported
 
 
-def clear_store(device: DeviceInfo, decisions_only: bool) -> None:
-    folder = device_folder(device)
-    try:
-        if decisions_only:
-            for path in folder.glob(f"{DecisionCache(device).path.name}*"):
-                path.unlink()
-        elif folder.exists():
-            shutil.rmtree(folder)
-    except OSError as error:
-        raise PlannerError(f"Can't clear {folder}: {error.strerror}. Check its owner.") from error
+def _checked(entry: _Entry, device: DeviceInfo) -> _Measured:
+    # JSON can hold half of a surrogate pair, and SQLite can't.
+    json.dumps([entry.decisions, entry.timings], ensure_ascii=False).encode()
+    profile = None if entry.profile is None else store.profile_from_json(entry.profile, device)
+    return _Measured(
+        profile, store.samples_from_json(entry.samples), entry.decisions, entry.timings
+    )
+
+
+def _merge(device: DeviceInfo, ours: _Measured, theirs: _Measured) -> None:
+    """Of two models or decisions, the export's is taken. A kernel's samples follow its model."""
+    known = set(ours.timings)
+    fresh = [each for each in reversed(theirs.timings) if each not in known]
+    fitting = fresh[: max(0, KEPT_TIMINGS - len(known))]
+    DecisionCache(device, needed=True).store(theirs.decisions, fitting[::-1])
+
+    samples = dict(ours.samples)
+    for key, drawn in theirs.samples.items():
+        here, modelled = samples.get(key, {}), theirs.profile and key in theirs.profile.kernels
+        samples[key] = here | drawn if modelled else drawn | here
+    if samples != ours.samples:
+        store.save_samples(device, samples)
+    if theirs.profile:
+        store.save_profile(_joined(ours.profile or theirs.profile, theirs.profile))
+
+
+def _joined(ours: Profile, theirs: Profile) -> Profile:
+    """Coefficients are relative to figures. So of figures that aren't stale, those stay that most
+    of the models were fitted to."""
+    current = microbenchmarks.version(ours.device)
+    left = replace(ours, kernels={k: x for k, x in ours.kernels.items() if k not in theirs.kernels})
+    main, other = sorted(
+        (theirs, left),
+        key=lambda each: (each.figures.measured_with == current, len(each.kernels)),
+        reverse=True,
+    )
+    rated = main if main.sgemm else other
+    return replace(
+        main,
+        kernels={**ours.kernels, **theirs.kernels},
+        sgemm=rated.sgemm,
+        throttling=rated.throttling,
+        busy=main.busy or (other.busy if other.kernels else None),
+    )

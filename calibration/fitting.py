@@ -30,12 +30,18 @@ def fitted_to(profile: Profile, samples: Mapping[str, list[Sample]], bars: Progr
         profile,
         kernels={**profile.kernels, **with_own_errors(fits)},
         figures=replace(profile.figures, peak_gflops=peak_gflops),
-        timing_noise=timing_noise(every) or profile.timing_noise,
+        timing_noise=profile.timing_noise or timing_noise(every),
     )
 
 
 def refitted(profile: Profile, samples: store.Samples, bars: Progress) -> tuple[Profile, int]:
     """Fit every kernel again with the timings of tuning, and say how many samples those made."""
-    tuned = samples_from(DecisionCache(profile.device).timings(), CalibratedCostModel(profile))
-    merged = {key: [*samples.get(key, {}).values(), *tuned.get(key, ())] for key in profile.kernels}
-    return fitted_to(profile, merged, bars), sum(map(len, tuned.values()))
+    timings = DecisionCache(profile.device, needed=True).timings()
+    tuned = samples_from(timings, CalibratedCostModel(profile))
+    # Tuning alone covers too few problems to replace a model whose samples are gone.
+    merged = {
+        key: [*samples[key].values(), *tuned.get(key, ())]
+        for key in profile.kernels
+        if len(samples.get(key, ())) >= MIN_SAMPLES
+    }
+    return fitted_to(profile, merged, bars), sum(len(tuned.get(key, ())) for key in merged)

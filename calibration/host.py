@@ -6,14 +6,16 @@ import statistics
 import time
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from rich.progress import Progress
 
 from calibration import store
-from calibration.calibrate import Calibration, alone
+from calibration.calibrate import Calibration
 from calibration.fitting import fitted_to
+from calibration.locking import alone
 from calibration.timing import burst, measure
 from calibration.workbench import host_runner
 from costmodels.calibrated import CalibratedCostModel
@@ -42,15 +44,26 @@ def calibrate_host(
         for dtype in types_for(device, dtypes)
     }
     with alone(device, bars):
-        profile = store.load_profile(device)
-        if force or profile is None or profile.figures.measured_with != _VERSION:
+        stored, draft = store.load_profile(device), store.open_draft(device, families, force)
+        profile = stored if draft is None else None
+        if profile is None or profile.figures.measured_with != _VERSION:
             profile = _figures()
-            store.save_profile(profile)
+        replacing = stored is not None and profile is not stored
         wanted = [key for key in families if key not in profile.kernels]
         for key in bars.track(wanted, description=f"{device.id} sampling"):
-            samples = list(map(_sample, _problems(*families[key], profile.figures)))
-            profile = fitted_to(profile, {key: samples}, Progress(disable=True))
+            problems = _problems(*families[key], profile.figures)
+            drawn = (draft and draft.get(key)) or dict(enumerate(map(_sample, problems)))
+            profile = fitted_to(profile, {key: list(drawn.values())}, Progress(disable=True))
+            if draft is not None:
+                draft[key] = drawn
+                store.save_samples(device, draft, draft=True)
+            if not replacing:
+                store.save_profile(profile)
+        if stored and replacing:
+            profile = replace(profile, kernels={**stored.kernels, **profile.kernels})
             store.save_profile(profile)
+        if draft is not None:
+            store.drop_draft(device)
     error = statistics.median(profile.kernels[key].median_error for key in families)
     duration_s = time.perf_counter() - started
     return Calibration(CalibratedCostModel(profile), 0, len(wanted), 0, error, None, {}, duration_s)

@@ -26,6 +26,7 @@ def sample_in_passes(
     wanted: set[str],
     unusable: set[str],
     samples: store.Samples,
+    draft: bool,
     profile: Profile,
     bars: Progress,
 ) -> list[tuple[float, float]]:
@@ -67,8 +68,8 @@ def sample_in_passes(
                 micro.time_overheads()
                 pulsed = time.perf_counter()
             if time.perf_counter() > saved + _SAVE_EVERY_S:
-                store.save_samples(device, samples)
+                store.save_samples(device, samples, draft)
                 saved = time.perf_counter()
     finally:
-        store.save_samples(device, samples)
+        store.save_samples(device, samples, draft)
     return [*pulses, micro.pulse()]

@@ -13,8 +13,11 @@ With `per_unit` work-groups on the busiest unit, of which `resident` run at once
 from bisect import bisect_left
 from dataclasses import dataclass
 from operator import mul
-from typing import Any, Self
+from typing import Annotated
 
+from msgspec import Meta
+
+from costmodels.stored import Amount, Count, Positive
 from costmodels.work import LaunchCost, Work
 
 _REACH = 4
@@ -24,23 +27,23 @@ _WIDENING = 1.5
 
 @dataclass(frozen=True)
 class KernelModel:
-    resident: int
-    overlap: float
-    fixed_s: float
-    latency: tuple[float, ...]
+    resident: Count
+    overlap: Positive
+    fixed_s: Amount
+    latency: tuple[Amount, ...]
     """`l2` may be left out."""
-    throughput: tuple[float, ...]
-    memory: tuple[float, ...]
-    longest_s: float
+    throughput: tuple[Amount, ...]
+    memory: Annotated[tuple[Amount, ...], Meta(min_length=2)]
+    longest_s: Amount
     """The device time of the longest sample."""
-    quartiles_s: tuple[float, ...]
+    quartiles_s: Annotated[tuple[Amount, ...], Meta(max_length=3)]
     """Of the samples' device times. Relative errors shrink as launches get longer."""
-    spreads: tuple[float, ...]
+    spreads: Annotated[tuple[Amount, ...], Meta(min_length=8)]
     """`below` and `above` for each quarter of the samples, shortest first."""
-    median_error: float
+    median_error: Amount
     """Of held-out samples."""
     samples: int
-    own_errors: tuple[float, ...] = (0.0, 0.0)
+    own_errors: Annotated[tuple[Amount, ...], Meta(min_length=2)] = (0.0, 0.0)
     """`own_error` for the shorter half of the samples, and for the longer."""
 
     def cost(
@@ -64,9 +67,3 @@ class KernelModel:
         bound = "compute" if floor_s > stream_s else "memory"
         fill = min(1.0, work.groups / units)
         return LaunchCost(max(device_s, floor_s, stream_s), below, above, own, source, bound, fill)
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        lists = ("latency", "throughput", "memory", "quartiles_s", "spreads", "own_errors")
-        tuples: dict[str, Any] = {name: tuple(map(float, data[name])) for name in lists}
-        return cls(**data | tuples)

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, Self
 from costmodels.backend import from_memory
 from costmodels.device import DeviceInfo
 from costmodels.kernel_model import KernelModel
+from costmodels.stored import Amount, Count, DamagedError, Positive, parsed
 
 
 class Curve(NamedTuple):
     """Positive points with rising `x`: straight between them on log axes, and flat outside."""
 
-    x: tuple[float, ...]
-    y: tuple[float, ...]
+    x: tuple[Positive, ...]
+    y: tuple[Positive, ...]
 
     def at(self, x: float) -> float:
         index = bisect_left(self.x, x)
@@ -25,24 +26,17 @@ class Curve(NamedTuple):
         share = math.log(x / x0) / math.log(self.x[index] / x0)
         return y0 * math.pow(self.y[index] / y0, share)
 
-    @classmethod
-    def from_json(cls, data: Any) -> Self:
-        x, y = (tuple(map(float, values)) for values in data)
-        if not x or len(x) != len(y) or not all(value > 0 for value in x + y):
-            raise ValueError("a curve needs pairs of positive numbers")
-        return cls(x, y)
-
 
 @dataclass(frozen=True)
 class Figures:
     """The results of the microbenchmarks."""
 
-    dispatch_ns: float
-    roundtrip_ns: float
-    launch_gap_ns: float
-    call_ns: float
-    threads: int
-    peak_gflops: Mapping[str, float]
+    dispatch_ns: Amount
+    roundtrip_ns: Amount
+    launch_gap_ns: Amount
+    call_ns: Amount
+    threads: Count
+    peak_gflops: Mapping[str, Amount]
     bandwidth: Curve
     """Bytes per nanosecond, by working set."""
     upload: Curve
@@ -50,9 +44,9 @@ class Figures:
     download: Curve
     measured_with: str
     """The key of the microbenchmarks' kernels. The figures are stale when it changes."""
-    queues: int = 1
-    fork_ns: float = 0.0
-    event_ns: float = 0.0
+    queues: Count = 1
+    fork_ns: Amount = 0.0
+    event_ns: Amount = 0.0
 
     def streaming(self, size_bytes: float) -> tuple[float, float]:
         """The seconds of one pass over a working set, and the share of it that no cache holds."""
@@ -74,12 +68,6 @@ class Figures:
             bandwidth=Curve(self.bandwidth.x, rates),
         )
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        names = ("bandwidth", "upload", "download")
-        curves: dict[str, Any] = {name: Curve.from_json(data[name]) for name in names}
-        return cls(**data | curves)
-
 
 @dataclass(frozen=True)
 class Profile:
@@ -90,21 +78,20 @@ class Profile:
     kernels: Mapping[str, KernelModel] = field(default_factory=dict)
     busy: str | None = None
     """Why the machine seemed to be doing other work, if it did."""
-    timing_noise: float = 0.0
-    throttling: float = 0.0
+    timing_noise: Amount = 0.0
+    throttling: Amount = 0.0
     """The logarithm of how much longer a large product takes under lasting load."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(
-            DeviceInfo(**data["device"]),
-            Figures.from_json(data["figures"]),
-            Curve.from_json(data["sgemm"]) if data["sgemm"] else None,
-            {key: KernelModel.from_json(model) for key, model in data["kernels"].items()},
-            data["busy"],
-            float(data["timing_noise"]),
-            float(data.get("throttling", 0.0)),
-        )
+    def from_json(cls, data: Any) -> Self:
+        profile = parsed(data, cls)
+        figures = profile.figures
+        for curve in (figures.bandwidth, figures.upload, figures.download, profile.sgemm):
+            if curve is not None and not len(curve.x) == len(curve.y) > 0:
+                raise DamagedError("a curve needs pairs of numbers")
+        if not figures.peak_gflops.get("float32"):
+            raise DamagedError("it has no rate for float32")
+        return profile

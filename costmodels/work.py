@@ -4,7 +4,11 @@ import math
 import operator
 import statistics
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
+
+from msgspec import Meta
+
+from costmodels.stored import Amount, Finite, Positive
 
 
 class Work(NamedTuple):
@@ -13,32 +17,26 @@ class Work(NamedTuple):
     kernel: str
     """Names the coefficients that price this launch."""
     groups: int
-    per_group: tuple[float, ...]
+    per_group: tuple[Finite | bool, ...]
     """What one work-group does. The first count is the length of its main loop; the others
     mean what the kernel likes, as long as more of each can only take longer."""
-    flops: float
+    flops: Amount
     """Floating-point operations really executed, padding included."""
     arithmetic: str
     """Whose ceiling those operations count against, such as `float32`."""
-    unique_bytes: float
+    unique_bytes: Amount
     """The working set: each byte read or written, counted once."""
-    moved_bytes: float
+    moved_bytes: Amount
     """Each byte counted as often as a work-group loads or stores it."""
-
-    @classmethod
-    def from_json(cls, data: Any) -> Self:
-        kernel, groups, counts, flops, arithmetic, unique, moved = data
-        sizes = float(unique), float(moved)
-        return cls(kernel, int(groups), tuple(map(float, counts)), float(flops), arithmetic, *sizes)
 
 
 class Sample(NamedTuple):
     work: Work
-    timings_s: tuple[float, ...]
+    timings_s: Annotated[tuple[Positive, ...], Meta(min_length=1)]
     """Of this launch alone and the wait for it, taken some seconds apart."""
     problem: str = ""
     """Equal for launches that served one problem, whose shared error doesn't affect a choice."""
-    roundtrips_s: tuple[float, ...] = ()
+    roundtrips_s: tuple[Amount, ...] = ()
     """Of an empty launch just before each timing, if those were taken."""
 
     def typical_s(self, roundtrip_s: float) -> float:

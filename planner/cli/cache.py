@@ -25,17 +25,18 @@ def show(
     import pandas as pd
 
     from calibration import store
+    from calibration.clearing import own_files
     from calibration.decisions import DecisionCache
     from kernels_cl.home import device_folder, home
 
     destination = Output(form, output)
     rows: list[tuple[object, ...]] = []
     for info in _devices(device):
-        cache, profile = DecisionCache(info), store.load_profile(info)
+        cache, profile = DecisionCache(info, needed=True), store.load_profile(info)
         if decisions:
             rows += [(info.id, each.description, each.winner) for each in cache.decisions()]
         else:
-            size = sum(path.stat().st_size for path in device_folder(info).rglob("*"))
+            size = sum(x.stat().st_size for x in own_files(device_folder(info)) if x.is_file())
             counts = len(profile.kernels) if profile else 0, len(cache.decisions())
             rows.append((info.id, info.name, *counts, len(cache.timings()), size))
     totals = ["name", "kernel_models", "decisions", "timings", "size_bytes"]
@@ -46,26 +47,26 @@ def show(
 
 @app.command()
 def clear(device: DeviceOption = "auto", decisions: DecisionsOption = False) -> None:
-    """Delete each device's profile, binaries and decisions."""
-    from calibration import exchange
+    """Delete each device's profile, binaries and decisions. Other files stay."""
+    from calibration.clearing import clear_store
 
     for info in _devices(device):
-        exchange.clear_store(info, decisions)
+        clear_store(info, decisions)
         typer.echo(f"Cleared {'the decisions' if decisions else 'everything'} of {info}.")
 
 
 @app.command()
 def export(file: FileArgument, device: DeviceOption = "auto") -> None:
     """Write profiles and decisions to a file, for other machines of this kind."""
-    from calibration import exchange
+    from calibration import exchange, files
 
     for info in exchange.export_store(_devices(device), file):
-        typer.echo(f"Exported {info}.")
+        typer.echo(f"Exported {info}.", err=files.descriptor_of(file) is not None)
 
 
 @app.command("import")
 def import_(file: FileArgument, device: DeviceOption = "auto") -> None:
-    """Take the profiles and decisions that suit this machine from an export."""
+    """Add the profiles and decisions that suit this machine from an export."""
     from calibration import exchange
 
     for info in exchange.import_store(_devices(device), file):

@@ -67,7 +67,8 @@ def calibrate(
             with progress_bars() as bars:
                 outcome = machine.calibrate_target(target, op, dtype, force, bars, refit)
         except KeyboardInterrupt:
-            typer.echo("Stopped. `clplan calibrate` goes on from here.", err=True)
+            named = f" --device {device}" * (device != "auto")
+            typer.echo(f"Stopped. `clplan calibrate{named}` goes on from here.", err=True)
             raise typer.Exit(130) from None
         typer.echo(f"{target.info}\n{_describe(outcome)}")
 

@@ -1,18 +1,22 @@
+import errno
 import json
+import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import planner as pl
-from calibration import calibrate, sampling, store
+from calibration import calibrate, host, sampling, store
 from calibration.families import builds_of
 from calibration.progress import progress_bars
+from costmodels.profile import Curve, Profile
 from kernels_cl.home import device_folder
+from kernels_cl.host import host_device
 from kernels_cl.operand import FLOAT_TYPES
 from kernels_cl.pool2d import pixels
 from kernels_cl.registry import operations
-from tests.helpers import run_python
+from tests.helpers import FIGURES, run_python
 
 pytestmark = pytest.mark.usefixtures("quick_sampling")
 
@@ -137,3 +141,119 @@ def test_calibrating_into_an_unwritable_store_is_refused_at_once(session, tmp_pa
     monkeypatch.setenv("CLPLAN_HOME", str(tmp_path / "file" / "store"))
     with pytest.raises(pl.PlannerError, match="CLPLAN_HOME"):
         run(session)
+
+
+@pytest.fixture
+def full_store(calibrated, new_store, cpu):
+    """Every kernel has a model, and none has samples."""
+    store.save_profile(calibrated.profile)
+    return calibrated.profile
+
+
+def stored_bytes(device):
+    paths = (device_folder(device) / f"{name}.json" for name in ("profile", "samples"))
+    return [path.read_bytes() for path in paths if path.exists()]
+
+
+def stop_at(patch, owner, name, call, error=KeyboardInterrupt):
+    """Returns the arguments of the calls. Only that one fails."""
+    real, calls = getattr(owner, name), []
+
+    def stopping(*arguments):
+        calls.append(arguments)
+        if len(calls) == call:
+            raise error
+        return real(*arguments)
+
+    patch.setattr(owner, name, stopping)
+    return calls
+
+
+def test_a_stopped_forced_run_loses_nothing_and_resumes(full_store, session, cpu, monkeypatch):
+    first = run(session, force=True).model.profile
+    assert first.kernels.keys() == full_store.kernels.keys()
+    before, samples = stored_bytes(cpu), store.load_samples(cpu)
+
+    visits = stop_at(monkeypatch, sampling.Visit, "time", 8)
+    stop_at(monkeypatch, calibrate, "measure_sgemm", 1, MemoryError)
+    with pytest.raises(KeyboardInterrupt):
+        run(session, force=True)
+    assert run(session, ["float16"]).fitted == 0
+    assert stored_bytes(cpu) == before
+    with pytest.raises(MemoryError):
+        run(session)
+    assert stored_bytes(cpu) == before
+
+    resumed = run(session).model.profile
+    assert resumed.kernels.keys() == first.kernels.keys()
+    assert {key for key, x in resumed.kernels.items() if x != first.kernels[key]} == set(samples)
+    assert all(drawn != samples[key] for key, drawn in store.load_samples(cpu).items())
+    assert visits[0][0].draw not in [visit.draw for visit, *_ in visits[8:]]
+    assert run(session).fitted == 0
+
+
+def test_stale_figures_stay_until_they_are_replaced(full_store, session, cpu, monkeypatch):
+    store.save_profile(replace(full_store, figures=replace(full_store.figures, measured_with="")))
+    before = store.load_profile(cpu)
+    stop_at(monkeypatch, sampling.Visit, "time", 1)
+    with pytest.raises(KeyboardInterrupt):
+        run(session)
+    assert store.load_profile(cpu) == before
+
+
+def test_the_host_loses_nothing_to_a_forced_run(tmp_path, monkeypatch):
+    def run_host(ops, force=False):
+        return host.calibrate_host(ops, ["float32"], force, progress_bars(False))
+
+    monkeypatch.setenv("CLPLAN_HOME", str(tmp_path))
+    monkeypatch.setattr(host, "_SAMPLES", 12)
+    figures = replace(
+        FIGURES, measured_with=host._VERSION, peak_gflops=dict.fromkeys(FLOAT_TYPES, 1)
+    )
+    monkeypatch.setattr(host, "_figures", lambda: Profile(host_device(), figures))
+    before = run_host(["matmul", "pool2d", "reduce"]).model.profile
+    samples = stop_at(monkeypatch, host, "_sample", 13)
+    with pytest.raises(KeyboardInterrupt):
+        run_host(["pool2d", "reduce"], force=True)
+    assert store.load_profile(host_device()) == before
+    after = run_host(["pool2d", "reduce"]).model.profile
+    assert len(samples) == 13 + 12
+    assert ["matmul" in key for key, x in before.kernels.items() if x == after.kernels[key]] == [1]
+
+
+@pytest.mark.filterwarnings("ignore::planner.PlannerWarning")
+@pytest.mark.parametrize(
+    ("op", "rate", "taken"), [("pool2d", 1e6, False), ("matmul", 1, False), ("matmul", 1e6, True)]
+)
+def test_a_new_kernel_leaves_the_figures(full_store, session, cpu, monkeypatch, op, rate, taken):
+    (key, _), *_ = builds_of(*operations([op]), "float32", cpu)
+    figures = replace(full_store.figures, peak_gflops=dict.fromkeys(FLOAT_TYPES, 1e4))
+    kernels = {name: each for name, each in full_store.kernels.items() if name != key}
+    before = replace(full_store, figures=figures, kernels=kernels, timing_noise=1e-9)
+    store.save_profile(before)
+    measured = Curve((1.0,), (rate,))
+    monkeypatch.setattr(calibrate, "measure_sgemm", lambda *_: (measured, 0.0))
+    after = pl.calibrate(cpu, op=op, dtype="float32", progress=False).profile
+    assert key in after.kernels
+    assert after.sgemm == (measured if taken else before.sgemm)
+    assert (after.figures, after.timing_noise) == (figures, 1e-9)
+
+
+@pytest.mark.usefixtures("full_store")
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_a_file_system_without_locks_calibrates(session, cpu, monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    (device_folder(cpu) / "calibrate.lock").touch()
+    monkeypatch.setattr("fcntl.flock", flock)
+    with pytest.warns(pl.PlannerWarning, match=f"calibrate.lock .{os.strerror(code)}"):
+        assert pl.calibrate(cpu, op="pool2d", refit=True, progress=False).profile.kernels
+
+
+@pytest.mark.parametrize("error", [TypeError, ValueError, KeyError])
+def test_a_fault_in_the_code_doesnt_set_a_profile_aside(full_store, cpu, monkeypatch, error):
+    stop_at(monkeypatch, Profile, "from_json", 1, error)
+    with pytest.raises(error):
+        store.load_profile(cpu)
+    assert store.load_profile(cpu) == full_store

@@ -62,3 +62,12 @@ def test_an_error_that_all_kernels_share_isnt_their_own():
     model = fitted_to(Profile(MADE_UP_GPU, FIGURES), samples, BARS).kernels["a"]
     assert model.median_error > 0.12
     assert max(model.own_errors) < 0.06
+
+
+def test_tuning_alone_doesnt_replace_a_model_whose_samples_are_gone(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLPLAN_HOME", str(tmp_path))
+    launches = [work("k", steps) for steps in range(10, 1000, 30)]
+    samples = [Sample(each, (true_s(each),)) for each in launches]
+    profile = fitted_to(Profile(MADE_UP_GPU, FIGURES), {"k": samples}, BARS)
+    DecisionCache(MADE_UP_GPU).store([], [Timing("p", (x,), true_s(x)) for x in launches[:12]])
+    assert refitted(profile, {}, BARS) == (profile, 0)
