@@ -104,7 +104,8 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
         names[task.step] = mine
         if once:
             packings[task.step] = frozenset(mine[role] for role in once)
-        weights = (program.constants.get(mine[role]) for role in at_calls)
+        # A constant that was packed is read again only where a kernel has to mend a result.
+        weights = (program.constants.get(mine[role]) for role in at_calls - once)
         weight_bytes[task.step] = sum(each.nbytes for each in weights if each is not None) + sum(
             scratch.get(role, 0) for role in once & at_calls
         )

@@ -61,7 +61,11 @@ def streaming_build(
         return kernel_at(
             source, f"cpu_{name}", product.dtype, WIDTH=width_of(product, device), **defines
         )
-    return kernel_at(source, name, product.dtype, ITEMS=min(128, device.max_group_size), **defines)
+    return kernel_at(source, name, product.dtype, ITEMS=streaming_items(device), **defines)
+
+
+def streaming_items(device: DeviceInfo) -> int:
+    return min(128, 1 << device.max_group_size.bit_length() - 1)
 
 
 def streaming_launch(kernel: Kernel, count: int, given: Arguments, once: bool = False) -> Launch:

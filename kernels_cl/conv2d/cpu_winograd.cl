@@ -5,6 +5,9 @@
 // of whole vectors. A task takes CHANNELS channels of RUN tiles in one row, or of RUN input
 // channels. `p` numbers the channels of all groups in a row. Images are transposed through
 // `strip`, unless their channels are contiguous.
+//
+// The peaks are [tile][peak][slot]. A slot is a task's channels, or where there are several groups,
+// one channel.
 
 #include "types.h"
 #include "out_of_line.h"
@@ -16,6 +19,7 @@
 #include "windows.h"
 #include "cpu_image.h"
 #include "winograd.h"
+#include "winograd_guard.h"
 
 #define VECTORS (CHANNELS / WIDTH)
 #define COLUMNS (CEIL_DIV(RUN * TILE + 2, WIDTH) * WIDTH)
@@ -24,9 +28,27 @@
     UNROLL for (int i = 0; i < SIZE * SIZE; i++) \
         STORE_REALS(global, square[i], to + i * planes.plane);
 
+INLINE real greatest_lane(vec x) {
+    UNROLL for (int done = 1; done < WIDTH; done *= 2)
+        x = GREATER((vec)(x.even, x.even), (vec)(x.odd, x.odd));
+    return x.s0;
+}
+
 #if STAGE == FILTERS
 
 DEFINE_PACK(pack_private, private)
+
+INLINE void measure_filter(global const stored *filter, global real *norms, const Product p) {
+    Lanes sums = {0};
+    vec greatest = 0;
+    NO_UNROLL for (int k = 0; k < p.k; k += WIDTH) {
+        const vec sizes = MAGNITUDE(gather(filter + k, 1, p.k - k));
+        sums.whole += sizes, greatest = GREATER(greatest, sizes);
+    }
+    real sum = 0;
+    UNROLL for (int l = 0; l < WIDTH; l++) sum += sums.lane[l];
+    store_norms(norms, sum, greatest_lane(greatest), p);
+}
 
 OUT_OF_LINE void run_task(WINOGRAD_ARGUMENTS, uint task) {
     vec filters[VECTORS * RUN * 9], square[SIZE * SIZE];
@@ -43,9 +65,49 @@ OUT_OF_LINE void run_task(WINOGRAD_ARGUMENTS, uint task) {
             STORE_SQUARE(square, transformed + (long)(c0 + c) * planes.pitch + m0 + v * WIDTH)
         }
     }
+    // The tasks of these output channels share their norms out.
+    NO_UNROLL for (int m = m0 + rest; m < m0 + outputs; m += CEIL_DIV(w.channels, RUN))
+        measure_filter(a + p.a.offset + (long)m * p.k, norms + m, p);
 }
 
 #else
+
+#define GROUP_SLOTS (planes.groups > 1 ? w.channels : CEIL_DIV(w.channels, CHANNELS))
+#define SLOTS \
+    (planes.groups > 1 ? CEIL_DIV(planes.groups * w.channels, WIDTH) * WIDTH : GROUP_SLOTS)
+
+#if STAGE == OUTPUTS
+
+// Of one tile in one group.
+typedef struct {
+    int group;
+    real least, peak;
+} Range;
+
+INLINE Range range_of(global const real *peaks, int group, int row0, int column0, const Windows w,
+                      const Planes planes) {
+    real own[PEAKS] = {0};
+    NO_UNROLL for (int slot = group * GROUP_SLOTS; slot < (group + 1) * GROUP_SLOTS; slot++)
+        UNROLL for (int k = 0; k < PEAKS; k++) own[k] = GREATER(own[k], peaks[k * SLOTS + slot]);
+    return (Range){group, least_peak(own, row0, column0, w), own[PEAKS - 1]};
+}
+
+INLINE bool any_lane(ivec mask) {
+    UNROLL for (int done = 1; done < WIDTH; done *= 2)
+        mask = (ivec)(mask.even, mask.even) | (ivec)(mask.odd, mask.odd);
+    return mask.s0;
+}
+
+// `to` is the tile's place in a strip. Its `risky` lanes are summed again.
+OUT_OF_LINE void mend(vec *to, const ivec *risky, global const stored *filter, int count,
+                      global const stored *x, int y0, int x0, const Product *p, const Windows *w) {
+    vec sums[TILE * SIZE];
+    sum_directly(sums, TILE, filter, count, x, y0, x0, *p, *w);
+    NO_UNROLL for (int i = 0; i < TILE; i++, to += COLUMNS + 1)
+        UNROLL for (int j = 0; j < TILE; j++) to[j] = *risky ? sums[i * SIZE + j] : to[j];
+}
+
+#endif
 
 OUT_OF_LINE void run_task(WINOGRAD_ARGUMENTS, uint task) {
     vec strip[VECTORS][SIZE][COLUMNS + 1], square[SIZE * SIZE], lanes[WIDTH];
@@ -58,6 +120,7 @@ OUT_OF_LINE void run_task(WINOGRAD_ARGUMENTS, uint task) {
     const int vectors = CEIL_DIV(MIN(CHANNELS, channels - c0), WIDTH);
     const long tile = ((long)image * TILES_Y + tile_row) * TILES_X + tile0;
     global real *first = transformed + tile * planes.pitch + c0;
+    peaks += tile * PEAKS * SLOTS;
 
 #if STAGE == INPUTS
     const bool contiguous = p.b.down == 1 && channels % WIDTH == 0;
@@ -84,26 +147,56 @@ OUT_OF_LINE void run_task(WINOGRAD_ARGUMENTS, uint task) {
             }
         }
     }
-    NO_UNROLL for (int t = 0; t < tiles; t++) {
+    NO_UNROLL for (int t = 0; t < tiles; t++, peaks += PEAKS * SLOTS) {
+        vec own[PEAKS] = {0};
         NO_UNROLL for (int v = 0; v < vectors; v++) {
             UNROLL for (int i = 0; i < SIZE * SIZE; i++)
                 square[i] = strip[v][i / SIZE][t * TILE + i % SIZE];
+            raise_peaks(own, square);
+            if (planes.groups > 1) {
+                UNROLL for (int k = 0; k < PEAKS; k++) {
+                    STORE_REALS(global, own[k], peaks + k * SLOTS + c0 + v * WIDTH);
+                    own[k] = 0;
+                }
+            }
             TRANSFORM(input, square, SIZE, SIZE)
             STORE_SQUARE(square, first + (long)t * planes.pitch + v * WIDTH)
         }
+        if (planes.groups == 1)
+            UNROLL for (int k = 0; k < PEAKS; k++)
+                peaks[k * SLOTS + c0 / CHANNELS] = greatest_lane(own[k]);
     }
 #else
     vec lines[WIDTH][TILE * COLUMNS / WIDTH + 2];
-    NO_UNROLL for (int t = 0; t < tiles; t++) {
+    const int each = p.m / planes.groups, group0 = c0 / each;
+    NO_UNROLL for (int t = 0; t < tiles; t++, peaks += PEAKS * SLOTS) {
+        const int left = column0 + t * TILE;
+        Range range = range_of(peaks, group0, row0, left, w, planes);
         NO_UNROLL for (int v = 0; v < vectors; v++) {
             global const real *from = first + (long)t * planes.pitch + v * WIDTH;
             UNROLL for (int i = 0; i < SIZE * SIZE; i++) {
                 PREFETCH(from + i * planes.plane + planes.pitch);
                 square[i] = LOAD_REALS(global, from + i * planes.plane);
             }
+            const vec size = size_of(square);
             TRANSFORM(output, square, SIZE, TILE)
             UNROLL for (int i = 0; i < TILE * TILE; i++)
                 strip[v][i / TILE][t * TILE + i % TILE] = square[i / TILE * SIZE + i % TILE];
+
+            // A vector may hold channels of several groups.
+            const int m0 = c0 + v * WIDTH, end = MIN(m0 + WIDTH, p.m);
+            const vec sum = LOAD_REALS(global, norms + m0);
+            const vec spread = LOAD_REALS(global, norms + p.m + m0);
+            const uvec m = lane_numbers() + (uvec)(m0);
+            NO_UNROLL for (int group = range.group; group * each < end; group++) {
+                if (group > range.group) range = range_of(peaks, group, row0, left, w, planes);
+                const ivec risky = at_risk(size, sum, spread, range.least, range.peak, w.channels) &
+                                   (m - (uvec)(group * each) < (uvec)(each));
+                if (any_lane(risky))
+                    mend(&strip[v][0][t * TILE], &risky, a + p.a.offset + (long)m0 * p.k, end - m0,
+                         b + PLANE(b, image, 0, group * w.channels), row0 - w.y.pad,
+                         left - w.x.pad, &p, &w);
+            }
         }
     }
     const int rows = MIN(TILE, w.y.out - row0), columns = MIN(tiles * TILE, w.x.out - column0);
@@ -134,5 +227,6 @@ OUT_OF_LINE void run_task(WINOGRAD_ARGUMENTS, uint task) {
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_winograd(WINOGRAD_ARGUMENTS) {
     FOR_EACH_OF(task, planes.tasks)
-        run_task(a, b, bias, residual, out, partial, p, e, w, transformed, planes, task);
+        run_task(a, b, bias, residual, out, partial, p, e, w, transformed, peaks, norms, planes,
+                 task);
 }

@@ -273,6 +273,13 @@ class Conv2d(Convolution):
     def autotune_key(self) -> AutotuneKey:
         return AutotuneKey.Conv2d(**self._key_fields())
 
+    def example(self, rng: np.random.Generator, name: str) -> NDArray[np.float64]:
+        """One image of several has a corner of zeros, beside which Winograd sums directly."""
+        values = super().example(rng, name)
+        if name == "x" and self.images > 1:
+            values[0, :, : values.shape[2] // 2, : values.shape[3] // 2] = 0
+        return values
+
     def twins(self, device: DeviceInfo) -> Iterator[Self]:
         yield from super().twins(device)
         if device.kind == "cpu" and self.dtype == "float32":

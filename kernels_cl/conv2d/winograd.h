@@ -12,15 +12,21 @@
 // The planes of the buffer lie `plane` reals apart, and their rows `pitch`.
 typedef struct {
     long plane;
-    int pitch, tasks;
+    int pitch, tasks, groups, unused;
 } Planes;
 
-#define WINOGRAD_ARGUMENTS CONV_ARGUMENTS, global real *UNIQUE transformed, const Planes planes
+// `peaks` and `norms` are for winograd_guard.h.
+#define WINOGRAD_ARGUMENTS                                                      \
+    CONV_ARGUMENTS, global real *UNIQUE transformed, global real *UNIQUE peaks, \
+        global real *UNIQUE norms, const Planes planes
 #define TILES_Y CEIL_DIV(w.y.out, TILE)
 #define TILES_X CEIL_DIV(w.x.out, TILE)
 
-// Each works in place, on the values v[0], v[n], v[2n] and so on.
+// Each works in place, on the values v[0], v[n], v[2n] and so on. GAIN is how much of the error
+// of product i reaches an output.
 #if TILE == 2
+
+#define GAIN(i) ((real)2)
 
 INLINE void transform_filter(vec *v, const int n) {
     const vec ends = v[0] + v[2 * n], middle = v[n];
@@ -48,6 +54,7 @@ INLINE void transform_output(vec *v, const int n) {
 // powers are exact.
 #define P ((real)0.625f)
 #define Q ((real)1.5f)
+#define GAIN(i) ((i) == 3 || (i) == 4 ? Q * Q * Q : 1)
 
 INLINE void transform_filter(vec *v, const int n) {
     const vec g0 = v[0], g1 = v[n], g2 = v[2 * n];

@@ -1,4 +1,7 @@
-"""Winograd's convolution: three transforms around a planned, batched matmul, on any device."""
+"""Winograd's convolution: three transforms around a planned, batched matmul, on any device.
+
+The last transform sums a tile directly where `winograd_guard.h` finds it at risk.
+"""
 
 import math
 import struct
@@ -10,7 +13,13 @@ from typing import ClassVar, NamedTuple
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.compound import Compound
-from kernels_cl.conv2d.candidate import arguments, streaming_build, streaming_launch, streaming_work
+from kernels_cl.conv2d.candidate import (
+    arguments,
+    streaming_build,
+    streaming_items,
+    streaming_launch,
+    streaming_work,
+)
 from kernels_cl.conv2d.problem import BOTH_LAYOUTS, Conv2d
 from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import Launch
@@ -27,6 +36,8 @@ _MAX_CHANNELS = 4096
 """The error grows with the root of the channels. Here it is 6e-6 in float32, on random data."""
 _CPU_CHANNELS = 64
 _CPU_RUN = 16
+_GPU_ACROSS = 16
+"""The tiles of a work-group."""
 
 
 class Planes(NamedTuple):
@@ -72,8 +83,17 @@ class Winograd(Compound):
         return None
 
     def own_scratch(self) -> dict[str, int]:
-        size_bytes = (self.tile + 2) ** 2 * self.problem.product.real_bytes
-        return {stage: size_bytes * self._planes(stage).plane for stage in STAGES}
+        problem, inputs = self.problem, self._planes("inputs")
+        reals = {stage: (self.tile + 2) ** 2 * self._planes(stage).plane for stage in STAGES}
+        if not self._on_cpu:
+            slots = problem.groups * ceil_div(problem.channels, self._group()[1]) * inputs.pitch
+        elif problem.groups > 1:
+            slots = inputs.rows * inputs.pitch
+        else:
+            slots = inputs.rows * ceil_div(inputs.pitch, _CPU_CHANNELS)
+        reals["peaks"] = slots * ((self.tile // 2) ** 2 + 1)
+        reals["norms"] = 2 * problem.out.shape[1] + width_of(problem.product, self.device)
+        return {name: count * problem.product.real_bytes for name, count in reals.items()}
 
     def subproblem(self) -> Matmul:
         problem, p = self.problem, self.problem.product
@@ -114,12 +134,17 @@ class Winograd(Compound):
         images, _, rows, columns = self.problem.out.shape
         return images * ceil_div(rows, self.tile) * ceil_div(columns, self.tile)
 
+    def _group(self) -> tuple[int, int]:
+        """The tiles and the channels of a GPU's work-group."""
+        across = min(_GPU_ACROSS, streaming_items(self.device))
+        return across, streaming_items(self.device) // across
+
     def _planes(self, stage: str) -> Planes:
         problem = self.problem
         channels = (problem.x if stage == "inputs" else problem.out).shape[1]
         others = problem.channels if stage == "filters" else self._tiles()
         if not self._on_cpu:
-            pitch = others if stage == "filters" else round_up(others, 4)
+            pitch = others if stage == "filters" else round_up(others, 8)
             return Planes(channels, pitch, channels * pitch)
         # Planes lie an odd number of cache lines apart, which spreads them over the cache's sets.
         pitch = round_up(channels, width_of(problem.product, self.device))
@@ -128,20 +153,31 @@ class Winograd(Compound):
     def _launch(self, stage: str) -> Launch:
         problem, planes = self.problem, self._planes(stage)
         name, sizes = f"{self.own_name}_{stage}", {"TILE": self.tile, "STAGE": STAGES.index(stage)}
-        source, count = _GPU_SOURCE, planes.plane
         if self._on_cpu:
             source, sizes = _CPU_SOURCE, sizes | {"CHANNELS": _CPU_CHANNELS, "RUN": _CPU_RUN}
             row = planes.rows if stage == "filters" else ceil_div(problem.out.shape[3], self.tile)
             count = planes.rows // row * ceil_div(row, _CPU_RUN)
             count *= ceil_div(planes.pitch, _CPU_CHANNELS)
+        else:
+            across, down = self._group()
+            source, sizes, groups = _GPU_SOURCE, sizes | {"ACROSS": across}, planes.rows
+            if stage != "filters":
+                groups = problem.groups * ceil_div(planes.rows // problem.groups, down)
+                groups *= ceil_div(planes.pitch, across)
+            count = groups * across * down
         given = arguments(
             problem,
             problem.product if stage == "inputs" else problem.ungrouped,
-            "w" if stage == "filters" else None,
-            "x" if stage == "inputs" else None,
+            None if stage == "inputs" else "w",
+            None if stage == "filters" else "x",
             results=stage == "outputs",
         )
-        given += (stage, struct.pack("q2i", planes.plane, planes.pitch, count))
+        given += (
+            stage,
+            None if stage == "filters" else "peaks",
+            None if stage == "inputs" else "norms",
+            struct.pack("q4i", planes.plane, planes.pitch, count * self._on_cpu, problem.groups, 0),
+        )
         kernel = streaming_build(source, name, problem.product, self.device, **sizes)
         return streaming_launch(kernel, count, given, stage == "filters" and problem.w.constant)
 
@@ -152,7 +188,7 @@ class Winograd(Compound):
         if stage != "filters":
             totals.append(squares / ceil_div(width, self.tile))
         if stage == "outputs":
-            extras = (len(p.addends), p.epilogue.transcendental, width % 4 != 0)
+            extras = (len(p.addends), p.epilogue.transcendental, width % 4 != 0, problem.channels)
             totals += (squares * extra for extra in extras)
         operand = {"filters": problem.w, "inputs": problem.x, "outputs": problem.out}[stage]
         moved = operand.unique_bytes + squares * (self.tile + 2) ** 2 * p.real_bytes

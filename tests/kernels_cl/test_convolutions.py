@@ -143,10 +143,9 @@ def test_nan_and_infinity_reach_only_their_windows(runs, cpu, kind):
     x[0, 31, 8, 20], x[1, 0, 0, 0], x[1, 3, 4, 0] = np.nan, np.inf, -np.inf
     expected = references.BY_OP[problem.op](x, w, problem.geometry)
     for candidate, out in results(runs, problem, every_style(problem, cpu), x=x, w=w):
-        if candidate.strategy == "winograd":
-            assert not np.isfinite(out[~np.isfinite(expected)]).any(), candidate.name
-        else:
-            assert np.array_equal(out, expected, equal_nan=True), candidate.name
+        assert np.array_equal(~np.isfinite(out), ~np.isfinite(expected)), candidate.name
+        np.testing.assert_allclose(out, expected, rtol=1e-5, err_msg=candidate.name)
+        assert candidate.strategy == "winograd" or np.array_equal(out, expected, equal_nan=True)
 
 
 @pytest.mark.parametrize("options", [{"stride": (16, 16)}, {"dilation": (16, 16)}])
