@@ -18,17 +18,41 @@ from calibration.accuracy import relative_error
 
 Matrix = NDArray[np.float32]
 
-DATA: dict[str, Callable[[np.random.Generator, tuple[int, int]], NDArray[np.float64]]] = {
-    "normal": lambda rng, shape: rng.standard_normal(shape),
-    "positive": lambda rng, shape: rng.random(shape),
-    "20 decades": lambda rng, shape: rng.standard_normal(shape) * 10 ** rng.uniform(-10, 10, shape),
+Draw = Callable[[np.random.Generator, tuple[int, int]], NDArray[np.float64]]
+
+
+def _normal(scale: float = 1.0) -> Draw:
+    return lambda rng, shape: rng.standard_normal(shape) * scale
+
+
+def _by_term(sign: int) -> Draw:
+    """Terms of one size, whose factors range from subnormal to huge. Rows have the sign 1."""
+
+    def draw(rng: np.random.Generator, shape: tuple[int, int]) -> NDArray[np.float64]:
+        powers = np.resize([-41.0, -38, -20, 0, 20, 29, 33], shape[sign > 0])
+        scales = 10**powers if sign > 0 else 10 ** (-4 - powers)[:, None]
+        return rng.standard_normal(shape) * scales
+
+    return draw
+
+
+DATA: dict[str, tuple[Draw, Draw]] = {
+    "normal": (_normal(),) * 2,
+    "positive": (lambda rng, shape: rng.random(shape),) * 2,
+    "20 decades": (lambda rng, shape: _normal()(rng, shape) * 10 ** rng.uniform(-10, 10, shape),)
+    * 2,
+    "tiny A": (_normal(1e-38), _normal(1e30)),
+    "subnormal B": (_normal(1e30), _normal(1e-42)),
+    "huge A": (_normal(1e37), _normal(1e-38)),
+    "74 decades": (_by_term(1), _by_term(-1)),
 }
 _ROWS, _COLUMNS = 24, 16
 
 
 def operands(kind: str, k: int) -> tuple[Matrix, Matrix]:
     rng = np.random.default_rng(0)
-    a, b = (DATA[kind](rng, shape).astype(np.float32) for shape in ((_ROWS, k), (k, _COLUMNS)))
+    pairs = zip(DATA[kind], ((_ROWS, k), (k, _COLUMNS)), strict=True)
+    a, b = (draw(rng, shape).astype(np.float32) for draw, shape in pairs)
     return a, b
 
 

@@ -27,7 +27,7 @@ typedef struct {
     // `sizes` has the padded channels and the phase's taps, and `step` is STEP_TERMS in that radix.
     Place sizes, step, next[PLACES];
     uint down, corner[ROWS];
-    int y0[ROWS], x0[ROWS];
+    int k0, y0[ROWS], x0[ROWS];
     element terms[ROWS][2][RUN_TERMS];
 } Reader;
 
@@ -74,6 +74,16 @@ INLINE uint word_of(const Reader *r, const int row, const int chunk) {
     return PER_WORD == 1 ? terms[0] : terms[0] | (uint)terms[PER_WORD - 1] << 16;
 }
 
+INLINE float factor_of(const Reader *r, const int row, int term) {
+    const Windows w = r->w;
+    const Place place = place_of(r->k0 + term, r->sizes);
+    const int down = place.row * w.y.reach, across = place.column * w.x.reach;
+    const bool exists = place.row < r->sizes.row && place.channel < w.channels &&
+                        INSIDE(w.y, r->y0[row] + down) && INSIDE(w.x, r->x0[row] + across);
+    const uint at = r->corner[row] + place.channel * r->down + INPUT_AT(down, across);
+    return exists ? as_float((uint)r->x[at]) : 0;
+}
+
 #include "tensor/loop.h"
 #include "tensor/results.h"
 
@@ -100,7 +110,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(CONV_ARGUM
 
     Reader reader;
     reader.x = (global const element *)b, reader.w = w, reader.down = p.b.down;
-    reader.sizes = sizes, reader.step = place_of(STEP_TERMS, sizes);
+    reader.k0 = k0, reader.sizes = sizes, reader.step = place_of(STEP_TERMS, sizes);
     EACH(run, PLACES) reader.next[run] = place_of(k0 + TERM_OF(4 * run, item % 4), sizes);
     EACH(row, ROWS) {
         const Spot spot = spot_of(pixel0 + ROW_OF(item, row), y, x, w);
@@ -110,7 +120,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(CONV_ARGUM
     Sums sums;
     clear(&sums);
     multiply_tile(&sums, &reader, &feed);
-    stash(memory, &sums, true);
+    stash(memory, &sums, true, &reader, &feed);
 
     const Spot spot = spot_of(pixel0 + item % TILE_M, y, x, w);
     if (!spot.exists) return;

@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     global const element *from[ROWS];
     long across;
-    int left, loads;
+    int terms, left, loads;
     uint words[ROWS * 8];
 } Reader;
 
@@ -87,6 +87,11 @@ INLINE uint word_of(const Reader *r, const int row, const int chunk) {
 #endif
 }
 
+INLINE float factor_of(const Reader *r, const int row, int term) {
+    const long at = (term - r->terms + r->left) * r->across;
+    return term < r->terms ? as_float((uint)r->from[row][at]) : 0;
+}
+
 #include "tensor/loop.h"
 #include "tensor/results.h"
 
@@ -110,7 +115,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(PRODUCT_AR
     a += START(a, batch);
     const int first = TERM_OF(0, item % 4);
     Reader reader;
-    reader.across = p.a.across, reader.left = terms - first;
+    reader.across = p.a.across, reader.terms = terms, reader.left = terms - first;
     EACH(i, ROWS) {
         const int row = row0 + ROW_OF(item, i);
         reader.from[i] = (global const element *)AT(a, row < s.rows ? row : row0, k0 + first);
@@ -121,7 +126,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(PRODUCT_AR
     if (s.loads == RUNS) reader.loads = RUNS, multiply_tile(&sums, &reader, &feed);
     else if (s.loads == PAIRS) reader.loads = PAIRS, multiply_tile(&sums, &reader, &feed);
     else reader.loads = ELEMENTS, multiply_tile(&sums, &reader, &feed);
-    stash(memory, &sums, s.turned);
+    stash(memory, &sums, s.turned, &reader, &feed);
 
     SEEK_RESULTS(batch, split);
     const int top = s.turned ? column0 : row0;

@@ -8,7 +8,8 @@
 // those are two runs of four words in the source, which a lane can load at once. Chunks are
 // swizzled as wgmma expects, which also keeps ldmatrix free of bank conflicts.
 //
-// With two PLANES, each float32 is split into a high and a low TF32 part.
+// With two PLANES, each float32 is split into a high and a low TF32 part. It is first multiplied by
+// RAISED, since TF32's subnormal numbers are that much coarser than float32's.
 
 #ifdef FLOAT16
 typedef ushort element;
@@ -24,6 +25,8 @@ typedef uint element;
 #define CHUNK_AT(column, chunk) ((column) * 8 + ((chunk) ^ (column) % 8))
 
 #define TF32_BITS 0xffffe000u
+#define RAISED 0x1p13f
+#define LOWERED (1 / (RAISED * RAISED))
 
 // Adds half of TF32's last place, since the tensor cores ignore the bits below it. The sum also
 // makes a NaN quiet, so that it stays one without those bits.
@@ -31,12 +34,11 @@ INLINE uint nearest_tf32(float x) {
     return as_uint(as_float(as_uint(x) & 0xff800000u) * 0x1p-11f + x);
 }
 
-// A high part is cut and not rounded. Both parts then have the sign of the whole, and so has any
-// product that overflows. An infinity or NaN goes to the low part, and leaves ±2 here: were it
-// multiplied by a low part of zero, an infinity would come out as NaN.
+// A high part keeps all its bits, and the tensor cores cut it. Where it overflows, the sums that
+// it reaches aren't finite, and results.h mends them.
 INLINE uint high_part(uint word) {
 #if PLANES == 2
-    return word & (fabs(as_float(word)) < INFINITY ? TF32_BITS : 0xc0000000u);
+    return as_uint(as_float(word) * RAISED);
 #elif defined(FLOAT16)
     return word;
 #else
@@ -44,4 +46,18 @@ INLINE uint high_part(uint word) {
 #endif
 }
 
-INLINE uint low_part(uint word) { return nearest_tf32(as_float(word) - as_float(high_part(word))); }
+INLINE uint low_part(uint word) {
+    const uint high = high_part(word);
+    return nearest_tf32(as_float(high) - as_float(high & TF32_BITS));
+}
+
+INLINE bool is_finite(float x) { return fabs(x) < INFINITY; }
+
+// Beside a high part that isn't finite, a packed low part is the factor itself.
+INLINE uint packed_low_part(uint word) {
+    return is_finite(as_float(high_part(word))) ? low_part(word) : word;
+}
+
+INLINE float unpacked(uint high, uint low) {
+    return is_finite(as_float(high)) ? as_float(high) * (1 / RAISED) : as_float(low);
+}

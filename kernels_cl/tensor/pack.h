@@ -20,7 +20,7 @@ INLINE void pack_line(global uint4 *to, int columns, int column, int step, int q
         global uint4 *chunk = to + CHUNK_AT(column, 4 * run + quarter);
         *chunk = (uint4)(high_part(x[0]), high_part(x[1]), high_part(x[2]), high_part(x[3]));
         if (PLANES == 2)
-            chunk[8L * columns] =
-                (uint4)(low_part(x[0]), low_part(x[1]), low_part(x[2]), low_part(x[3]));
+            chunk[8L * columns] = (uint4)(packed_low_part(x[0]), packed_low_part(x[1]),
+                                          packed_low_part(x[2]), packed_low_part(x[3]));
     }
 }

@@ -1,7 +1,8 @@
 // How a tile's sums leave: through the local memory that held its lines.
 //
 // There they lie as the result does, by rows or `turned` by columns. A work-item takes a strip of
-// them across that direction, so that neighbours store neighbours.
+// them across that direction, so that neighbours store neighbours. The kernel first defines
+// `factor_of`, which reads one term of a row again.
 
 #define SUMS_CHUNKS ((TILE_M + 4) * (TILE_N + 4) / 4)
 #define LOCAL_CHUNKS (STAGES * STAGE_CHUNKS > SUMS_CHUNKS ? STAGES * STAGE_CHUNKS : SUMS_CHUNKS)
@@ -9,7 +10,45 @@
 // A work-item finishes this many results together, so that it waits once for all their addends.
 #define IN_FLIGHT 8
 
-INLINE void stash(local uint4 *memory, const Sums *sums, bool turned) {
+#if PLANES == 2
+
+// One sum by a plain loop. The feed has gone STAGES - 1 steps past its last.
+INLINE float plain_sum(const Reader *reader, const Feed *feed, const int row, int column) {
+    global const uint4 *lines = feed->lines - (feed->steps + STAGES - 1) * PLANES * feed->plane;
+    float sum = 0;
+    NO_UNROLL for (int step = 0; step < feed->steps && sum == sum; step++) {
+        NO_UNROLL for (int chunk = 0; chunk < 8; chunk++) {
+            global const uint *high = (global const uint *)(lines + CHUNK_AT(column, chunk));
+            EACH(lane, 4) {
+                const int term = step * STEP_TERMS + TERM_OF(chunk, lane);
+                sum += factor_of(reader, row, term) *
+                       unpacked(high[lane], high[4 * feed->plane + lane]);
+            }
+        }
+        lines += PLANES * feed->plane;
+    }
+    return sum;
+}
+
+// Split factors make a sum infinite or NaN if one of them is, or is too large to be raised. The
+// work-item then takes that sum again. `to` is where it stashed its first.
+INLINE void mend(local float *to, const Sums *sums, bool turned, const Reader *reader,
+                 const Feed *feed) {
+    float zero = 0;
+    EACH(block, BLOCKS) EACH(i, TILE_N / 2) zero += sums->of[block][i] * 0;
+    if (zero == 0) return;
+    EACH(row, ROWS) NO_UNROLL for (int i = 0; i < TILE_N / 4; i++) {
+        const int down = ROW_OF(0, row), across = i / 2 * 8 + i % 2;
+        local float *sum =
+            to + (turned ? across * (TILE_M + 4) + down : down * (TILE_N + 4) + across);
+        if (!is_finite(*sum)) *sum = plain_sum(reader, feed, row, get_local_id(0) % 4 * 2 + across);
+    }
+}
+
+#endif
+
+INLINE void stash(local uint4 *memory, const Sums *sums, bool turned, const Reader *reader,
+                  const Feed *feed) {
     const uint item = get_local_id(0), row = ROW_OF(item, 0), column = item % 4 * 2;
     local float2 *to = (local float2 *)memory;
     to += (turned ? column * (TILE_M + 4) + row : row * (TILE_N + 4) + column) / 2;
@@ -19,6 +58,9 @@ INLINE void stash(local uint4 *memory, const Sums *sums, bool turned) {
         if (turned) to[(8 * eight + i) * (TILE_M + 4) / 2 + 8 * block] = (float2)(d[i], d[i + 2]);
         else to[(16 * block + i) * (TILE_N + 4) / 2 + 4 * eight] = (float2)(d[2 * i], d[2 * i + 1]);
     }
+#if PLANES == 2
+    mend((local float *)to, sums, turned, reader, feed);
+#endif
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 

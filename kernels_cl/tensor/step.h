@@ -60,7 +60,7 @@ INLINE void end_step(Sums *sums, Words *a) {
     WAIT_FOR_PRODUCTS;
     hold(sums, a);
 #if PLANES == 2
-    EACH(block, BLOCKS) EACH(i, TILE_N / 2) sums->of[block][i] += sums->step[block][i];
+    EACH(block, BLOCKS) EACH(i, TILE_N / 2) sums->of[block][i] += sums->step[block][i] * LOWERED;
 #endif
 }
 
@@ -84,7 +84,7 @@ INLINE void start_step(Sums *sums, Words *a, local uint4 *memory, int stage) {
         }
         EACH(block, BLOCKS) EACH(i, 4) {
             float *sum = &sums->of[block][4 * eight + i];
-            *sum = PLANES == 2 ? *sum + d[block][i] : d[block][i];
+            *sum = PLANES == 2 ? *sum + d[block][i] * LOWERED : d[block][i];
         }
     }
 }

@@ -11,7 +11,7 @@ import planner as pl
 from benchmarks import accuracy
 from calibration.accuracy import relative_error
 from calibration.families import builds_of, cases_of, families_of
-from calibration.verify import every_form
+from calibration.verify import every_form, run_candidate
 from kernels_cl.errors import KernelError
 from kernels_cl.matmul import tensor_probe
 from kernels_cl.matmul.examples import dense_product
@@ -81,7 +81,7 @@ def test_the_emulation_and_the_probe_find_planted_faults(
         found = tensor_probe.fault(Emulating(session.info, session.queue, (old, new)), instruction)
     except AssertionError as error:
         found = str(error)
-    assert "3xtf32" in found or "raced" in found
+    assert "has an error" in found or "raced" in found
 
 
 def products(emulating, cpu, instruction, a, b, precision="fp32"):
@@ -107,6 +107,31 @@ def test_infinities_nan_and_overflows_are_those_of_a_plain_loop(emulating, cpu, 
     assert accuracy.same_extremes(products(emulating, cpu, instruction, a, b), a, b)
     rounded = products(emulating, cpu, instruction, a, b, "tf32")
     assert np.allclose(rounded, accuracy.plain_loop(a, b), rtol=2e-3, atol=0, equal_nan=True)
+
+
+@each_instruction
+@pytest.mark.parametrize("op", ["matmul", "conv2d", "conv_transpose2d"])
+@pytest.mark.parametrize("scales", [(2.0**-140, 2.0**125), (2.0**125, 2.0**-140)])
+def test_factors_too_large_to_raise_are_summed_plainly(emulating, cpu, instruction, op, scales):
+    """On each path by which a kernel reads its rows. Every sum is exact."""
+    device, rng, seen = with_tensor_cores(cpu, instruction), np.random.default_rng(0), set()
+    for problem in operations([op])[0].cases("float32"):
+        names = [name for name in problem.operands if name != "out"]
+        if len(names) > 2 or problem.epilogue.describe(0) or not 0 < problem.flops < 2e6:
+            continue
+        inputs, views = {}, {}
+        for name, scale in zip(names, scales, strict=True):
+            operand = problem.operands[name]
+            inputs[name] = np.full(operand.buffer_bytes // 4, np.nan, np.float32)
+            operand.view(inputs[name])[...] = problem.example(rng, name) * scale
+            views[name] = operand.view(inputs[name]).astype(float)
+        for each in on_tensor_cores(applicable(problem, device)):
+            last = each.launches()[1].arguments[-1][-8:]
+            if "64x64" in each.name and (path := (each.name, last)) not in seen:
+                seen.add(path)
+                got = problem.out.view(run_candidate(emulating, problem, each, inputs)["out"])
+                assert np.array_equal(got, problem.reference(views)), f"{each.name}, {problem}"
+    assert len(seen) > 3
 
 
 def test_tf32_rounds_to_nearest(emulating, cpu):
