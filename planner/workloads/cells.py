@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from costmodels import PlannerError
+from planner.workloads.columns import plain
 
 _FLAGS = {
     **dict.fromkeys(("0", "false", "f", "no", "n", "off"), False),
@@ -17,29 +18,30 @@ _GROUPED = re.compile(r"[0-9]{1,3}(?:(?:[\s'_][0-9]{3})+|(?:,[0-9]{3}){2,}|(?:\.
 _EITHER = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
-def plain(text: str) -> str:
-    """What counts of a column's name, or of a word in a cell: `Trans A` is `trans_a`."""
-    return re.sub(r"[\W_]", "", text.lower())
+class Cell(NamedTuple):
+    heading: str
+    text: str
 
 
 @dataclass(frozen=True)
 class Cells:
     place: str
     """The file and the line, for errors."""
-    values: Mapping[str, Sequence[str]]
+    values: Mapping[str, Sequence[Cell]]
     """What the columns of each plain name hold, without blanks."""
 
     def has(self, column: str) -> bool:
         return plain(column) in self.values
 
     def text(self, column: str, default: str = "") -> str:
-        first, *others = dict.fromkeys(self.values.get(plain(column), [default]))
-        if others:
+        first, *others = self.values.get(plain(column), [Cell(column, default)])
+        for other in (each for each in others if each.text != first.text):
             raise PlannerError(
-                f"{self.place}, column {column}: two columns have this name, and hold {first!r} "
-                f"and {others[0]!r}. Rename one."
+                f"{self.place}, column {column}: two columns have this name or stand for it, "
+                f"{first.heading} with {first.text!r} and {other.heading} with {other.text!r}. "
+                "Rename one."
             )
-        return first
+        return first.text
 
     def size(self, column: str, default: int | None = None, least: int = 1) -> int:
         if not self.has(column) and default is not None:
@@ -67,9 +69,8 @@ class Cells:
         return known[text]
 
     def refuse(self, column: str, expected: str) -> NoReturn:
-        raise PlannerError(
-            f"{self.place}, column {column}: {self.text(column)!r} isn't {expected}."
-        )
+        heading, text = self.values.get(plain(column), [Cell(column, "")])[0]
+        raise PlannerError(f"{self.place}, column {heading}: {text!r} isn't {expected}.")
 
     def _whole(self, column: str) -> int | None:
         text = self.text(column).lower()

@@ -13,6 +13,7 @@ from planner import convolutions, windows
 from planner.graph import Spec
 from planner.workloads.cells import Cells
 
+OUTPUT_PADS = ("output_pad_h", "output_pad_w")
 _PERIOD = 1_000_003
 
 
@@ -21,6 +22,7 @@ class Row(ABC):
     op: ClassVar[str]
     required: ClassVar[tuple[str, ...]]
     """The columns that it can't do without."""
+    optional: ClassVar[tuple[str, ...]]
 
     line: int
     dtype: str
@@ -55,6 +57,7 @@ class MatmulRow(Row):
 
     op = "matmul"
     required = ("m", "n", "k")
+    optional = ("trans_a", "trans_b")
 
     m: int
     n: int
@@ -86,6 +89,10 @@ class MatmulRow(Row):
 class Conv2dRow(Row):
     op = "conv2d"
     required = ("in_channels", "height", "width", "out_channels", "kernel_h", "kernel_w")
+    optional: ClassVar[tuple[str, ...]] = (
+        *("batch", "groups", "stride_h", "stride_w"),
+        *("pad_h", "pad_w", "dilation_h", "dilation_w"),
+    )
 
     x: tuple[int, ...]
     out_channels: int
@@ -126,6 +133,7 @@ class Conv2dRow(Row):
 @dataclass(frozen=True)
 class ConvTranspose2dRow(Conv2dRow):
     op = "conv_transpose2d"
+    optional = (*Conv2dRow.optional, *OUTPUT_PADS)
 
     @classmethod
     def _options(cls, cells: Cells) -> dict[str, Any]:
@@ -150,6 +158,7 @@ class ReduceRow(Row):
 
     op = "reduce"
     required = ("length",)
+    optional = ("outer", "inner", "reduction")
 
     reduction: str
     x: tuple[int, int, int]
