@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from costmodels import PlannerError
 from planner.api import plan
 from planner.graph import Graph, Spec
+from planner.paths import check_apart
 from planner.plans import Plan
 
 if TYPE_CHECKING:
@@ -29,12 +30,14 @@ def from_onnx(
 
     `shapes` fixes the sizes that the model leaves open: `{"input": (1, 3, 224, 224)}` gives an
     input's whole shape, and `{"batch": 1}` a named size. The plan takes the model's inputs in their
-    order or by name, and returns a tuple if there are several outputs.
+    order or by name, and returns a tuple if there are several outputs. An input that has a default
+    is a constant, unless `shapes` names it.
     """
-    return plan_of(graph_of(opened(path_or_model), shapes), **options)
+    return plan_of(graph_of(opened(path_or_model, options.get("log")), shapes), **options)
 
 
-def opened(path_or_model: object) -> "Model":
+def opened(path_or_model: object, log: object = None) -> "Model":
+    """`log` is the option of `plan`, and must be none of the model's files."""
     if importlib.util.find_spec("onnx") is None:
         raise PlannerError(
             "ONNX models need the onnx package, which is the extra clplan[onnx]. "
@@ -42,16 +45,20 @@ def opened(path_or_model: object) -> "Model":
         )
     from planner.onnx.reading import read
 
-    return read(path_or_model)
+    model = read(path_or_model)
+    check_apart("log=", log, model.files)
+    return model
 
 
 def graph_of(model: "Model", shapes: Shapes | None) -> Graph:
     """What the model can never do is said before the sizes that it lacks."""
     from planner.onnx.importing import imported, refuse_unsupported
-    from planner.onnx.inputs import specs_of
+    from planner.onnx.inputs import inputs_named, specs_of
 
+    shapes = {} if shapes is None else shapes
     try:
-        specs = specs_of(model, {} if shapes is None else shapes)
+        model = model.feeding(inputs_named(model, shapes))
+        specs = specs_of(model, shapes)
     except PlannerError:
         refuse_unsupported(model)
         raise

@@ -16,11 +16,12 @@ from costmodels.errors import unknown
 from planner.checking import in_order
 from planner.graph import Spec
 from planner.machine import devices
-from planner.onnx import plan_of
-from planner.onnx.importing import RefusedError, imported, refuse_unsupported
+from planner.onnx import opened, plan_of
+from planner.onnx.importing import imported, refuse_unsupported
 from planner.onnx.inputs import specs_of
 from planner.onnx.operators import NEWEST_OPSET
-from planner.onnx.reading import Model, read
+from planner.onnx.reading import Model
+from planner.onnx.refusals import RefusedError
 from planner.plans import Plan
 
 __all__ = [
@@ -48,35 +49,38 @@ class BackendRep(base.BackendRep):
         self._lock = threading.Lock()
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a list in the model's order, a dict by name, or one array."""
-        names = [each.name for each in self._model.inputs]
+        """`inputs` is a list in the model's order, a dict by name, or one array. Only a dict can
+        give an input that has a default."""
+        model = self._model.feeding(inputs if isinstance(inputs, Mapping) else ())
+        names = [each.name for each in model.inputs]
         if isinstance(inputs, Mapping):
             inputs = in_order(names, (), inputs)
         given = in_order(names, inputs if isinstance(inputs, list | tuple) else [inputs], {})
         if len(given) > len(names):
             raise PlannerError(f"The model takes {len(names)} inputs, and got {len(given)}.")
-        arrays = dict(zip(names, map(np.asarray, given), strict=True))
+        arrays = dict(zip(names, map(np.asanyarray, given), strict=True))
         with self._lock:
-            plan = self._plan(arrays)
+            plan = self._plan(model, arrays)
         results = plan(*(arrays[name] for name in plan.input_names))
         outputs: Any = base.namedtupledict("Outputs", plan.output_names)
         return outputs(*(results if isinstance(results, tuple) else [results]))  # type: ignore[no-any-return]
 
-    def _plan(self, arrays: Mapping[str, NDArray[Any]]) -> Plan:
-        known = {name: arrays[name] for name in sorted(self._deciding)}
-        key = (*(x.shape for x in arrays.values()), *(x.tobytes() for x in known.values()))
+    def _plan(self, model: Model, arrays: Mapping[str, NDArray[Any]]) -> Plan:
+        known = {name: arrays[name] for name in sorted(self._deciding & arrays.keys())}
+        shapes = {name: x.shape for name, x in arrays.items()}
+        key = (*shapes.items(), *((x.dtype, x.tobytes()) for x in known.values()))
         if key not in self._plans:
-            specs = specs_of(self._model, {name: x.shape for name, x in arrays.items()})
+            specs = specs_of(model, shapes)
             for name, values in known.items():
                 if specs.pop(name) != Spec(values.shape, values.dtype):
                     raise PlannerError(f"The input {name} can't be {values.dtype}. Convert it.")
             try:
-                self._plans[key] = plan_of(imported(self._model, specs, known), **self._options)
+                self._plans[key] = plan_of(imported(model, specs, known), **self._options)
             except RefusedError as error:
                 if not error.needed:
                     raise
                 self._deciding |= error.needed
-                return self._plan(arrays)
+                return self._plan(model, arrays)
         self._plans.move_to_end(key)
         if len(self._plans) > _KEPT_PLANS:
             self._plans.popitem(last=False)
@@ -96,11 +100,11 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        opened = read(model)
-        refuse_unsupported(opened)
+        read = opened(model, kwargs.get("log"))
+        refuse_unsupported(read)
         # ONNX's test runner passes its tolerances on.
         options = {name: each for name, each in kwargs.items() if name not in ("rtol", "atol")}
-        return BackendRep(opened, {"device": _device(device)} | options)
+        return BackendRep(read, {"device": _device(device)} | options)
 
     @classmethod
     def run_node(
@@ -114,7 +118,7 @@ class Backend(base.Backend):
         names = list(filter(None, node.input))
         if len(inputs) != len(names):
             raise PlannerError(f"The node takes {len(names)} inputs, and got {len(inputs)}.")
-        arrays = dict(zip(names, map(np.asarray, inputs), strict=True))
+        arrays = dict(zip(names, map(np.asanyarray, inputs), strict=True))
         declared = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in arrays.items()

@@ -6,7 +6,7 @@ written for both, so shape arithmetic folds as it is read.
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,8 @@ from kernels_cl.operand import Operand
 from planner.graph import Graph, Node, Spec, named, place
 from planner.onnx.inputs import declared_shape, declared_type
 from planner.onnx.operators import Operator, operator_for
-from planner.onnx.reading import TYPES, Model, UnsupportedError, type_of
+from planner.onnx.reading import DOMAINS, TYPES, Model, UnsupportedError, type_of
+from planner.onnx.refusals import Obstacle, refusal
 from planner.tracing import Traced, trace
 
 _Scope = MutableMapping[str, Any]
@@ -31,14 +32,6 @@ _INVALID = (PlannerError, ValueError, TypeError, LookupError, ArithmeticError, M
 """What NumPy and tracing raise for a node whose inputs and attributes don't go together."""
 _UNCHECKED = (AttributeProto.GRAPH, AttributeProto.TENSOR)
 """ONNX's checker would look for a subgraph's outer names, and for a tensor's file."""
-
-
-class RefusedError(PlannerError):
-    """`needed` are the inputs whose values would have to be known while planning."""
-
-    def __init__(self, message: str, needed: frozenset[str] = frozenset()) -> None:
-        super().__init__(message)
-        self.needed = needed
 
 
 def imported(
@@ -63,8 +56,8 @@ def refuse_unsupported(model: Model) -> None:
 class _Walk:
     def __init__(self, model: Model, inputs: Mapping[str, Any] | None) -> None:
         self._model, self._inputs, self._opset = model, inputs or {}, model.opset
-        self._problems: dict[str, list[str]] = {}
-        """For each reason, the parts that it applies to."""
+        self._obstacles: dict[tuple[str, str], Obstacle] = {}
+        self._stand_ins = set[Node]()
         self._needed = set[str]()
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version = min(model.proto.ir_version, onnx.IR_VERSION)
@@ -74,46 +67,46 @@ class _Walk:
         scope: _Scope = {}
         for each in self._model.inputs:
             scope[each.name] = _LOST
-            with self._noting(f"input {each.name}", UnsupportedError):
+            with self._noting("input", each.name, UnsupportedError):
                 declared_type(each)
                 scope[each.name] = self._inputs.get(each.name, _LOST)
-        outputs = self._graph(self._model.proto.graph, scope)
-        if self._problems:
-            lines = (f"\n- {why}: {', '.join(parts)}" for why, parts in self._problems.items())
-            raise RefusedError(
-                f"{self._model} can't be planned:{''.join(lines)}\ndocs/onnx.md lists what can. "
-                "Export the model without these parts, or split it around them.",
-                frozenset(self._needed),
-            )
+        outputs = self._graph(self._model.proto.graph, scope, self._model.fed)
+        if self._obstacles:
+            raise refusal(self._model, list(self._obstacles.values()), frozenset(self._needed))
         return outputs
 
     @contextlib.contextmanager
-    def _noting(self, part: str, *errors: type[Exception], prefix: str = "") -> Iterator[None]:
+    def _noting(
+        self, kind: str, name: str, *errors: type[Exception], operator: str = ""
+    ) -> Iterator[None]:
         try:
             yield
         except errors as error:
             why = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-            self._problems.setdefault(prefix + why, []).append(part)
+            self._note(kind, name, why, operator)
 
-    def _graph(self, graph: GraphProto, scope: _Scope) -> list[Any]:
-        for tensor in graph.initializer:
+    def _note(self, kind: str, name: str, why: str, operator: str = "") -> None:
+        key = (kind, operator or why)
+        self._obstacles.setdefault(key, Obstacle(operator, kind, why)).names.append(name)
+
+    def _graph(self, graph: GraphProto, scope: _Scope, fed: Collection[str] = ()) -> list[Any]:
+        for tensor in (each for each in graph.initializer if each.name not in fed):
             scope[tensor.name] = _LOST
-            with self._noting(f"weight {tensor.name}", UnsupportedError):
+            with self._noting("weight", tensor.name, UnsupportedError):
                 scope[tensor.name] = self._model.array(tensor)
         for sparse in graph.sparse_initializer:
             scope[sparse.values.name] = _LOST
-            self._problems.setdefault("sparse weights aren't supported", []).append(
-                sparse.values.name
-            )
+            self._note("weight", sparse.values.name, "sparse weights aren't supported")
         for node in graph.node:
             name = node.name or next(iter(node.output), node.op_type)
             values = [self._value(scope, each, name) if each else None for each in node.input]
-            # An optional output that isn't wanted has no name.
-            outputs = node.output[: max((n + 1 for n, x in enumerate(node.output) if x), default=0)]
-            results: Sequence[Any] = ()
-            with self._noting(name, *_INVALID, prefix=f"{node.op_type}: "), named(name):
-                results = self._node(node, values, len(outputs), scope)
-            scope.update(zip(outputs, results or map(self._stand_in, outputs), strict=True))
+            operator = node.op_type if node.domain in DOMAINS else f"{node.domain}.{node.op_type}"
+            results: Mapping[str, Any] | None = None
+            with self._noting("node", name, *_INVALID, operator=operator), named(name):
+                results = self._node(node, values, scope)
+            if results is None:
+                results = {each: self._stand_in(each, values) for each in node.output}
+            scope.update(results)
         return [self._value(scope, each.name, "an output") for each in graph.output]
 
     def _value(self, scope: _Scope, name: str, reader: str) -> Any:
@@ -124,10 +117,8 @@ class _Walk:
             )
         return scope[name]
 
-    def _node(
-        self, node: NodeProto, values: list[Any], outputs: int, scope: _Scope
-    ) -> Sequence[Any]:
-        """Nothing, where an input is lost."""
+    def _node(self, node: NodeProto, values: list[Any], scope: _Scope) -> dict[str, Any] | None:
+        """Its outputs by name. Nothing, where it needs what a refused node would have computed."""
         operator = operator_for(node, self._opset)
         attributes = {each.name: self._attribute(each, scope) for each in node.attribute}
         operator.check_attributes(attributes)
@@ -136,12 +127,14 @@ class _Walk:
                 onnx.checker.check_node(node, self._context)
             except onnx.checker.ValidationError as error:
                 raise PlannerError(str(error)) from error
-        self._check_known(operator, values)
-        if any(value is _LOST for value in values):
-            return ()
+        if not self._are_known(operator, values) or any(value is _LOST for value in values):
+            return None
         with np.errstate(all="ignore"):
-            results = operator.apply(values, attributes, self._opset, outputs)
-        return [x if isinstance(x, Traced) or x is _LOST else np.asarray(x) for x in results]
+            results = operator.apply(values, attributes, self._opset, node.output)
+        return {
+            name: x if isinstance(x, Traced) or x is _LOST else np.asarray(x)
+            for name, x in results.items()
+        }
 
     def _attribute(self, attribute: AttributeProto, scope: _Scope) -> Any:
         """A subgraph becomes a function that traces it."""
@@ -154,11 +147,14 @@ class _Walk:
             return type_of(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    def _check_known(self, operator: Operator, values: Sequence[Any]) -> None:
+    def _are_known(self, operator: Operator, values: Sequence[Any]) -> bool:
+        """Raises where an input of the model is to blame, and not a refused node."""
         for parameter, value in zip(operator.inputs, values, strict=False):
             if parameter in operator.known and isinstance(value, Traced):
                 under: dict[Node, None] = {}
                 place(value.node, under)
+                if not self._stand_ins.isdisjoint(under):
+                    return False
                 names = [
                     name
                     for name, each in self._inputs.items()
@@ -167,16 +163,19 @@ class _Walk:
                 self._needed.update(names)
                 raise UnsupportedError(
                     f"its {parameter} must be known while planning, and depends on the values of "
-                    f"{', '.join(names) or 'a refused node'}"
+                    f"{', '.join(names)}"
                 )
+        return True
 
-    def _stand_in(self, name: str) -> Any:
-        """With the shape that ONNX infers, the nodes after a refused one can still be checked."""
-        traced = next((x for x in self._inputs.values() if isinstance(x, Traced)), None)
+    def _stand_in(self, name: str, values: Sequence[Any]) -> Any:
+        """With the shape that ONNX infers, the nodes after a refused one can still be checked.
+        Not so after one that reads only constants, since they may do more than traced values."""
+        traced = next((x for x in values if isinstance(x, Traced)), None)
         if traced is None or name not in self._inferred:
             return _LOST
         spec = self._inferred[name]
-        return Traced(traced.recorder, Node("input", spec.shape, spec.dtype))
+        self._stand_ins.add(node := Node("stand-in", spec.shape, spec.dtype))
+        return Traced(traced.recorder, node)
 
     @cached_property
     def _inferred(self) -> dict[str, Spec]:

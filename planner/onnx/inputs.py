@@ -16,13 +16,19 @@ Declared = tuple[int | str, ...]
 """A length, or the name of an open one, which may be empty."""
 
 
+def inputs_named(model: Model, shapes: Mapping[str, Any]) -> list[str]:
+    """The keys of `shapes`, but for those that give an open size its one number."""
+    if not isinstance(shapes, Mapping):
+        raise PlannerError(f'shapes={shapes!r} must be a dict, like {{"input": (1, 3, 224, 224)}}.')
+    sizes = {n for each in model.inputs for n in declared_shape(each) or ()}
+    return [name for name, each in shapes.items() if name not in sizes or len(lengths(each)) != 1]
+
+
 def specs_of(model: Model, shapes: Mapping[str, Any]) -> dict[str, Spec]:
     """One input's shape fixes the named sizes that it shares with others.
 
     An input of an unsupported type is left out, so that importing lists it with all else.
     """
-    if not isinstance(shapes, Mapping):
-        raise PlannerError(f'shapes={shapes!r} must be a dict, like {{"input": (1, 3, 224, 224)}}.')
     declared = {each.name: declared_shape(each) for each in model.inputs}
     symbols = {n: None for x in declared.values() for n in x or () if isinstance(n, str) and n}
     sizes, given = dict[int | str, int](), {}

@@ -2,7 +2,8 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 from costmodels import PlannerError
 from kernels_cl.operand import ITEM_BYTES
 from planner.limits import check_nodes
+from planner.onnx.outline import inlined, outline
+from planner.paths import expanded
 
 DOMAINS = ("", "ai.onnx")
 TYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(x)): x for x in ITEM_BYTES}
@@ -27,7 +30,11 @@ class UnsupportedError(PlannerError):
 @dataclass(frozen=True)
 class Model:
     proto: ModelProto
+    """An outline, whose tensors `array` reads."""
+    tensors: Sequence[TensorProto]
     path: Path | None
+    fed: frozenset[str] = frozenset()
+    """The inputs that are given in place of their defaults."""
 
     def __str__(self) -> str:
         return str(self.path or "The model")
@@ -37,12 +44,31 @@ class Model:
         return max((x.version for x in self.proto.opset_import if x.domain in DOMAINS), default=0)
 
     @property
-    def inputs(self) -> list[ValueInfoProto]:
-        """Older models list their weights as inputs too."""
-        weights = {each.name for each in self.proto.graph.initializer}
-        return [each for each in self.proto.graph.input if each.name not in weights]
+    def defaults(self) -> set[str]:
+        """The inputs that have a weight of their name. Older models list every weight so."""
+        graph = self.proto.graph
+        return {each.name for each in graph.initializer} & {each.name for each in graph.input}
 
-    def array(self, tensor: TensorProto) -> NDArray[Any]:
+    @property
+    def inputs(self) -> list[ValueInfoProto]:
+        constants = self.defaults - self.fed
+        return [each for each in self.proto.graph.input if each.name not in constants]
+
+    @property
+    def files(self) -> list[Path]:
+        """Its own, and those that it names for its weights."""
+        if self.path is None:
+            return []
+        folder = self.path.parent.resolve()
+        locations = {_location(each) for each in self.tensors if each.external_data}
+        return [self.path, *(Path(os.path.normpath(folder / each)) for each in sorted(locations))]
+
+    def feeding(self, names: Iterable[str]) -> "Model":
+        """Those of the names that have a default become inputs."""
+        return replace(self, fed=self.fed | self.defaults.intersection(names))
+
+    def array(self, outlined: TensorProto) -> NDArray[Any]:
+        tensor = self.tensors[int(outlined.doc_string)]
         dtype = np.dtype(type_of(tensor.data_type))
         try:
             if min(tensor.dims, default=0) < 0:
@@ -58,7 +84,7 @@ class Model:
 
     def _external(self, tensor: TensorProto, dtype: np.dtype[Any]) -> NDArray[Any]:
         entries = {each.key: each.value for each in tensor.external_data}
-        file = self._file(tensor.name, entries.get("location", ""))
+        file = self._file(tensor.name, _location(tensor))
         offset, count = int(entries.get("offset", 0)), math.prod(tensor.dims)
         size_bytes = count * dtype.itemsize
         if offset < 0 or int(entries.get("length", size_bytes)) != size_bytes:
@@ -94,6 +120,10 @@ class Model:
         return file
 
 
+def _location(tensor: TensorProto) -> str:
+    return os.fsdecode({each.key: each.value for each in tensor.external_data}.get("location", ""))
+
+
 def type_of(number: int) -> str:
     if number not in TYPES:
         known = number in TensorProto.DataType.values()
@@ -106,7 +136,7 @@ def read(path_or_model: object) -> Model:
     if isinstance(path_or_model, ModelProto):
         proto, path = path_or_model, None
     elif isinstance(path_or_model, str | os.PathLike):
-        path = Path(path_or_model)
+        path = expanded(path_or_model)
         proto = _parsed(path)
     else:
         raise PlannerError(
@@ -115,15 +145,14 @@ def read(path_or_model: object) -> Model:
     graph: GraphProto = proto.graph
     if not (proto.ir_version and graph.output and proto.opset_import):
         raise _not_a_model(path or "That", "it lacks a version, outputs or an opset")
+    proto, tensors = outline(proto)
     if proto.functions:
-        from onnx.inliner import inline_local_functions
-
         try:
-            proto = inline_local_functions(proto)
+            proto = inlined(proto)
         except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
             raise _not_a_model(path or "That", f"of its functions: {error}") from error
     check_nodes(len(proto.graph.node))
-    return Model(proto, path)
+    return Model(proto, tensors, path)
 
 
 def _parsed(path: Path) -> ModelProto:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ from costmodels import PlannerError
 from planner import operations
 from planner.normalising import log_of_sum
 from planner.onnx.operators.registry import one_of, operator
-from planner.onnx.operators.values import alike, as_type
+from planner.onnx.operators.values import alike, as_kernels, as_type, rounded_once, widened
 from planner.tracing import Traced
 
+_LARGEST = float(np.finfo(np.float32).max)
 _UNARY: dict[str, Callable[[Any], Any]] = {
     **{name: getattr(np, name.lower()) for name in ("Abs", "Ceil", "Floor", "Sign", "Sqrt")},
     **{name: getattr(np, name.lower()) for name in ("Exp", "Expm1", "Log1p", "Reciprocal")},
@@ -68,7 +69,7 @@ def _log(x: Any) -> Any:
 
 @operator("Mean")
 def _mean(*values: Any) -> Any:
-    return reduce(np.add, alike(values)) / len(values)
+    return rounded_once(lambda *each: reduce(np.add, each) / len(each))(*alike(values))
 
 
 @operator("Div")
@@ -87,11 +88,22 @@ def _mod(a: Any, b: Any, *, fmod: int = 0) -> Any:
 
 @operator("Pow")
 def _pow(x: Any, y: Any) -> Any:
-    """The result has the type of the base."""
-    if not isinstance(y, Traced) and y.size == 1 and y.ndim <= x.ndim:
-        y = y.reshape(())
-    dtype = "float64" if x.dtype.kind != "f" and y.dtype.kind == "f" else x.dtype
-    return as_type(np.power(as_type(x, dtype), as_type(y, dtype)), x.dtype)
+    """The result has the type of the base, which may not hold the exponent."""
+    if not isinstance(y, Traced):
+        y = y.reshape(()) if y.size == 1 and y.ndim <= x.ndim else y
+        if x.dtype.kind == "f" and y.astype(x.dtype).tolist() == y.tolist():
+            y = y.astype(x.dtype)
+    if x.dtype.kind == "f" and y.dtype.kind != "f":
+        # A large exponent rounds to an even float, so the sign is found apart.
+        size = np.power(base := np.abs(widened(x)), as_type(y, base.dtype))
+        return as_type(np.where(np.signbit(x) & (y & 1 == 1), -size, size), x.dtype)
+    # Integers wrap alike with a sign and without, so it is the exponent's that must be kept.
+    wider = max(y.dtype, x.dtype, key=lambda each: each.itemsize)
+    dtype = "float64" if x.dtype.kind != "f" and y.dtype.kind == "f" else wider
+    base, y = as_type(x, dtype), as_type(y, dtype)
+    if isinstance(y, Traced):
+        return as_type(np.power(base, y), x.dtype)
+    return as_type(as_kernels(lambda each: np.power(each, y), base), x.dtype)
 
 
 @operator("BitShift")
@@ -113,7 +125,10 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
 
 
 @operator("Clip")
-def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
+def _clip(x: Any, min: Any = None, max: Any = None, *, opset: int) -> Any:
+    """Before opset 11, the bounds are attributes, whose defaults are the ends of float32."""
+    if opset < 11:
+        min, max = -_LARGEST if min is None else min, _LARGEST if max is None else max
     x = x if min is None else np.maximum(x, min)
     return x if max is None else np.minimum(x, max)
 
@@ -147,9 +162,13 @@ def _gemm(
 ) -> Any:
     if b.ndim != 2:
         raise PlannerError(f"its second input must be a matrix, not {b.shape}")
-    y = _matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
+    dtype = alike((a, b))[0].dtype
+    if dtype == np.float16 and (alpha != 1 or beta not in (0, 1)):
+        # The factors are float32, and may bring back what float16 doesn't hold.
+        a, b, c = widened(a), widened(b), None if c is None else widened(c)
+    y = np.matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     y = y if alpha == 1 else y * alpha
-    return as_type(y if c is None or beta == 0 else y + (c if beta == 1 else c * beta), a.dtype)
+    return as_type(y if c is None or beta == 0 else y + (c if beta == 1 else c * beta), dtype)
 
 
 @operator("Einsum", limit="floats, where two operands are multiplied")
@@ -164,5 +183,5 @@ def _einsum(*values: Any, equation: str) -> Any:
         pair, later = ",".join(terms[:2]), "".join([*terms[2:], wanted])
         kept = dict.fromkeys(label for label in pair if label.isalpha() and label in later)
         terms[:2] = ["..." * ("..." in pair) + "".join(kept)]
-        operands[:2] = [np.einsum(f"{pair}->{terms[0]}", *operands[:2])]
-    return np.einsum(f"{','.join(terms)}->{wanted}", *operands)
+        operands[:2] = [as_kernels(partial(np.einsum, f"{pair}->{terms[0]}"), *operands[:2])]
+    return as_kernels(partial(np.einsum, f"{','.join(terms)}->{wanted}"), *operands)

@@ -14,7 +14,14 @@ from costmodels import PlannerError
 from planner.convolutions import conv2d, conv_transpose2d
 from planner.onnx.operators.registry import one_of, operator
 from planner.onnx.operators.values import along, sliced, take
-from planner.onnx.operators.windows import Numbers, Side, auto_padded, options_2d, sides_of
+from planner.onnx.operators.windows import (
+    Numbers,
+    Side,
+    auto_padded,
+    conflicting_pads,
+    options_2d,
+    sides_of,
+)
 
 _Convolve = Callable[[Any, Any, Any, Sequence[Side], int], Any]
 
@@ -55,14 +62,17 @@ def _conv_transpose(
 ) -> Any:
     """Here a side's `after` counts the output padding off, and may be negative."""
     one_of("auto_pad", auto_pad, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
-    given = None if auto_pad == "VALID" else pads
-    sides = sides_of(x, _window(w, kernel_shape), strides, dilations, given)
+    sides = sides_of(x, _window(w, kernel_shape), strides, dilations, pads)
     for axis, (side, length) in enumerate(zip(sides, x.shape[2:], strict=True)):
         extra = output_padding[axis] if output_padding else 0
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[axis - len(sides)] if output_shape else length * side.stride
             total = (length - 1) * side.stride + side.span + extra - wanted
             side, extra = side.padded(max(0, total), auto_pad), extra + max(0, -total)
+        elif auto_pad == "VALID":
+            side = side.padded(0, auto_pad)
+        if any(pads or ()) and not output_shape and side != sides[axis]:
+            raise conflicting_pads(auto_pad)
         sides[axis] = side._replace(after=side.after - extra)
     return _spread(x, w, bias, sides, group)
 

@@ -1,10 +1,11 @@
-"""Softmax and the norms. float16 is computed in float32, whatever `stash_type` asks."""
+"""Softmax and the norms. float16 is computed in float32, even if `stash_type` asks for less."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from planner import normalising, shapes
 from planner.normalising import standardised
@@ -42,6 +43,10 @@ def _last_axes(x: Any, axis: int) -> tuple[int, ...]:
     return tuple(range(shapes.axis(axis, x.ndim), x.ndim))
 
 
+def _stashed(x: Any, stash_type: int) -> Any:
+    return as_type(x, "float64") if stash_type == TensorProto.DOUBLE else widened(x)
+
+
 @operator("LayerNormalization")
 def _layer_norm(
     x: Any,
@@ -52,7 +57,7 @@ def _layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Any:
-    y, *statistics = standardised(widened(x), _last_axes(x, axis), epsilon)
+    y, *statistics = standardised(_stashed(x, stash_type), _last_axes(x, axis), epsilon)
     y = y * scale if bias is None else y * scale + bias
     return as_type(y, x.dtype), *(as_type(each, type_of(stash_type)) for each in statistics)
 
@@ -61,7 +66,7 @@ def _layer_norm(
 def _rms_norm(
     x: Any, scale: Any, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Any:
-    square = np.square(wide := widened(x)).mean(_last_axes(x, axis), keepdims=True)
+    square = np.square(wide := _stashed(x, stash_type)).mean(_last_axes(x, axis), keepdims=True)
     return as_type(wide * (1 / np.sqrt(square + epsilon)) * scale, scale.dtype)
 
 
@@ -70,7 +75,7 @@ def _group_norm(
     x: Any, scale: Any, bias: Any, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Any:
     """Before opset 21, the scale and the bias are for each group and not for each channel."""
-    grouped = widened(x).reshape(len(x), num_groups, x.shape[1] // num_groups, -1)
+    grouped = _stashed(x, stash_type).reshape(len(x), num_groups, x.shape[1] // num_groups, -1)
     y = standardised(grouped, (2, 3), epsilon)[0]
     y = y * scale.reshape(num_groups, -1, 1) + bias.reshape(num_groups, -1, 1)
     return as_type(y, x.dtype).reshape(x.shape)
@@ -101,7 +106,7 @@ def _batch_norm(
             (mean, mean := wide.mean(axes)),
             (variance, variance := wide.var(axes)),
         ):
-            running.append(as_type(before * momentum + now * (1 - momentum), before.dtype))
+            running.append(as_type(widened(before) * momentum + now * (1 - momentum), before.dtype))
     factor = widened(scale) / np.sqrt(widened(variance) + epsilon)
     factor, shift = (
         along(as_type(each, wide.dtype), 1, x.ndim) for each in (factor, bias - mean * factor)

@@ -53,13 +53,13 @@ def _max_pool(
     pads: Numbers = None,
     storage_order: int = 0,
     strides: Numbers = None,
-    outputs: int,
+    outputs: Sequence[str],
 ) -> Any:
     """Its integers have eight bits, which float32 holds exactly."""
     sides = auto_padded(x, sides_of(x, kernel_shape, strides, dilations, pads), auto_pad)
     floats = as_type(x, "float32") if x.dtype.itemsize == 1 else x
     y = as_type(_pooled("max", floats, sides, bool(ceil_mode) and auto_pad == "NOTSET"), x.dtype)
-    return (y, _places_of_maxima(x, y.shape, sides, storage_order)) if outputs > 1 else y
+    return (y, _places_of_maxima(x, y.shape, sides, storage_order)) if any(outputs[1:]) else y
 
 
 def _pooled(kind: str, x: Any, sides: Sequence[Side], ceil_mode: bool) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from planner import shapes
 from planner.onnx.operators.arithmetic import divide
 from planner.onnx.operators.registry import operator
-from planner.onnx.operators.values import as_type, axes_of, integers, lowest, widened
+from planner.onnx.operators.values import as_kernels, as_type, axes_of, integers, lowest, widened
 
 _Axes = tuple[int, ...]
 _Fold = Callable[[Any, _Axes], Any]
@@ -49,7 +49,7 @@ _FOLDS: dict[str, _Fold] = {
     "Min": partial(_extreme, np.min, -1),
     "L1": lambda x, axes: _sum(np.abs(x), axes),
     "L2": lambda x, axes: np.sqrt(_sum(np.square(widened(x)), axes)),
-    "SumSquare": lambda x, axes: _sum(np.square(x), axes),
+    "SumSquare": lambda x, axes: _sum(np.square(widened(x) if x.dtype.kind == "f" else x), axes),
     "LogSum": lambda x, axes: np.log(_sum(widened(x), axes)),
     "LogSumExp": _log_sum_exp,
 }
@@ -59,7 +59,7 @@ def _reduce(
     fold: _Fold, x: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Any:
     chosen = () if noop_with_empty_axes and not integers(axes) else tuple(axes_of(axes, x.ndim))
-    result = as_type(fold(x, chosen), x.dtype)
+    result = as_type(as_kernels(lambda x: fold(x, chosen), x), x.dtype)
     return result if keepdims else np.squeeze(result, chosen)
 
 
@@ -78,7 +78,7 @@ def _place(
 
 
 def _over_planes(fold: _Fold, x: Any) -> Any:
-    return fold(x, tuple(range(2, x.ndim)))
+    return as_kernels(lambda x: fold(x, tuple(range(2, x.ndim))), x)
 
 
 for _name, _fold in _FOLDS.items():

@@ -24,7 +24,7 @@ OPERATORS: dict[str, "Operator"] = {}
 class Operator:
     """Its function takes inputs by position and attributes by name, so one parameter serves an
     attribute that later opsets made an input. It may also ask for `opset` and for `outputs`, their
-    number."""
+    names. One that isn't wanted has an empty name."""
 
     name: str
     function: Callable[..., Any]
@@ -45,15 +45,21 @@ class Operator:
             raise UnsupportedError(f"the attribute {' and '.join(others)} isn't supported")
 
     def apply(
-        self, values: Sequence[Any], attributes: Mapping[str, Any], opset: int, outputs: int
-    ) -> Sequence[Any]:
+        self,
+        values: Sequence[Any],
+        attributes: Mapping[str, Any],
+        opset: int,
+        outputs: Sequence[str],
+    ) -> dict[str, Any]:
         offered = {"opset": opset, "outputs": outputs}
         asked = {name: each for name, each in offered.items() if name in self._parameters}
         results = self.function(*values, **attributes, **asked)
         results = results if isinstance(results, list | tuple) else [results]
-        if len(results) < outputs:
-            raise UnsupportedError(f"it gives {len(results)} of the {outputs} outputs asked for")
-        return results[:outputs]
+        if any(outputs[len(results) :]):
+            raise UnsupportedError(
+                f"it gives {len(results)} of the {len(outputs)} outputs asked for"
+            )
+        return dict(zip(outputs, results, strict=False))
 
 
 def operator(*names: str, known: str = "", limit: str = "") -> Callable[[_F], _F]:

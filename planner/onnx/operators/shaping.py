@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -59,13 +60,15 @@ def _concat(*values: Any, axis: int) -> Any:
 
 @operator("Split", known="split")
 def _split(
-    x: Any, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
+    x: Any, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: Sequence[str]
 ) -> list[Any]:
     axis = shapes.axis(axis, x.ndim)
-    length, sizes = x.shape[axis], integers(split)
+    length, sizes, count = x.shape[axis], integers(split), len(outputs)
+    if (stated := len(sizes) or num_outputs or count) != count:
+        raise PlannerError(f"it makes {stated} parts, and has {count} outputs")
     if sizes and (sum(sizes) != length or min(sizes) < 0):
         raise PlannerError(f"the parts {sizes} don't add up to the length {length}")
-    ends = itertools.accumulate(sizes or [ceil_div(length, outputs)] * outputs, initial=0)
+    ends = itertools.accumulate(sizes or [ceil_div(length, count)] * count, initial=0)
     return [sliced(x, axis, slice(*part)) for part in itertools.pairwise(ends)]
 
 

@@ -1,5 +1,7 @@
 """What operators do alike with known arrays and traced ones."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,22 @@ import numpy as np
 from costmodels import PlannerError
 from kernels_cl.operand import arithmetic_of
 from planner import operations, shapes
+from planner.eager import trace_or_run
 from planner.tracing import Traced
 
 
 def as_type(x: Any, dtype: Any) -> Any:
+    if x.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
+        return as_kernels(lambda each: each.astype(dtype), x)
     return x.astype(dtype, copy=False)
+
+
+def as_kernels(function: Callable[..., Any], *values: Any) -> Any:
+    """Computes known floats as it would traced ones. NumPy has other rules: it sums float16 in
+    float16, and what it makes of a float that no integer holds depends on the processor."""
+    if values[0].dtype.kind == "f":
+        return trace_or_run(function, function, *values)
+    return function(*values)
 
 
 def alike(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -24,6 +37,20 @@ def alike(values: tuple[Any, ...]) -> tuple[Any, ...]:
 def widened(x: Any) -> Any:
     """In the type that its sums are kept in. Integers become float64."""
     return as_type(x, arithmetic_of(x.dtype.name) if x.dtype.kind == "f" else "float64")
+
+
+def rounded_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For an operator of several steps. In float16, they would overflow or vanish where its result
+    doesn't, and so would its attributes, which are float32."""
+
+    @wraps(function)
+    def wide(*values: Any, **attributes: Any) -> Any:
+        if values[0].dtype != np.float16:
+            return function(*values, **attributes)
+        wider = (each if each is None else widened(each) for each in values)
+        return as_type(function(*wider, **attributes), "float16")
+
+    return wide
 
 
 def integers(given: Any) -> list[int]:

@@ -54,7 +54,14 @@ def auto_padded(x: Any, sides: list[Side], auto_pad: str) -> list[Side]:
         0 if auto_pad == "VALID" else (ceil_div(n, side.stride) - 1) * side.stride + side.span - n
         for n, side in zip(x.shape[2:], sides, strict=True)
     )
-    return [side.padded(max(0, n), auto_pad) for side, n in zip(sides, totals, strict=True)]
+    padded = [side.padded(max(0, n), auto_pad) for side, n in zip(sides, totals, strict=True)]
+    if padded != sides and any(side.before or side.after for side in sides):
+        raise conflicting_pads(auto_pad)
+    return padded
+
+
+def conflicting_pads(auto_pad: str) -> PlannerError:
+    return PlannerError(f"its pads aren't those of auto_pad={auto_pad!r}. Give one of the two")
 
 
 def options_2d(rows: Side, columns: Side) -> dict[str, Any]:

@@ -50,9 +50,9 @@ def test_one_error_lists_every_unsupported_part_with_its_nodes(from_onnx):
         from_onnx(model)
     lines = str(raised.value).splitlines()[1:-1]
     wanted = [
-        ("type string", "input text"),
-        ("Det", "first, second"),
-        ("domain custom", "foreign"),
+        ("type string", "1 input: text"),
+        ("Det", "2 nodes, such as first"),
+        ("custom.Relu: the domain custom", "foreign"),
         ("bfloat16", "narrow"),
         ("attribute slope", "odd"),
         ("depends on the values of to", "late"),
@@ -61,7 +61,36 @@ def test_one_error_lists_every_unsupported_part_with_its_nodes(from_onnx):
     ]
     for line, (why, nodes) in zip(lines, wanted, strict=True):
         assert why in line
-        assert line.endswith(f": {nodes}")
+        assert line.endswith(f"{nodes})")
+    assert "`clplan manual onnx`" in str(raised.value)
+
+
+def refusal_of(from_onnx, body):
+    with pytest.raises(pl.PlannerError) as raised:
+        from_onnx(model_of(f"(float[2, 2] x) => (float y) {{ {body} }}", zero=0, two=[2, 2]))
+    return str(raised.value).splitlines()[1:-1]
+
+
+def test_a_refused_node_has_no_knock_on_errors(from_onnx):
+    body = """whole = Cast<to = 7>(x)
+        first = Constant<value_ints = [0]>()
+        sums = CumSum(whole, zero)
+        shape = ReduceMax<keepdims = 0>(sums, first)
+        a = Reshape(x, shape)
+        rows = Gather(x, sums)
+        known = CumSum(two, zero)
+        b = MatMul(known, known)
+        y = Expand(x, known)"""
+    lines = refusal_of(from_onnx, body)
+    assert lines == ["- CumSum: the operator isn't supported (2 nodes, such as sums)"]
+
+
+def test_a_refusal_is_short_however_much_is_missing(from_onnx):
+    body = "".join(f"[{'long' * 50}{n}] v{n} = custom.Op{n % 200}(x) " for n in range(600))
+    lines = refusal_of(from_onnx, f"{body} y = Neg(x)")
+    assert "(3 nodes, such as long" in lines[0]
+    assert lines[-1].startswith("- and 188 more: custom.Op12 (3), ")
+    assert len("".join(lines)) < 2200
 
 
 def test_unsupported_parts_are_named_before_open_sizes(from_onnx):
