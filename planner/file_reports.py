@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from costmodels import BackendCostModel, PlannerError
 from costmodels.errors import unknown
 from planner.onnx import Shapes, graph_of, opened, plan_of
+from planner.paths import check_apart, expanded
 from planner.plans import Plan
 from planner.reporting.report import Report
 from planner.workloads.plans import planned_rows
@@ -40,10 +41,11 @@ def report(
     """
     if not isinstance(path, str | os.PathLike):
         raise PlannerError(f"report takes a path, not a {type(path).__name__}. A plan has its own.")
-    file = Path(path)
+    file, log = expanded(path), options.get("log")
     if is_model(file, shapes or inputs):
-        plan, arrays = planned_model(opened(file), shapes or {}, inputs or {}, **options)
+        plan, arrays = planned_model(opened(file, log), shapes or {}, inputs or {}, **options)
         return replace(plan.report(*arrays, exhaustive=exhaustive), _title=file.name)
+    check_apart("log=", log, [file])
     frames, models = [], dict[str, BackendCostModel]()
     for row, plan in planned_rows(file, progress, **options):
         steps, used = plan._measured(row.arrays(), exhaustive)
@@ -71,13 +73,14 @@ def planned_model(
 ) -> tuple[Plan, list[NDArray[Any]]]:
     """The plan, and arrays to call it with. Those that weren't given are made up: floats are
     random, and integers are zeros, which are valid indices."""
+    model = model.feeding(inputs)
     names = [each.name for each in model.inputs]
     for name in inputs.keys() - set(names):
         raise unknown("input", name, names)
     graph = graph_of(model, {name: np.shape(x) for name, x in inputs.items()} | dict(shapes))
     rng, arrays = np.random.default_rng(0), dict(inputs)
-    for name, node in zip(names, graph.inputs, strict=True):
+    for name, node in zip(graph.input_names, graph.inputs, strict=True):
         if name not in arrays:
             values = (rng.standard_normal if node.dtype[0] == "f" else np.zeros)(node.shape)
             arrays[name] = values.astype(node.dtype)
-    return plan_of(graph, **options), [arrays[name] for name in names]
+    return plan_of(graph, **options), [arrays[name] for name in graph.input_names]

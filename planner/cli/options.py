@@ -1,12 +1,15 @@
 """Options that several commands share, and the output that they control."""
 
 import enum
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from costmodels import PlannerError
+from planner.paths import check_apart, expanded
 from planner.reporting.text import as_csv, as_text, wrapped
 
 if TYPE_CHECKING:
@@ -35,9 +38,15 @@ FormatOption = Annotated[
 OutputOption = Annotated[Path | None, typer.Option(help="Write to this file, not standard output.")]
 
 
-def check_writable(path: Path) -> None:
-    if path.is_dir() or not path.parent.is_dir():
+def writable(path: Path) -> Path:
+    """With `~` expanded."""
+    path = expanded(path)
+    target = Path(os.path.realpath(path))
+    if os.path.isdir(path) or not all(map(os.path.isdir, (path.parent, target.parent))):
         raise PlannerError(f"Can't write to {path}. Name a file in a folder that exists.")
+    if not os.access(path if os.path.exists(path) else target.parent, os.W_OK):
+        raise PlannerError(f"Can't write to {path}: there is no permission. Name another file.")
+    return path
 
 
 class Output:
@@ -46,14 +55,15 @@ class Output:
     def __init__(self, form: Format | None, path: Path | None, takes_html: bool = False) -> None:
         ending = path.suffix[1:].lower() if path else ""
         self._form = form or (Format(ending) if ending in tuple(Format) else Format.TABLE)
-        self._path = path
+        self._path = None if path is None else writable(path)
         self._html = takes_html and form is None and ending in ("html", "htm")
-        if path is not None:
-            check_writable(path)
         if self._html:
             from planner.reporting.page import require_matplotlib
 
             require_matplotlib()
+
+    def check_apart(self, inputs: Iterable[Path]) -> None:
+        check_apart("--output ", self._path, inputs)
 
     def write(self, frame: "pd.DataFrame", shown: "pd.DataFrame", closing: str = "") -> None:
         """Programs get `frame`. People get `shown`, and a closing line."""
@@ -70,6 +80,8 @@ class Output:
         self._write(report.steps, str(report))
 
     def _write(self, frame: "pd.DataFrame", for_people: str) -> None:
+        from calibration import files
+
         if self._form is Format.CSV:
             text = as_csv(frame)
         elif self._form is Format.JSON:
@@ -80,9 +92,7 @@ class Output:
             typer.echo(text, nl=False)
             return
         try:
-            self._path.write_text(text, encoding="utf-8")
-        except OSError as error:
+            files.write(self._path, text.encode(errors="replace"))
+        except PlannerError as error:
             typer.echo(text, nl=False)
-            raise PlannerError(
-                f"Can't write to {self._path} ({error.strerror}), so the results are printed above."
-            ) from error
+            raise PlannerError(f"{error} The results are printed above.") from error

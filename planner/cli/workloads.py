@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from planner.cli.models import InputOption, ShapeOption, model_arguments
+from planner.cli.models import InputOption, ShapeOption, given_inputs, given_shapes
 from planner.cli.options import (
     DeviceOption,
     EffortOption,
@@ -14,6 +14,7 @@ from planner.cli.options import (
     OutputOption,
     PrecisionOption,
 )
+from planner.paths import expanded
 
 FileArgument = Annotated[
     Path, typer.Argument(help="An .onnx model, or a CSV workload with a problem in each row.")
@@ -35,14 +36,15 @@ def explain(
     from planner.reporting.frames import for_people, heading, overview
     from planner.workloads.plans import planned_rows
 
-    destination = Output(form, output)
+    file, destination = expanded(file), Output(form, output)
     options = {"device": device, "effort": effort, "precision": precision}
     if file_reports.is_model(file, shape):
         model = opened(file)
-        shapes, _ = model_arguments(shape, None, model)
-        plan, _ = file_reports.planned_model(model, shapes, {}, **options)
+        destination.check_apart(model.files)
+        plan, _ = file_reports.planned_model(model, given_shapes(shape, model), {}, **options)
         destination.write(plan.explain(), overview(plan._schedule), heading(plan._schedule))
     else:
+        destination.check_apart([file])
         rows = planned_rows(file, progress=True, **options)
         frame = file_reports.joined(plan.explain() for _, plan in rows)
         closing = f"Planned for {' and '.join(frame['device'].unique())}."
@@ -66,9 +68,14 @@ def report(
     from planner import file_reports
     from planner.onnx import opened
 
-    destination = Output(form, output, takes_html=True)
-    is_model = file_reports.is_model(file, shape or inputs)
-    shapes, arrays = model_arguments(shape, inputs, opened(file)) if is_model else ({}, {})
+    file, destination = expanded(file), Output(form, output, takes_html=True)
+    shapes, arrays, sources = None, None, [file]
+    if file_reports.is_model(file, shape or inputs):
+        model = opened(file)
+        shapes, (arrays, paths) = given_shapes(shape, model), given_inputs(inputs, model)
+        sources = [*model.files, *paths]
+        del model  # The report reads it again, and two would double the memory.
+    destination.check_apart(sources)
     options = {"device": device, "effort": effort, "precision": precision}
     destination.write_report(
         file_reports.report(

@@ -4,9 +4,9 @@ import json
 import logging
 import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from costmodels import PlannerError
+from planner.paths import expanded
 from planner.selection import Choice
 from planner.tuning.sampler import Race
 
@@ -36,7 +36,7 @@ class Journal:
         self.events: list[Event] = []
         if not isinstance(path, str | os.PathLike | None):
             raise PlannerError(f"log={path!r} isn't a path. Name a file to append JSON lines to.")
-        self._path = None if path is None else Path(path)
+        self._path = None if path is None else expanded(path)
         self._append("")
 
     def raced(self, choice: Choice, result: Race) -> None:

@@ -80,13 +80,13 @@ def test_run_writes_each_output_by_its_name(tmp_path, normal, workload):
             "file": (-x).tolist(),
             "b": [False] * 5,
         }
-    np.save(tmp_path / "wide.npy", x.astype(float))
+    np.save(tmp_path / "wide.npy", np.full(5, 1e300))
     for arguments, words in (
         ([], "also needs x"),
         (["--input", f"y={given}"], "Unknown input 'y'"),
         (["--input", model], r"isn't a whole \.npy"),
         (["--input", tmp_path / "none.npy"], "No such file"),
-        (["--input", tmp_path / "wide.npy"], "x is float64"),
+        (["--input", tmp_path / "wide.npy"], "'x' is float64"),
         (["--input", given, "--input", given], "twice"),
     ):
         with pytest.raises(pl.PlannerError, match=words):
