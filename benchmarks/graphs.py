@@ -70,14 +70,13 @@ def _planned(
     name: str, make: Callable[[], networks.Program], device: str, effort: str, traces: Path | None
 ) -> tuple[dict[str, Any], list[Run]]:
     """Its row so far, and calls of the plan, of the plan on one queue, and of the plan again."""
-    plans = []
+    (function, arrays), plans = make(), []
+    function = networks.seeded(function)
     for options in (
         {},
         {"parallel": False},
         {"device": "host", "effort": "estimate", "passes": []},
     ):
-        networks.reseed()
-        function, arrays = make()
         plans.append(pl.plan(function, *arrays, **{"device": device, "effort": effort} | options))
     ours, serial, reference = plans
     expected = _flat(reference(*arrays))

@@ -12,9 +12,14 @@ Program = tuple[Callable[..., Any], list[np.ndarray]]
 _rng = np.random.default_rng(0)
 
 
-def reseed() -> None:
-    """Weights are drawn while a program is traced. After this, they come out the same again."""
-    _rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
+def seeded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Weights are drawn while a program is traced. This form of it draws the same each time."""
+
+    def program(*arrays: Any) -> Any:
+        _rng.bit_generator.state = np.random.default_rng(1).bit_generator.state
+        return function(*arrays)
+
+    return program
 
 
 def normal(*shape: int) -> np.ndarray:

@@ -51,11 +51,12 @@ def _seconds(name: str, layer: Layer, shape: tuple[int, ...], nodes: int, device
             return lambda x: [layer(x, turn) for turn in range(count)]
         return lambda x: [*itertools.accumulate(range(count), layer, initial=x)][-1]
 
-    graph = trace(layers(2), [Operand.dense("float32", shape)]).pruned()
+    layouts = [Operand.dense("float32", shape)]
+    graph = trace(layers(2), layouts).pruned()
     count = -(-2 * nodes // sum(node.op != "constant" for node in graph.nodes))
     gc.collect()  # The graph before this one is not its cost.
     started = time.perf_counter()
-    pl.plan(layers(count), pl.Spec(shape), device=device, effort="estimate")
+    pl.plan(trace(layers(count), layouts), pl.Spec(shape), device=device, effort="estimate")
     return time.perf_counter() - started
 
 

@@ -54,11 +54,15 @@ def families_of(
 
 
 def cases_of(operation: Operation, dtype: str, device: DeviceInfo) -> Iterator[Problem]:
-    """The operation's own, with their twins. And for each algorithm from outside the package, which
-    those may never reach, small random problems that it applies to."""
+    """The operation's own, with their twins, and those for algorithms from outside."""
     for problem in operation.cases(dtype):
         yield problem
         yield from problem.twins(device)
+    yield from outside_cases(operation, dtype, device)
+
+
+def outside_cases(operation: Operation, dtype: str, device: DeviceInfo) -> Iterator[Problem]:
+    """For each algorithm from outside the package, small random problems that it applies to."""
     for algorithm in algorithms_for(operation.name, device):
         if not getattr(algorithm.candidates, "__module__", "").startswith("kernels_cl."):
             rng = np.random.default_rng(0)

@@ -14,7 +14,7 @@ from costmodels import PlannerError, PlannerWarning
 from costmodels.stored import DamagedError, parsed
 from kernels_cl.atomic import write_atomically
 
-VERSIONS = {"profile": 1, "samples": 1, "tuning cache": 1, "export": 1, "plan": 1}
+VERSIONS = {"profile": 1, "samples": 1, "tuning cache": 1, "export": 1, "plan": 1, "checks": 1}
 """tests/stored has a file of each version, which every later clplan must open."""
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, IndexError)
 """What using unchecked content raises. A bug does too, so it is no ground to move a file."""
@@ -59,11 +59,20 @@ def refuse_newer(kind: str, source: object, version: int) -> None:
         )
 
 
-def expanded(path: Path) -> Path:
+def expanded(path: str | os.PathLike[str]) -> Path:
     """`Path.expanduser` would raise on a name such as `~old.plan`."""
     if "\0" in str(path):
         raise PlannerError(f"The path {str(path)!r} has a null character. Leave it out.")
     return Path(os.path.expanduser(path))
+
+
+def stamp(path: Path) -> tuple[int, int, int] | None:
+    """It changes with the file. None where there is none."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_ino, status.st_size
 
 
 def read(path: Path) -> bytes:

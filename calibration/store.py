@@ -29,11 +29,7 @@ _lock = threading.Lock()
 def cost_model_of(device: DeviceInfo) -> BackendCostModel:
     """The profile is read again whenever its file has changed."""
     path = _path(device, "profile")
-    try:
-        status = path.stat()
-        stamp: object = (status.st_mtime_ns, status.st_ino, status.st_size)
-    except OSError:
-        stamp = None
+    stamp = files.stamp(path)
     with _lock:
         known = _models.get((path, device.id))
         if known is None or known[0] != stamp:

@@ -1,7 +1,6 @@
 """Runs every candidate on awkward problems and holds it to a float64 reference."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,10 @@ from rich.progress import Progress
 
 from calibration.accuracy import relative_error
 from calibration.compiling import compile_missing
-from calibration.families import cases_of, families_of
+from calibration.families import cases_of, families_of, outside_cases
+from calibration.verdicts import Check, from_outside, kernels_of, record
 from costmodels import DeviceInfo
+from kernels_cl import registry
 from kernels_cl.algorithm import Candidate, Operation, Problem
 from kernels_cl.compound import Compound
 from kernels_cl.errors import KernelError
@@ -23,20 +24,14 @@ from kernels_cl.runtime.session import Session
 TOLERANCE = {"float16": 5e-4, "float32": 5e-7, "float64": 1e-15}
 """Relative, in norm. The inputs are small multiples of 1/4, so every sum is exact in any order,
 and only an activation or a float16 store rounds. A candidate that rounds more states its bound."""
-
-
-@dataclass(frozen=True)
-class Check:
-    problem: Problem
-    candidate: Candidate
-    error: float
-    failure: str | None
+_QUICK_FLOPS, _QUICK_BYTES = 1e8, 2**25
+"""Up to these, a float64 reference takes under a second."""
 
 
 def verify_device(
     session: Session, operations: Sequence[Operation], dtypes: Sequence[str], bars: Progress
-) -> Iterator[Check]:
-    """Every candidate on every case of these operations and types."""
+) -> list[Check]:
+    """Every candidate on every case of these operations and types. Failures are stored."""
     device = session.info
     families = families_of(operations, dtypes, device)
     builds = [build for each in families for build in (*each.builds.values(), *each.others)]
@@ -47,11 +42,33 @@ def verify_device(
         for dtype in dtypes
         for problem in (*cases_of(each, dtype, device), *each.checks(dtype))
     ]
-    for problem in bars.track(problems, description=f"{device.id} verifying"):
-        forms = every_form(problem, device)
-        if problem.precision == "tf32":
-            forms = [x for x in forms if any(work.arithmetic == "tf32" for work in x.work())]
-        yield from check(session, problem, forms)
+    checks: list[Check] = []
+    try:
+        for problem in bars.track(problems, description=f"{device.id} verifying"):
+            forms = every_form(problem, device)
+            if problem.precision == "tf32":
+                forms = [x for x in forms if any(work.arithmetic == "tf32" for work in x.work())]
+            checks += check(session, problem, forms)
+    finally:
+        record(device, checks)
+    return checks
+
+
+def vet(session: Session, problem: Problem, candidate: Candidate) -> None:
+    """Checks the kernels of a candidate from outside, and stores the verdict.
+
+    They run on small random problems, and on this one if it is small too, or if none suits them.
+    """
+    if isinstance(candidate, Compound) and from_outside(candidate.solver):
+        vet(session, candidate.subproblem(), candidate.solver)
+    device, kernels, checks = session.info, kernels_of(candidate), list[Check]()
+    (operation,) = registry.operations([problem.op])
+    for case in outside_cases(operation, problem.dtype, device):
+        alike = [each for each in applicable(case, device) if kernels_of(each) == kernels]
+        checks += check(session, case, alike) if alike else ()
+    if not checks or (problem.flops <= _QUICK_FLOPS and problem.unique_bytes <= _QUICK_BYTES):
+        checks += check(session, problem, [candidate])
+    record(device, checks)
 
 
 def every_form(problem: Problem, device: DeviceInfo) -> list[Candidate]:

@@ -1,7 +1,8 @@
 """Scratch data on a device, on which candidates are run without touching a user's arrays."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 
 from calibration.accuracy import relative_error
 from calibration.timing import Run
+from calibration.verdicts import Check, record
 from kernels_cl import host
 from kernels_cl.algorithm import Candidate, Problem
-from kernels_cl.errors import KernelError
+from kernels_cl.errors import FaultError, KernelError, WrongResultError
 from kernels_cl.kernel import Launch
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.opencl import cl
@@ -47,7 +49,12 @@ def host_runner(problem: Problem) -> Run:
         name: np.resize(_values(name, each.dtype), each.buffer_bytes // each.item_bytes)
         for name, each in problem.operands.items()
     }
-    return partial(host.run, problem, buffers)
+
+    def run() -> None:
+        with contextlib.suppress(FaultError):  # Scratch data may make an index out of range.
+            host.run(problem, buffers)
+
+    return run
 
 
 class Workbench:
@@ -83,10 +90,14 @@ class Workbench:
     def checked_runner(self, problem: Problem, candidate: Candidate) -> Run:
         """Run a candidate once and check a few of its results. What runs once is left out after."""
         launches = [self.bind(launch) for launch in candidate.launches()]
+        checked, run = problem, launches
         if shortened := candidate.shortened():
-            self._check(shortened[0], candidate.name, list(map(self.bind, shortened[1].launches())))
-        else:
-            self._check(problem, candidate.name, launches)
+            checked, run = shortened[0], list(map(self.bind, shortened[1].launches()))
+        try:
+            self._check(checked, candidate.name, run)
+        except WrongResultError as error:
+            record(self.session.info, [Check(problem, candidate, np.nan, str(error))])
+            raise
         return runner(self.session, [each for each in launches if not each.launch.once])
 
     def _check(self, problem: Problem, name: str, launches: Sequence[BoundLaunch]) -> None:
@@ -112,7 +123,7 @@ class Workbench:
         # So few results may all be near zero by chance, so one of typical size is added to both.
         error = relative_error(np.append(got, 1.0), np.append(expected, 1.0))
         if not error < _TOLERANCE["tf32" if problem.precision == "tf32" else dtype]:
-            raise KernelError(f"The kernel {name} gave a result wrong by {error:.2g}.")
+            raise WrongResultError(f"The kernel {name} gave a result wrong by {error:.2g}.")
 
     def _reserve(self, name: str, size_bytes: int, dtype: str | None) -> None:
         filled_with, filled_bytes = self._filled.get(name, (None, -1))

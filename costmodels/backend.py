@@ -159,8 +159,10 @@ class BackendCostModel(ABC):
             ("num_threads", self.num_threads(), "compute units"),
         ]
         for name, value, unit in figures:
-            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+            finite = isinstance(value, Real) and 0 <= float(value) < math.inf
+            if not finite or not (value or name.endswith("_ns")):
+                least = "0 or more" if name.endswith("_ns") else "above 0"
                 raise PlannerError(
                     f"{type(self).__name__}.{name}() gave {value!r}, so nothing can be predicted "
-                    f"for {self.device()}. Return a finite number of {unit}, above 0."
+                    f"for {self.device()}. Return a finite number of {unit}, {least}."
                 )

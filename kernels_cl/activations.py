@@ -25,7 +25,7 @@ def _special(name: str) -> Function:
 
 _ACTIVATIONS: dict[str, Function] = {
     "silu": lambda x: x * _special("expit")(x),
-    "gelu": lambda x: x * (1 + _special("erf")(x / math.sqrt(2))) / 2,
-    "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "gelu": lambda x: x / 2 * (1 + _special("erf")(x / math.sqrt(2))),
+    "hardswish": lambda x: x * (np.clip(x + 3, 0, 6) / 6),
     "leaky_relu": lambda x, slope: np.where(x < 0, x * slope, x),
 }

@@ -22,6 +22,9 @@ typedef struct {
     int activation, has_bias, has_residual, unused;
 } Epilogue;
 
+// Adding 0 would turn -0 into 0.
+#define NO_ADDEND (-0.0f)
+
 // Comparisons, not fmin and fmax, so that NaN passes through as it does in NumPy.
 INLINE vec clip(vec x, real low, real high) {
     x = x < (vec)(low) ? (vec)(low) : x;
@@ -63,5 +66,5 @@ INLINE vec activate(vec x, const Epilogue e) {
     if (e.activation == LEAKY_RELU) return x < (vec)(0) ? x * e.slope : x;
     if (e.activation == GELU) return gelu(x);
     if (e.activation == SILU) return silu(x);
-    return x * clip(x + (real)3, 0, 6) / (real)6;
+    return x * (clip(x + (real)3, 0, 6) / (real)6);
 }

@@ -15,7 +15,7 @@ ACTIVATIONS = ("identity", "clip", "leaky_relu", "gelu", "silu", "hardswish")
 ADDENDS = ("bias", "residual")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Epilogue:
     """The scalars of an epilogue. Its bias and residual are operands of the problem."""
 
@@ -24,6 +24,17 @@ class Epilogue:
     low: float = -math.inf
     high: float = math.inf
     slope: float = 0.0
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Epilogue) and self._bits == other._bits
+
+    def __hash__(self) -> int:
+        return hash(self._bits)
+
+    @property
+    def _bits(self) -> tuple[str, bytes]:
+        """Unlike floats, they tell 0 from -0."""
+        return self.activation, struct.pack("4d", self.alpha, self.low, self.high, self.slope)
 
     @property
     def transcendental(self) -> bool:

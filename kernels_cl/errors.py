@@ -1,4 +1,4 @@
-"""Errors of the OpenCL runtime."""
+"""Errors of kernels, and of the data that they meet."""
 
 from costmodels import PlannerError
 
@@ -9,3 +9,11 @@ class KernelError(PlannerError):
     def __init__(self, message: str, kernel_key: str | None = None) -> None:
         super().__init__(message)
         self.kernel_key = kernel_key
+
+
+class WrongResultError(KernelError):
+    """Unlike a failed build or launch, it can't be put down to a lack of memory."""
+
+
+class FaultError(PlannerError):
+    """A value that NumPy would refuse, such as an index out of range, came up in a call."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
+from kernels_cl.faults import Bounds
+
 MAX_CPU_GROUPS = 2**14
 """PoCL compiles a kernel again for a grid of over 65,535 items, so groups loop over tasks."""
 
@@ -65,6 +67,9 @@ class Launch:
     """A string names a buffer, None is a null pointer, and bytes are passed by value."""
     once: bool = False
     """It reads only constants: run it when the plan is bound, and keep the scratch it writes."""
+    bounds: tuple[Bounds, ...] = ()
+    """Those that it holds values to. Its first two arguments are then a null pointer and an int.
+    Given an array of longs and a place in it, it stores there a value that breaks each."""
 
     @property
     def buffers(self) -> list[str]:

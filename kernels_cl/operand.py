@@ -20,6 +20,11 @@ def arithmetic_of(dtype: str) -> str:
     return "float64" if dtype == "float64" else "float32"
 
 
+def widened_type(dtype: str) -> str:
+    """The type that a value is held in."""
+    return "float32" if dtype == "float16" else dtype
+
+
 def widened(array: NDArray[Any]) -> NDArray[Any]:
     """In the type that its sums are kept in."""
     return array.astype(np.float32) if array.dtype == np.float16 else array

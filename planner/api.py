@@ -3,8 +3,11 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from costmodels import BackendCostModel, PlannerError
 from costmodels.errors import unknown
@@ -19,6 +22,8 @@ from planner.passes import AutoParallelization, OptimizationPass, default_passes
 from planner.plans import Plan
 from planner.selection import Pins, check_pin_types
 from planner.tracing import trace
+from planner.tracing.randomness import traced_without_draws
+from planner.tracing.refusals import check_callable
 from planner.tuning.events import Journal
 
 _OPTIONS = (
@@ -30,7 +35,7 @@ _OPTIONS = (
 def plan(
     fn: Callable[..., Any] | Graph,
     *args: Any,
-    device: Devices = "auto",
+    device: Devices | BackendCostModel = "auto",
     effort: str = "close_calls",
     tune_budget: float | None = None,
     pin: Pins | None = None,
@@ -60,6 +65,12 @@ def plan(
         raise PlannerError(f"memory_limit={memory_limit!r} isn't bytes. Give a number, like 2**30.")
     if parallel not in (True, False):
         raise PlannerError(f"parallel={parallel!r} must be True or False.")
+    if isinstance(device, BackendCostModel):
+        if effort == "exhaustive":
+            raise PlannerError(
+                'effort="exhaustive" measures, and device= is only a cost model. Name a device.'
+            )
+        effort = "estimate"
     pins = {} if pin is None else pin
     check_pin_types(pins)
     passes = _checked(passes, parallel)
@@ -97,8 +108,7 @@ def _estimated(
     graph = _traced(fn, args)
     decider = _decider(Options("estimate", None, {}, None, True, spread), device, args)
     decided = decider.fastest(graph, default_passes())[0]
-    if not isinstance(device, BackendCostModel):
-        decider.warn_of_guesses(decided)
+    decider.warn_of_guesses(decided)
     return decided
 
 
@@ -114,9 +124,10 @@ def _checked(passes: object, parallel: bool) -> list[OptimizationPass]:
 def _traced(fn: Callable[..., Any] | Graph, args: Sequence[Any]) -> Graph:
     if isinstance(fn, Graph):
         return fn
-    if not callable(fn):
-        raise PlannerError(f"plan takes a function first, not a {type(fn).__name__}: plan(fn, x).")
-    return trace(fn, [planned_layout(arg, position) for position, arg in enumerate(args)])
+    check_callable(fn)
+    layouts = [planned_layout(arg, position) for position, arg in enumerate(args)]
+    scalars = [position for position, arg in enumerate(args) if isinstance(arg, np.generic)]
+    return traced_without_draws(fn, partial(trace, fn, layouts, scalars))
 
 
 def _decider(options: Options, device: Devices | BackendCostModel, args: Sequence[Any]) -> Decider:

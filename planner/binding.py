@@ -8,10 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from kernels_cl import host
+from kernels_cl.errors import FaultError
 from kernels_cl.kernel import Launch
 from kernels_cl.runtime.executable import FORK, Executable, Route
+from kernels_cl.runtime.flags import Ticket
 from kernels_cl.runtime.moves import End, move
 from kernels_cl.runtime.opencl import cl
+from kernels_cl.runtime.results import check, data_on
 from kernels_cl.runtime.session import Session
 from planner.ordering import Task
 from planner.schedule import Schedule
@@ -41,25 +44,28 @@ class Runner:
         """The executable, where one OpenCL device runs all of it."""
         return self.home if len(self.stations) == 1 else None
 
-    def run(self, ports: Sequence[Any]) -> None:
-        """On one OpenCL device it only enqueues. Otherwise the host waits where the plan says."""
+    def run(self, ports: Sequence[Any], waited: bool = False) -> tuple[Ticket, ...]:
+        """On one OpenCL device it only enqueues. Otherwise the host waits where the plan says, and
+        at the end. The caller checks the tickets of a call that is `waited` for."""
         if (sole := self.sole) is not None:
-            sole.run(ports)
-            return
+            return sole.run(ports, waited=waited)
         with self.lock:
             self.before_steps(ports)
+            tickets = [x for station in filter(None, self.stations) for x in station.tickets(True)]
             try:
                 for task in self.schedule.ordering.tasks:
-                    self.run_step(task, ports)
+                    self.run_step(task, ports, waited=True)
             finally:
                 self.finish()
+            check(tickets)
+        return ()
 
     def before_steps(self, ports: Sequence[Any]) -> None:
         """A transfer doesn't look at an array's events."""
         for array in ports if self.home is not None else ():
             array.finish()
 
-    def run_step(self, task: Task, ports: Sequence[Any]) -> None:
+    def run_step(self, task: Task, ports: Sequence[Any], waited: bool = False) -> None:
         """On its place's main queue."""
         problem = self.schedule.program.steps[task.step].problem
         names, station = self.schedule.memory.names[task.step], self.stations[task.place]
@@ -67,14 +73,18 @@ class Runner:
             source = self._end(problem.source, names["x"], ports)
             move(source, self._end(task.place, names["out"], ports), problem.size_bytes)
         elif station is None:
-            host.run(problem, {n: self._end(task.place, x, ports).buffer for n, x in names.items()})
+            buffers = {role: self._end(task.place, x, ports).buffer for role, x in names.items()}
+            try:
+                host.run(problem, buffers)
+            except FaultError as error:
+                raise FaultError(f"{self.schedule.program.steps[task.step]}: {error}") from None
         else:
-            station.run(() if task.place else ports, self.parts[task.step])
+            station.run(() if task.place else ports, self.parts[task.step], waited)
             station.session.queue.flush()
 
     def finish(self) -> None:
         for station in filter(None, self.stations):
-            station.session.queue.finish()
+            station.session.finish()
 
     def on(self, stations: Sequence[Executable | None]) -> Self:
         """The same buffers and lock, with other executables for them."""
@@ -87,7 +97,8 @@ class Runner:
         given = ports[self._ports.index(name)] if name in self._ports else None
         if station is None:
             return End(None, self._arrays[name] if given is None else given)
-        return End(station.session, station.buffers[name] if given is None else given.base_data)
+        data = station.buffers[name] if given is None else data_on(given, station.session)
+        return End(station.session, data)
 
     def _bound(self, place: int, session: Session | None) -> Executable | None:
         program, memory = self.schedule.program, self.schedule.memory
@@ -110,11 +121,13 @@ class Runner:
         launches, routes = list[Launch](), list[Route]()
         for task in (each for each in self.schedule.ordering.tasks if each.place == place):
             waits = tuple(FORK if n == FORK else self.parts[n].stop - 1 for n in task.waits)
-            first = len(launches)
-            for launch in self._launches(task.step):
-                if not launch.once:
-                    routes.append(Route(task.queue, waits if len(launches) == first else ()))
-                    launches.append(launch)
+            first, choice = len(launches), self.schedule.choices[task.step]
+            each_call = [launch for launch in self._launches(task.step) if not launch.once]
+            for launch in each_call:
+                seconds = choice.chosen.prediction.predicted_s / len(each_call)
+                label = str(program.steps[task.step]) if launch.bounds else ""
+                routes.append(Route(task.queue, waits * (len(launches) == first), seconds, label))
+                launches.append(launch)
             self.parts[task.step] = slice(first, len(launches))
         tails = [self.parts[step].stop - 1 for step in self.schedule.ordering.tails]
         ports = ({}, {}) if place else (program.inputs, program.outputs)

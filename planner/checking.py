@@ -7,9 +7,11 @@ import numpy as np
 
 from costmodels import PlannerError
 from costmodels.errors import unknown
+from kernels_cl.errors import FaultError
 from kernels_cl.operand import Operand
+from kernels_cl.runtime.memories import HOST_MEMORY, may_be_map_of, place_of
 from kernels_cl.runtime.opencl import Array
-from planner.layouts import operand_of
+from planner.layouts import operand_of, plain
 from planner.lowering import Program
 from planner.shapes import check_indices
 
@@ -23,7 +25,10 @@ def in_order(
         if not names:
             raise PlannerError(f"The plan got {name}=, and takes its arguments by position only.")
         if name not in names:
-            raise unknown("input", name, names)
+            raise PlannerError(
+                f"{unknown('input', name, names)} One that has a default is a constant, unless "
+                "the `shapes` of from_onnx names it."
+            )
         if name not in rest:
             raise PlannerError(f"The input {name!r} was given by position too. Give it once.")
     if missing := [name for name in rest if name not in by_name]:
@@ -37,7 +42,12 @@ def check_call(
     _check_arrays("argument", arrays, list(program.inputs.values()), names)
     for position, length in program.index_limits:
         if not isinstance(arrays[position], Array):
-            check_indices(np.asarray(arrays[position]), length)
+            try:
+                check_indices(np.asarray(arrays[position]), length)
+            except FaultError as error:
+                buffer = list(program.inputs)[position]
+                readers = (step for step in program.steps if buffer in step.buffers.values())
+                raise FaultError(f"{next(readers, f'Argument {position}')}: {error}") from None
     if out is None:
         return
     _check_arrays("`out` array", out, list(program.outputs.values()))
@@ -64,6 +74,8 @@ def _check_arrays(
             raise PlannerError(
                 f"The {what} {index} is a {type(array).__name__}. Pass a NumPy or pyopencl array."
             )
+        if isinstance(array, np.ndarray):
+            plain(array)
         if array.shape != operand.shape:
             raise PlannerError(
                 f"The {what} {index} has the shape {array.shape}, and the plan is for "
@@ -79,8 +91,18 @@ def _check_arrays(
 def _overlap(a: Any, b: Any) -> bool:
     if not isinstance(a, Array) and not isinstance(b, Array):
         return bool(np.shares_memory(a, b))
-    if not (isinstance(a, Array) and isinstance(b, Array) and a.size and b.size):
+    if not (a.size and b.size):
         return False
-    first, second = operand_of(a), operand_of(b)
-    apart = first.buffer_bytes <= second.start_bytes or second.buffer_bytes <= first.start_bytes
-    return a.base_data == b.base_data and not apart
+    for values, array in ((a, b), (b, a)):
+        if isinstance(values, np.ndarray) and may_be_map_of(values, array):
+            return True
+    (memory, low, high), (other, start, end) = _extent(a), _extent(b)
+    return memory == other and low < end and start < high
+
+
+def _extent(array: Any) -> tuple[int, int, int]:
+    """Its memory, its first byte there, and the one after its last."""
+    if not isinstance(array, Array):
+        return HOST_MEMORY, *np.lib.array_utils.byte_bounds(np.asarray(array))
+    (memory, start), operand = place_of(array), operand_of(array)
+    return memory, start + operand.start_bytes, start + operand.buffer_bytes

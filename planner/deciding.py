@@ -21,6 +21,7 @@ from planner.selection import Choice, Pins, check_pins, pin_for
 from planner.transfers import Transfer
 from planner.tuning.events import Journal
 from planner.tuning.tuner import Tuner
+from planner.vetting import vetted
 
 EFFORTS = ("estimate", "close_calls", "exhaustive")
 _BUDGETS_S = {"close_calls": 2.0, "exhaustive": math.inf}
@@ -114,6 +115,7 @@ class Decider:
             )
             if way is ways[-1] or self._beats(decided, ways[-1], 1.0):
                 break
+        decided = decided._replace(schedule=vetted(decided.schedule, decided.targets))
         for choice in decided.schedule.choices:
             journal.decided(choice)
         self.warn_of_guesses(decided)
@@ -125,6 +127,7 @@ class Decider:
             choice = schedule.choices[task.step]
             # A transfer's guess may be the other device's.
             guessed = choice.chosen.prediction.source == "uncalibrated"
+            guessed &= decided.targets[task.place].model is None
             if guessed and not isinstance(choice.step.problem, Transfer):
                 warn_uncalibrated(schedule.places[task.place].info.id)
         for target, estimator in self._estimators.items() if self._options.spread else ():

@@ -50,7 +50,8 @@ class Estimator:
         default_factory=dict
     )
     _schedules: dict[tuple[Slot, ...], Schedule] = field(default_factory=dict)
-    _scheduled: Graph | None = None
+    _scheduled: object = None
+    """Not the graph itself, which refers to this, and would keep its weights in a cycle."""
 
     def seconds(self, *nodes: Node) -> float:
         """What these nodes add to a call. Infinite if the device can't run one."""
@@ -88,8 +89,7 @@ class Estimator:
 
     def schedule(self, graph: Graph) -> Schedule:
         """On this device alone, in the graph's slots."""
-        last = self._scheduled
-        if last is None or (last.nodes, last.outputs) != (graph.nodes, graph.outputs):
+        if self._scheduled != (graph.nodes, graph.outputs):
             program = lower(graph, precision=self.precision)
             self.settle(graph, program, self.choices(program))
         if graph.slots not in self._schedules:
@@ -103,7 +103,7 @@ class Estimator:
     def settle(self, graph: Graph, program: Program, choices: Sequence[Choice]) -> None:
         """From now on, these are the graph's choices on one queue."""
         self._schedules = {(): Schedule.of(program, (self.place,), choices, (), self.memory_limit)}
-        self._scheduled = graph
+        self._scheduled = graph.nodes, graph.outputs
 
 
 def _as_picked(choices: Sequence[Choice], kernels: Mapping[int, str]) -> list[Choice]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from kernels_cl.generated.expression import READS, Term, Terms, fits
+from kernels_cl.generated.expression import READS, Term, Terms, bounded, fits
 from kernels_cl.operand import Operand, Shape
 from planner.graph import Access, Formula, Node, names_of, reshape_of
 from planner.views import FIXED, Pick, View, composed, identity, viewed
@@ -81,7 +81,7 @@ def inlined(consumer: Node, producer: Node) -> Node | None:
     views: dict[Access, View] = {}
     for access in sorted(accesses_to(consumer, producer)):
         joined = None if access.taken else _joined(outer, inner, access.view)
-        if joined is None:
+        if joined is None or (bounded(inner.expression) and not _covers(*joined, inner.space)):
             return None
         outer, views[access] = joined
 
@@ -101,6 +101,13 @@ def inlined(consumer: Node, producer: Node) -> Node | None:
     formula = Formula(expression, accesses, outer.space, outer.reduced)
     sources = tuple(source for source, _ in inputs)
     return replace(consumer, inputs=sources, formula=formula, names=names_of(producer, consumer))
+
+
+def _covers(outer: Formula, view: View, space: Shape) -> bool:
+    """Whether every point is computed, so that no index out of range goes unseen."""
+    pairs = [(pick.axis, length) for pick, length in zip(view, space, strict=True) if length > 1]
+    apart = len(dict(pairs)) == len(pairs)
+    return apart and all(axis >= 0 and outer.space[axis] == length for axis, length in pairs)
 
 
 def _pasted(producer: Node, view: View, terms: Terms, inputs: _Inputs) -> int:

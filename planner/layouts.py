@@ -10,6 +10,35 @@ from kernels_cl.operand import Operand
 from kernels_cl.runtime.opencl import Array
 from planner.graph import Spec, type_name
 
+_ARITHMETIC = ("__array_ufunc__", "__array_function__", "__mul__")
+
+
+def plain(value: Any) -> NDArray[Any]:
+    """`np.asarray`, unless that would drop what the value means, such as a mask or a unit."""
+    if type(value) is not np.ndarray:
+        _check_meaning(value)
+    return np.asarray(value)
+
+
+def _check_meaning(value: Any) -> None:
+    kind = type(value)
+    if isinstance(value, list | tuple):
+        for each in value:
+            if type(each) not in (int, float):
+                _check_meaning(each)
+    elif isinstance(value, np.ndarray) and kind is not np.ndarray:
+        if isinstance(value, np.ma.MaskedArray):
+            if np.ma.is_masked(value):
+                raise PlannerError(
+                    "A masked array hides some values, and clplan would compute with them. Pass "
+                    "x.filled(0), and its mask np.ma.getmaskarray(x) as an array of its own."
+                )
+        elif any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC):
+            raise PlannerError(
+                f"A {kind.__name__} has arithmetic of its own, which clplan would drop. Pass "
+                "np.asarray(x) if its plain values are what you mean."
+            )
+
 
 def planned_layout(example: object, position: int) -> Operand:
     """The layout in which a plan takes an argument, so that its example needs no copy."""
@@ -18,7 +47,7 @@ def planned_layout(example: object, position: int) -> Operand:
     if isinstance(example, Array | np.ndarray | np.generic):
         dtype = type_name(example.dtype)
         if not isinstance(example, Array):
-            return operand_like(np.asarray(example))
+            return operand_like(plain(example))
         if example.size and 0 not in example.strides:
             return operand_of(example)
         return Operand.dense(dtype, example.shape)

@@ -37,7 +37,18 @@ class Target(NamedTuple):
     def place(self) -> Place:
         return Place(self.info, self.model or cost_model_of(self.info))
 
+    @property
+    def is_here(self) -> bool:
+        if self.model is None or self.info.kind == HOST:
+            return True
+        return any(found.info == self.info for found in survey().working)
+
     def session(self) -> Session:
+        if not self.is_here:
+            raise PlannerError(
+                f"The plan is for the cost model of {self.info}, which isn't a device of this "
+                "machine. It explains, and can't run. Plan with a device of pl.devices() for that."
+            )
         if self.info.kind == HOST:
             raise PlannerError("The host runs NumPy, and no kernels. Name an OpenCL device.")
         return session_of(self.info) if self.queue is None else session_on(self.queue)

@@ -2,6 +2,7 @@
 
 import html
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,11 +17,13 @@ from kernels_cl.errors import KernelError
 from kernels_cl.host import HOST
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.executable import Executable
+from kernels_cl.runtime.memories import return_freed_memory
 from kernels_cl.runtime.session import Session
 from planner import staging
 from planner.binding import Runner
 from planner.checking import check_call, in_order
 from planner.deciding import Decided, Options
+from planner.layouts import plain
 from planner.reporting import frames
 from planner.reporting.chrome_trace import chrome_trace
 from planner.reporting.profiling import losses, record_call, time_call, time_candidates, time_steps
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _SEVERAL = (tuple, list)
+_LARGE_BYTES = 2**25
 
 
 class Plan:
@@ -54,6 +58,11 @@ class Plan:
         self._executable: Executable | None = None
         """Set where one OpenCL device runs all of it, so that a call can go straight there."""
         self._lock = threading.Lock()
+
+    def __del__(self) -> None:
+        if self.peak_bytes > _LARGE_BYTES and not sys.is_finalizing():
+            vars(self).clear()
+            return_freed_memory()
 
     @property
     def predicted_s(self) -> float:
@@ -94,18 +103,24 @@ class Plan:
         """A copy of a NumPy array on the device that the plan takes its inputs on."""
         if not isinstance(array, np.ndarray | np.generic):
             raise PlannerError(f"put takes a NumPy array, not a {type(array).__name__}.")
+        array = plain(array)
         if self._targets[0].info.kind == HOST:
             return np.array(array, order="K")
-        return staging.put(self._targets[0].session(), np.asarray(array))
+        return staging.put(self._targets[0].session(), array)
 
     def finish(self) -> None:
-        """Wait for everything that has been enqueued on the plan's devices."""
+        """Wait for everything that has been enqueued on the plan's devices.
+
+        It raises a fault of this plan's calls, such as an index out of range, if nothing else has.
+        """
         check_process()
-        if self._executable is not None:
-            self._executable.session.queue.finish()
-        else:
+        if (executable := self._executable) is None:
             for session in filter(None, self._sessions()):
-                session.queue.finish()
+                session.finish()
+            return
+        if executable.flags is not None:
+            executable.flags.report()
+        executable.session.finish()
 
     def explain(self) -> "pd.DataFrame":
         """One row for each step: its kernel, its predicted time and what that rests on."""
@@ -196,9 +211,8 @@ class Plan:
                 except KernelError as error:
                     self._schedule = self._schedule.without(error)
                 else:
+                    self._runner, self._executable = runner, runner.sole
                     for station in filter(None, runner.stations):
                         station.session.save_binaries()
-                    self._runner = runner
-                    self._executable = runner.sole
                     return result
         return use(self._runner)

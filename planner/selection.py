@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from calibration.verdicts import verdicts_of
 from costmodels import BackendCostModel, DeviceInfo, PlannerError, Prediction, Work
 from costmodels.errors import unknown
 from kernels_cl.algorithm import Candidate
@@ -84,13 +85,15 @@ def choose(
 ) -> Choice:
     """Only the best ways to solve a sub-problem are ranked, unless `every_way`. The candidate named
     `wanted` is among them if it applies, however slow it looks."""
+    verdicts = verdicts_of(device)
 
     def shortlist(ways: Sequence[Compound]) -> Sequence[Compound]:
-        def rank(way: Compound) -> tuple[bool, float, frozenset[str]]:
+        def rank(way: Compound) -> tuple[int, float, frozenset[str]]:
             work = way.solver.work()
             predicted = model.predict(work)
             kernels = frozenset(each.kernel for each in work)
-            return predicted.source == "uncalibrated", predicted.predicted_s, kernels
+            doubt = 2 if verdicts.failure_of(way) else predicted.source == "uncalibrated"
+            return doubt, predicted.predicted_s, kernels
 
         best: dict[frozenset[str], Compound] = {}
         for (*_, kernels), way in sorted(
@@ -103,7 +106,7 @@ def choose(
     options, rejected = [], []
     offered = offers(step.problem, device, room_bytes, list if every_way else shortlist)
     for candidate, reason in offered:
-        if reason is None:
+        if (reason := reason or verdicts.failure_of(candidate)) is None:
             work = candidate.work()
             options.append(Option(candidate, work, model.predict(work)))
         else:

@@ -3,12 +3,14 @@
 import math
 import operator
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from costmodels import PlannerError
+from kernels_cl.faults import index_bounds
 from kernels_cl.operand import Shape
 
 
@@ -51,6 +53,8 @@ def axis(given: int, rank: int) -> int:
 def reduced_axes(reduction: str, shape: Shape, given: Any) -> Shape:
     """In order. There is no least or greatest of no terms."""
     one = reduction.startswith("arg")
+    if not shape and reduction != "mean" and isinstance(given, Integral) and given in (0, -1):
+        return ()  # NumPy lets a scalar pass for one term.
     listed: Sequence[Any] = given if isinstance(given, Sequence) and not one else [given]
     if given is None:
         listed = range(len(shape))
@@ -84,12 +88,7 @@ def lengths(given: Any) -> Shape:
 
 
 def check_indices(indices: NDArray[Any], length: int) -> None:
-    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
-        if not -length <= index < length:
-            raise PlannerError(
-                f"The index {index} is out of range for an axis of length {length}. "
-                f"Keep indices from {-length} to {length - 1}."
-            )
+    index_bounds(length).check(indices)
 
 
 def reshaped(old: Shape, wanted: Sequence[int]) -> Shape:

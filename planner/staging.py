@@ -1,7 +1,7 @@
 """Calls whose arrays aren't on the device in the planned layout: copies and transfers."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.executable import Executable, Port
 from kernels_cl.runtime.opencl import Array, cl
+from kernels_cl.runtime.results import DeviceArray, Lease, check, data_on, pass_on
 from kernels_cl.runtime.session import Session, out_of_memory
 from planner.binding import Runner
 from planner.layouts import as_buffer, lies_as, operand_like, operand_of
@@ -28,8 +29,8 @@ def call(runner: Runner, arrays: Sequence[Any], out: Sequence[Any] | None) -> li
     if home is None:
         runner.run([*_host_inputs(runner, arrays), *hosted])
     elif out is None:
-        results = [home.allocate(port) for port in home.outputs]
-        runner.run([*_inputs(home, arrays, lend=False), *results])
+        results: list[Any] = [home.allocate(port) for port in home.outputs]
+        pass_on(runner.run([*_inputs(home, arrays, lend=False), *results]), arrays, results)
         return results
     else:
         _call_into(runner, home, arrays, out, hosted)
@@ -56,6 +57,7 @@ def call_directly(home: Executable, arrays: Sequence[Any]) -> list[NDArray[Any]]
     if not all(port.size for port in home.outputs):
         return None
     check_process()
+    home.session.idle()
     link, results = home.session.link, [np.empty(port.shape, port.dtype) for port in home.outputs]
     lend = link.shares_memory
     sent = [
@@ -63,12 +65,13 @@ def call_directly(home: Executable, arrays: Sequence[Any]) -> list[NDArray[Any]]
     ]
     rooms = [_room(home, x, port, lend) for x, port in zip(results, home.outputs, strict=True)]
     try:
-        home.run(sent + rooms)
+        tickets = home.run(sent + rooms, waited=True)
         for room, result in zip(rooms, results, strict=True):
-            link.read(_data(room), result)
+            link.read(data_on(room, home.session), result)
     except BaseException:
         home.session.queue.finish()  # No kernel may outlive the memory that it was lent.
         raise
+    check(tickets)
     return results
 
 
@@ -86,7 +89,10 @@ def put(session: Session, array: NDArray[Any]) -> Array:
     """Keeps the order of the axes, as planning from the same array does."""
     operand = operand_like(array)
     data = session.upload(as_buffer(array, operand)) if array.size else None
-    return Array(session.queue, array.shape, operand.dtype, data=data, strides=operand.byte_strides)
+    strides = operand.byte_strides
+    copy = DeviceArray(session.queue, array.shape, operand.dtype, data=data, strides=strides)
+    copy.lease = None if data is None else Lease(data, session)
+    return copy
 
 
 def _check_devices(home: Executable | None, arrays: Sequence[Any]) -> None:
@@ -126,7 +132,10 @@ def _call_into(
 ) -> None:
     """A call that waits for a result can let a CPU work on the caller's own memory."""
     session = home.session
-    lend = session.link.shares_memory and any(each is not None and each.size for each in hosted)
+    waited = any(each is not None and each.size for each in hosted)
+    lend = session.link.shares_memory and waited
+    if waited:
+        session.idle()
     results = []
     for given, flat, port in zip(out, hosted, home.outputs, strict=True):
         if flat is not None and flat.size:
@@ -135,15 +144,16 @@ def _call_into(
             results.append(given if _in_place(given, port) else home.allocate(port))
     inputs = _inputs(home, arrays, lend)
     try:
-        runner.run([*inputs, *results])
+        tickets = runner.run([*inputs, *results], waited)
         for result, given, flat in zip(results, out, hosted, strict=True):
             if flat is not None and flat.size:
-                session.link.read(_data(result), flat)
+                session.link.read(data_on(result, session), flat)
             elif flat is None and given is not result:
                 _copy(session, result, given)
     except BaseException:
         runner.finish()  # No kernel may outlive the memory that it was lent.
         raise
+    pass_on(tickets, arrays, out)
 
 
 def _inputs(home: Executable, arrays: Sequence[Any], lend: bool) -> list[Array]:
@@ -167,7 +177,7 @@ def _sent(home: Executable, flat: NDArray[Any], port: Port, lend: bool) -> Array
         return home.array(port, home.session.link.lend(flat, writable=False))
     array = home.allocate(port)
     try:
-        home.session.link.write(_data(array), flat)
+        home.session.link.write(data_on(array, home.session), flat)
     except cl.Error as error:
         raise out_of_memory(home.session.info, flat.nbytes, error) from error
     return array
@@ -186,11 +196,6 @@ def _in_place(array: Any, port: Port) -> bool:
     )
 
 
-def _data(array: Array) -> cl.Buffer:
-    """A pool's buffer serves wherever a plain one does, though pyopencl's types don't say so."""
-    return cast(cl.Buffer, array.base_data)
-
-
 def _copy(session: Session, source: Array, target: Array) -> None:
     """Between two layouts, on the device."""
     problem = Elementwise.copy(operand_of(source), operand_of(target))
@@ -200,5 +205,6 @@ def _copy(session: Session, source: Array, target: Array) -> None:
             f"An array of {source.ndim} scattered axes can't be copied. Use plan.put."
         )
     for launch in candidates[0].launches():
-        bound = session.bind(launch, {"x0": _data(source), "out": _data(target)})
+        buffers = {"x0": data_on(source, session), "out": data_on(target, session)}
+        bound = session.bind(launch, buffers)
         target.events[:] = [bound.enqueue(session.queue, source.events + target.events or None)]

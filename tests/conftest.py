@@ -77,6 +77,14 @@ def new_store(calibrated, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def own_store(calibrated, tmp_path, monkeypatch):
+    """A calibrated store with no decisions, which no other test sees."""
+    shutil.copytree(home(), tmp_path / "store", ignore=shutil.ignore_patterns("tuning.*"))
+    monkeypatch.setenv("CLPLAN_HOME", str(tmp_path / "store"))
+    return tmp_path / "store"
+
+
+@pytest.fixture
 def normal():
     rng = np.random.default_rng(0)
     return lambda *shape, dtype="float32": rng.standard_normal(shape).astype(dtype)

@@ -10,6 +10,7 @@ import planner as pl
 from calibration import exchange, store
 from calibration.decisions import DecisionCache
 from calibration.files import VERSIONS
+from calibration.verdicts import Failure, Verdicts, verdicts_of
 from tests.helpers import FIGURES, MADE_UP_GPU, ROOT
 from tests.planner.onnx.building import EXPORTS, assert_matches_onnxruntime
 
@@ -46,6 +47,14 @@ def test_a_store_and_an_export_open_whole(folder, way, tmp_path, monkeypatch):
     ((key, _, _, winner, _),), (timing,) = cache.decisions(), cache.timings()
     assert (pl.AutotuneKey.from_json(key).to_json(), winner) == (key, "tiled_64x64x16_8x4")
     assert timing == ("problem 0", (samples[0].work,), 1.1e-5)
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda each: each.name)
+def test_verdicts_open_whole(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLPLAN_HOME", str(tmp_path))
+    shutil.copytree(folder / "devices", tmp_path / "devices")
+    failure = Failure(frozenset("k"), "problem 0", "wrong by 0.5")
+    assert verdicts_of(MADE_UP_GPU) == Verdicts((failure,), frozenset([frozenset("ab")]))
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda each: each.name)

@@ -90,7 +90,7 @@ INLINE void deliver(const real *sums, int pitch, int rows, int columns, const Si
     const bool simple = p.splits == 1 && step == 1 && p.out.across == 1 && e.activation <= CLIP &&
                         !(e.has_residual && p.residual.across != 1) &&
                         !(e.has_bias && p.bias.across);
-    const real bias = simple && e.has_bias ? LOAD(sink.bias) : 0;
+    const real bias = simple && e.has_bias ? LOAD(sink.bias) : NO_ADDEND;
     NO_UNROLL for (int i = 0; i < rows; i++, sums += pitch, first += row_step) {
         const int room = seamless ? (rows - i) * columns : columns;
         if (simple && room >= WIDTH) {

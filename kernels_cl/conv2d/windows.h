@@ -70,10 +70,12 @@ INLINE int take(uint *index, uint base) {
 #define RESULT(matrix, image, group, channel, pixel) \
     (matrix + (PLANE(matrix, image, group, channel) + (pixel) * (int)p.matrix.across))
 
-#define THROUGH_EPILOGUE(value, image, group, channel, pixel)                               \
-    activate((value) * e.alpha +                                                            \
-                 (e.has_bias ? LOAD(RESULT(bias, image, group, channel, pixel)) : 0) +      \
-                 (e.has_residual ? LOAD(RESULT(residual, image, group, channel, pixel)) : 0), e)
+#define ADDEND(matrix, image, group, channel, pixel) \
+    (e.has_##matrix ? LOAD(RESULT(matrix, image, group, channel, pixel)) : NO_ADDEND)
+
+#define THROUGH_EPILOGUE(value, image, group, channel, pixel)                 \
+    activate((value) * e.alpha + ADDEND(bias, image, group, channel, pixel) + \
+                 ADDEND(residual, image, group, channel, pixel), e)
 
 #define FINISH_PIXEL(sum, image, group, channel, pixel)        \
     STORE(THROUGH_EPILOGUE(sum, image, group, channel, pixel), \

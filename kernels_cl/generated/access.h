@@ -62,7 +62,7 @@ INLINE V F(take)(global const KEPT *p, long stride, int count, bool aligned, con
     F(Lanes) v;
     UNROLL for (int l = 0; l < WIDTH; l++) {
         const ulong index = indices[l] + (indices[l] < 0 ? length : 0);
-        v.lane[l] = MISSING;
+        v.lane[l] = 0;
         if (l < count && index < length) v.lane[l] = ONE(p + l * stride + (long)index * step);
     }
     return v.whole;

@@ -1,6 +1,5 @@
 """Computes an expression with NumPy."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.activations import by_numpy
-from kernels_cl.generated.expression import FOLDS, Expression, Term
-from kernels_cl.generated.functions import FUNCTIONS
-from kernels_cl.operand import Shape, without_repeats
+from kernels_cl.faults import EXPONENTS, index_bounds
+from kernels_cl.generated.expression import FOLDS, Expression, Term, is_rounded
+from kernels_cl.operand import Shape, widened_type, without_repeats
 
 _Array = NDArray[Any]
 
@@ -24,15 +23,18 @@ def evaluate(
     """
 
     def held(dtype: str) -> str:
-        return "float64" if wide and dtype[0] == "f" else dtype.replace("float16", "float32")
+        return "float64" if wide and dtype[0] == "f" else widened_type(dtype)
 
     last_use = {arg: number for number, term in enumerate(expression) for arg in term.args}
     values: dict[int, _Array] = {}
     with np.errstate(all="ignore"):
         for number, term in enumerate(expression):
-            args = [values[arg] for arg in term.args]
-            if term.args and expression[term.args[-1]].dtype == "float16" and jumps(term):
-                args = [arg.astype("float16").astype(arg.dtype) for arg in args]
+            args = [
+                values[arg].astype("float16").astype(values[arg].dtype)
+                if is_rounded(expression, term, arg)
+                else values[arg]
+                for arg in term.args
+            ]
             values[number] = np.asarray(_value(term, args, inputs, space), held(term.dtype))
             for arg in term.args:
                 if last_use[arg] == number:
@@ -40,35 +42,45 @@ def evaluate(
     return values[len(expression) - 1]
 
 
-def jumps(term: Term) -> bool:
-    """Whether rounding its float16 arguments can change its result by more than a rounding."""
-    if term.op in FUNCTIONS:
-        return FUNCTIONS[term.op].steps
-    return term.op.startswith("arg") or (term.op == "cast" and term.dtype[0] != "f")
+def integer_way(dtype: str) -> str:
+    """The type through which a float becomes this integer.
+
+    NumPy leaves a value out of range to the processor. clplan does everywhere what x86-64 does: the
+    value is cut to an int32 or an int64, whose least stands for any that doesn't fit, and wraps.
+    """
+    return "int64" if dtype in ("uint32", "int64", "uint64") else "int32"
 
 
 def _value(term: Term, args: list[_Array], inputs: Sequence[_Array], space: Shape) -> Any:
     if term.op == "load":
         return without_repeats(inputs[term.slot])
     if term.op == "take":
-        return _take(inputs[term.slot], args[0], term.dtype)
+        return _take(inputs[term.slot], args[0])
     if term.op == "scalar":
         return term.scalar
     if term.op == "cast":
-        return args[0].astype(term.dtype)
+        return _cast(args[0], term.dtype)
     if term.op in FOLDS:
         return _fold(term.op, np.broadcast_to(args[0], (*args[0].shape[:-1], space[-1])))
+    if term.op == "power" and term.dtype[0] == "i":
+        EXPONENTS.check(args[1])
     return by_numpy(term.op)(*args)
 
 
-def _take(table: _Array, index: _Array, dtype: str) -> _Array:
-    """An index that is out of range gives NaN, or 0."""
-    length = table.shape[-1]
-    valid = (index >= -length) & (index < length)
+def _cast(x: _Array, dtype: str) -> _Array:
+    if x.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
+        if dtype == "uint64":
+            x = np.where(x >= 2.0**64, 0, np.where(x >= 2.0**63, x - 2.0**64, x))
+        low = float(np.iinfo(integer_way(dtype)).min)
+        x = np.where((x >= low) & (x < -low), x, low).astype(integer_way(dtype))
+    return x.astype(dtype)
+
+
+def _take(table: _Array, index: _Array) -> _Array:
+    index_bounds(table.shape[-1]).check(index)
     table = without_repeats(table)
-    places = np.where(valid, index, 0) % table.shape[-1]
-    taken = np.take_along_axis(table, np.array(places[..., None], ndmin=table.ndim), -1)[..., 0]
-    return np.where(valid, taken, table.dtype.type(math.nan if dtype[0] == "f" else 0))
+    places = np.array(index[..., None] % table.shape[-1], ndmin=table.ndim)
+    return np.take_along_axis(table, places, -1)[..., 0]
 
 
 def _fold(op: str, terms: _Array) -> Any:

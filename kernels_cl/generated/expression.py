@@ -10,6 +10,12 @@ from kernels_cl.generated.functions import FUNCTIONS
 FOLDS = ("sum", "prod", "min", "max", "argmin", "argmax")
 READS = ("load", "take")
 
+_EXACT = {
+    *(*READS, "scalar", "cast", "min", "max", "minimum", "maximum", "where"),
+    *("negative", "positive", "absolute"),
+}
+"""Their results need no rounding to float16."""
+
 MAX_INPUTS = 8
 MAX_SCALARS = 20
 """With `MAX_INPUTS`, what fits the 1,024 bytes of arguments that every device takes."""
@@ -96,9 +102,43 @@ def folds_of(expression: Expression) -> list[int]:
     return [number for number, term in enumerate(expression) if term.op in FOLDS]
 
 
+def is_rounded(expression: Expression, term: Term, arg: int) -> bool:
+    """Whether `term` first rounds this argument, since float16 is held in float32.
+
+    So a value is the same whether it was stored or not. Only a mean takes its sum as it is held,
+    which shows in a float32 divisor.
+    """
+    given = expression[arg]
+    if given.dtype != "float16" or given.op in _EXACT:
+        return False
+    return all(expression[each].dtype != "float32" for each in term.args)
+
+
+def jumps(term: Term) -> bool:
+    """Whether a rounding of its arguments can change its result by more than a rounding."""
+    if term.op in FUNCTIONS:
+        return FUNCTIONS[term.op].steps
+    return term.op.startswith("arg") or (term.op == "cast" and term.dtype[0] != "f")
+
+
+def bounded(expression: Expression) -> list[int]:
+    """The terms whose last argument may be out of bounds: an index, or an integer's exponent."""
+
+    def is_signed_power(term: Term) -> bool:
+        return term.op == "power" and term.dtype[0] == "i"
+
+    return [
+        number
+        for number, term in enumerate(expression)
+        if term.op == "take" or (is_signed_power(term) and expression[term.args[1]].op != "scalar")
+    ]
+
+
 def fits(expression: Expression) -> bool:
-    """Whether one kernel can take it. A `take` passes its axis as two scalars."""
+    """Whether one kernel can take it. A `take` passes its axis as two scalars, and the place for
+    faults takes two more."""
     scalars = sum((term.op == "scalar") + 2 * (term.op == "take") for term in expression)
+    scalars += 2 * bool(bounded(expression))
     inputs = {term.slot for term in expression if term.op in READS}
     return len(expression) <= MAX_TERMS and scalars <= MAX_SCALARS and len(inputs) <= MAX_INPUTS
 

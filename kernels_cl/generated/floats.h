@@ -12,6 +12,16 @@ INLINE intv F(signbit)(V x) { return MASK(JOIN(as_, VECTOR(SIGNED))(x) < (VECTOR
 
 INLINE V F(sign)(V x) { return x > (V)(0) ? (V)(1) : x < (V)(0) ? (V)(-1) : F(absolute)(x); }
 
+#if !SINGLE
+// A float32 that then rounds to float16 as `x` would: its last bit says that bits were dropped.
+INLINE VECTOR(float) rounded_to_odd(V x) {
+    const VECTOR(float) near = CONVERT(x, float);
+    const V back = CONVERT(near, double);
+    const intv cut = JOIN(as_, VECTOR(int))(near) + MASK(F(absolute)(back) > F(absolute)(x));
+    return JOIN(as_, VECTOR(float))(cut | (MASK(back != x) & 1));
+}
+#endif
+
 // On eight doubles, PoCL's pow is wrong and its fmod may never return.
 #if !SINGLE && WIDTH == 8
 INLINE V F(power)(V a, V b) { return (V)(pow(a.lo, b.lo), pow(a.hi, b.hi)); }
@@ -32,7 +42,8 @@ INLINE V F(floor_divide)(V a, V b) {
     const V rest = F(fmod)(a, b);
     V whole = (a - rest) / b;
     whole = (rest != (V)(0)) & ((b < (V)(0)) != (rest < (V)(0))) ? whole - (V)(1) : whole;
-    return b == (V)(0) ? a / b : whole == (V)(0) ? copysign((V)(0), a / b) : rint(whole);
+    const V low = floor(whole), nearest = whole - low > (V)(0.5f) ? low + (V)(1) : low;
+    return b == (V)(0) ? a / b : whole == (V)(0) ? copysign((V)(0), a / b) : nearest;
 }
 
 // In a vector that holds a huge angle, PoCL gets the small ones wrong. So they go apart.
@@ -58,5 +69,5 @@ INLINE V F(gelu)(V x) { return x * (V)(0.5f) * ((V)(1) + F(erf)(x * (V)(SQRT_HAL
 
 INLINE V F(hardswish)(V x) {
     const V shifted = x + (V)(3);
-    return x * (shifted < (V)(0) ? (V)(0) : shifted > (V)(6) ? (V)(6) : shifted) / (V)(6);
+    return x * ((shifted < (V)(0) ? (V)(0) : shifted > (V)(6) ? (V)(6) : shifted) / (V)(6));
 }

@@ -17,7 +17,7 @@ class Function(NamedTuple):
     divisions: float = 0
     transcendental: float = 0
     steps: bool = False
-    """Its result jumps, so float16 arguments are rounded to what NumPy would hold."""
+    """Its result jumps, so it tells apart arguments that differ by a rounding."""
 
     def template(self, dtype: str) -> str:
         return {"f": self.floats, "b": self.booleans}.get(dtype[0], self.integers)
@@ -85,14 +85,14 @@ FUNCTIONS = {
     "less_equal": _comparison("<="),
     "greater": _comparison(">"),
     "greater_equal": _comparison(">="),
-    "isnan": _everywhere("MASK({0} != {0})", "(intv)(0)"),
+    "isnan": Function("MASK({0} != {0})", "MASK({0} != {0})", "(intv)(0)", steps=True),
     "isinf": Function(
         "MASK(absolute_{T}({0}) == ({V})(INFINITY))", "(intv)(0)", "(intv)(0)", steps=True
     ),
     "isfinite": Function(
         "MASK(absolute_{T}({0}) < ({V})(INFINITY))", "(intv)(-1)", "(intv)(-1)", steps=True
     ),
-    "signbit": Function("signbit_{T}({0})"),
+    "signbit": Function("signbit_{T}({0})", steps=True),
     "copysign": Function("copysign({0}, {1})", simple=3),
     "bitwise_and": _bitwise("{0} & {1}"),
     "bitwise_or": _bitwise("{0} | {1}"),

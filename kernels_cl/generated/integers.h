@@ -22,9 +22,9 @@ INLINE V F(floor_divide)(V a, V b) {
     return b == (V)(0) ? b : F(remainder)(a, b) != F(fmod)(a, b) ? whole - (V)(1) : whole;
 }
 
-// A negative power is rounded toward zero.
+// A negative power is a fault, which the kernel notes.
 INLINE V F(power)(V a, V b) {
-    V result = (b < (V)(0)) & (a != (V)(1)) & (a != (V)(-1)) ? (V)(0) : (V)(1);
+    V result = (V)(1);
     for (int bit = 0; bit < 8 * sizeof(HELD); bit++, b >>= (V)(1), a *= a)
         result = (b & (V)(1)) != (V)(0) ? result * a : result;
     return result;

@@ -6,8 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from kernels_cl.generated.evaluation import jumps
-from kernels_cl.generated.expression import FOLDS, READS, Expression, Stage, Term, stages
+from kernels_cl.generated.evaluation import integer_way
+from kernels_cl.generated.expression import (
+    FOLDS,
+    READS,
+    Expression,
+    Stage,
+    Term,
+    bounded,
+    is_rounded,
+    stages,
+)
 from kernels_cl.generated.functions import FUNCTIONS
 from kernels_cl.kernel import Kernel, source_of
 from kernels_cl.operand import ITEM_BYTES
@@ -36,9 +45,11 @@ _MERGES = {
 
 @lru_cache(1024)
 def kernel_for(expression: Expression, dtype: str, per_row: bool, items: int, width: int) -> Kernel:
-    """Its arguments are the inputs, `out`, those of `scalar_arguments`, and the `Sweep`."""
+    """Its arguments are any place for faults, the inputs, `out`, those of `scalar_arguments`, and
+    the `Sweep`."""
     reads = {term.slot: term.dtype for term in expression if term.op in READS}
-    buffers = [f"global const {_KEPT[reads[slot]]} *x{slot}," for slot in sorted(reads)]
+    buffers = ["global long *faults, const int first_fault,"] * bool(bounded(expression))
+    buffers += [f"global const {_KEPT[reads[slot]]} *x{slot}," for slot in sorted(reads)]
     buffers.append(f"global {_KEPT[expression[-1].dtype]} *out,")
     folds = sorted({_fold_of(expression, term) for term in expression if term.op in FOLDS})
     parts = {
@@ -106,7 +117,6 @@ def _helpers(types: set[str], folds: list[tuple[str, str]]) -> Iterator[str]:
             "HELD": _HELD[dtype],
             "SIGNED": _SIGNED[4 if dtype == "float16" else ITEM_BYTES[dtype]],
             "HALF": int(dtype == "float16"),
-            "MISSING": "NAN" if floating else 0,
             "SINGLE": int(_HELD[dtype] == "float"),
             "LEAST": least,
             "SQRT_HALF": "M_SQRT1_2" if dtype == "float64" else "M_SQRT1_2_F",
@@ -171,7 +181,13 @@ def _pass(expression: Expression, stage: Stage, out: int) -> Iterator[str]:
 
 
 def _definitions(expression: Expression, numbers: list[int]) -> Iterator[str]:
+    checked = bounded(expression)
     for number in numbers:
+        if number in checked:
+            term = expression[number]
+            given = f"{_HELD[expression[term.args[-1]].dtype]}, t{term.args[-1]}"
+            within = f"-length{number}, length{number} - 1" if term.op == "take" else "0, LONG_MAX"
+            yield f"NOTE_FAULTS({checked.index(number)}, {given}, {within})"
         yield f"const {_vector(expression[number].dtype)} t{number} = {_value(expression, number)};"
 
 
@@ -180,11 +196,10 @@ def _vector(dtype: str) -> str:
 
 
 def _arguments(expression: Expression, term: Term) -> list[str]:
-    def rounded(arg: int) -> bool:
-        exact = expression[arg].op in (*READS, "scalar", "cast")
-        return expression[arg].dtype == "float16" and not exact and jumps(term)
-
-    return [f"rounded_float16(t{arg})" if rounded(arg) else f"t{arg}" for arg in term.args]
+    return [
+        f"rounded_float16(t{arg})" if is_rounded(expression, term, arg) else f"t{arg}"
+        for arg in term.args
+    ]
 
 
 def _value(expression: Expression, number: int) -> str:
@@ -206,15 +221,23 @@ def _value(expression: Expression, number: int) -> str:
 
 
 def _cast(x: str, given: str, wanted: str) -> str:
-    zero = f"({_vector(given)})(0)"
+    def number(value: float) -> str:
+        return f"({_vector(given)})({value!r}f)"
+
     if wanted == "bool":
-        return f"MASK({x} != {zero})"
+        return f"MASK({x} != ({_vector(given)})(0))"
     if given == "bool":
         x = f"{x} & 1"
     elif given[0] == "f" and wanted[0] != "f":
-        # A conversion that is out of range is undefined, so those values and NaN become zero.
-        limits = np.iinfo(wanted)
-        low, high = (f"({_vector(given)})({float(n)!r}f)" for n in (limits.min, limits.max + 1))
-        x = f"({x} >= {low}) & ({x} < {high}) ? {x} : {zero}"
+        # OpenCL leaves a conversion that is out of range undefined.
+        way = integer_way(wanted)
+        low, high = (number(sign * float(np.iinfo(way).min)) for sign in (1, -1))
+        cut = f"({x} >= {low}) & ({x} < {high}) ? {x} : {low}"
+        if wanted == "uint64":
+            whole = number(2.0**64)
+            cut = f"{x} >= {whole} ? {number(0.0)} : {x} >= {high} ? {x} - {whole} : {cut}"
+        x = f"CONVERT({cut}, {_HELD[way]})"
+    elif (given, wanted) == ("float64", "float16"):
+        x = f"rounded_to_odd({x})"
     converted = f"CONVERT({x}, {_HELD[wanted]})"
     return f"rounded_float16({converted})" if wanted == "float16" else converted

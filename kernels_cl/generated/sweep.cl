@@ -64,6 +64,14 @@ INLINE intv lane_numbers(void) {
 // The lanes' places along the row, and which of the lanes hold a term.
 #define TERMS i + lanes, lane_numbers() < count
 
+// Stores a lane that is out of bounds, where the host has given a place for that.
+#define NOTE_FAULTS(number, type, values, low, high)                        \
+    UNROLL for (int l = 0; l < WIDTH; l++) {                                \
+        const long value = ((const type *)&values)[l];                      \
+        if (l < count && (value < (low) || value > (high)) && faults != 0)  \
+            faults[first_fault + number] = value;                           \
+    }
+
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void sweep(
     // {parameters}
     const Sweep s) {
@@ -112,6 +120,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void sweep(
         {
             const int length = busy ? MIN(s.part_length, s.lengths[0] - start) : 0;
             const int rows = MIN(rows_each, bottom - row);
+            // The lanes that hold a value. Each pass has a count of its own.
+            const int count = !busy ? 0 : s.along ? 1 : rows;
             // {row}
         }
     }

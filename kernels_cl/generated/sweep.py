@@ -8,7 +8,9 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 from costmodels import DeviceInfo, Work
-from kernels_cl.generated.expression import READS, Expression, folds_of, stages, structure
+from kernels_cl.faults import EXPONENTS, index_bounds
+from kernels_cl.generated.evaluation import integer_way
+from kernels_cl.generated.expression import READS, Expression, bounded, folds_of, stages, structure
 from kernels_cl.generated.functions import FUNCTIONS, Function
 from kernels_cl.generated.problem import Generated
 from kernels_cl.generated.source import family_key, kernel_for, scalar_arguments
@@ -156,7 +158,12 @@ class Sweep:
         scalars = scalar_arguments(problem.expression, taken)
         form = structure(problem.expression), problem.dtype, problem.per_row
         names = buffers or problem.operands
-        return Launch(kernel_for(*form, items, width), groups, items, (*names, *scalars, sweep))
+        bounds = tuple(
+            index_bounds(taken[term.slot][0]) if term.op == "take" else EXPONENTS
+            for term in map(problem.expression.__getitem__, bounded(problem.expression))
+        )
+        arguments = (*(None, bytes(4)) * bool(bounds), *names, *scalars, sweep)
+        return Launch(kernel_for(*form, items, width), groups, items, arguments, bounds=bounds)
 
     @property
     def _taken(self) -> frozenset[int]:
@@ -210,9 +217,11 @@ def _census(expression: Expression, parks: bool = False) -> _Census:
         slots = [term.slot for term in terms if term.op in READS]
         slots += [-1] * ((not stage.folds) + (stage.parked is not None))
         passes.append(_Pass(tuple(slots), costs))
+    types = {term.dtype for term in expression}
+    types |= {integer_way(term.dtype) for term in expression if term.op == "cast"}
     return _Census(
         tuple(passes),
         len(folds_of(expression)),
         frozenset(term.slot for term in expression if term.op == "take"),
-        max(4, *(ITEM_BYTES[term.dtype] for term in expression)),
+        max(4, *map(ITEM_BYTES.__getitem__, types)),
     )

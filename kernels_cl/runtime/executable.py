@@ -1,34 +1,44 @@
 """Launches that are bound once, so that a call only swaps its arrays in and enqueues."""
 
 import threading
-import weakref
-from collections.abc import Mapping, Sequence
+import time
+from collections import deque
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
-from pyopencl.tools import ImmediateAllocator, MemoryPool
+from pyopencl.tools import ImmediateAllocator
 
+from kernels_cl.faults import Bounds
 from kernels_cl.kernel import Launch
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
-from kernels_cl.runtime.session import Session, out_of_memory
+from kernels_cl.runtime.flags import Flags, Ticket
+from kernels_cl.runtime.memories import place_of
+from kernels_cl.runtime.results import DeviceArray, Lease, Spares, data_on, pass_on
+from kernels_cl.runtime.session import BRIEF_S, Session, out_of_memory
 
 FORK = -1
 """In a route's `waits`, everything that the main queue held when the call began."""
+_SPARE_BYTES, _FEWEST_SPARES, _MOST_SPARES = 2**26, 2, 1024
+"""How many of a port's dropped buffers are kept for later calls."""
+_ARRAYS = (DeviceArray, Array)
 
 
 class Route(NamedTuple):
     queue: int
     waits: tuple[int, ...] = ()
     """Earlier launches on other queues, by their index."""
+    seconds: float = 0.0
+    """The launch's predicted time."""
+    label: str = ""
+    """Names its step in an error."""
 
 
 class Port:
     """A buffer that the caller supplies: the layout that it must have, and who reads it."""
-
-    __slots__ = ("dtype", "offset", "operand", "shape", "size", "size_bytes", "strides", "uses")
 
     def __init__(self, operand: Operand, uses: list[tuple[cl.Kernel, int]]) -> None:
         self.operand = operand
@@ -39,6 +49,8 @@ class Port:
         self.dtype = np.dtype(operand.dtype)
         self.strides = operand.byte_strides
         self.offset = operand.offset * operand.item_bytes
+        most = min(max(_SPARE_BYTES // (self.size_bytes or 1), _FEWEST_SPARES), _MOST_SPARES)
+        self.spares: Spares = deque(maxlen=most)
 
 
 class Executable:
@@ -71,10 +83,24 @@ class Executable:
         self.outputs = [Port(operand, uses[name]) for name, operand in outputs.items()]
         self._ports = self.inputs + self.outputs
         self._last: cl.Event | None = None
+        self._allocator = ImmediateAllocator(session.queue)
 
-        # A pool may hand a block out again at once only because all its users join one queue.
-        self._pool = MemoryPool(ImmediateAllocator(session.queue), leading_bits_in_bin_id=10)
-        weakref.finalize(self, self._pool.stop_holding)
+        self._seconds, self._pauses = 0.0, set[int]()
+        self._behind: cl.Event | None = None
+        checks: list[tuple[str, Bounds]] = []
+        self._flagging: list[tuple[cl.Kernel, int]] = []
+        for index, (bound, route) in enumerate(zip(self.launches, routes, strict=False)):
+            if (self._seconds + route.seconds) // BRIEF_S > self._seconds // BRIEF_S:
+                self._pauses.add(index)
+            self._seconds += route.seconds
+            if bound.launch.bounds:
+                self._flagging.append((bound.kernel, len(checks)))
+                checks += ((route.label, bounds) for bounds in bound.launch.bounds)
+        self.flags: Flags | None = None
+        if checks:
+            self.flags = Flags(session, checks, self.lock)
+            for kernel, _ in self._flagging:
+                kernel.set_arg(0, self.flags.buffer)
 
     def call(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Array] | None:
         """Run on device arrays that fit, and give the outputs. None for any other arguments."""
@@ -84,11 +110,12 @@ class Executable:
             if not self.fits(arrays):
                 return None
             out = [self.allocate(port) for port in self.outputs]
-            self.run((*arrays, *out))
+            tickets = self.run((*arrays, *out))
         elif len(out) == len(self.outputs) and self.fits(every := (*arrays, *out)):
-            self.run(every)
+            tickets = self.run(every)
         else:
             return None
+        pass_on(tickets, arrays, out)
         return out
 
     def fits(self, arrays: Sequence[Any]) -> bool:
@@ -96,7 +123,7 @@ class Executable:
         context = self.session.context
         for array, port in zip(arrays, self._ports, strict=False):
             if not (
-                type(array) is Array
+                type(array) in _ARRAYS
                 and array.shape == port.shape
                 and array.strides == port.strides
                 and array.dtype == port.dtype
@@ -105,23 +132,33 @@ class Executable:
             ):
                 return False
         if len(arrays) > len(self.inputs):
-            buffers, inputs = [array.base_data for array in arrays], len(self.inputs)
+            buffers, inputs = [place_of(array)[0] for array in arrays], len(self.inputs)
             if len(arrays) == inputs + 1:
                 return buffers.pop() not in buffers
             written = set(buffers[inputs:])
             return len(written) == len(arrays) - inputs and written.isdisjoint(buffers[:inputs])
         return True
 
-    def allocate(self, port: Port) -> Array:
+    def allocate(self, port: Port) -> DeviceArray:
+        if not port.size_bytes:
+            return self.array(port, None)
         try:
-            data = self._pool.allocate(port.size_bytes) if port.size_bytes else None
-        except cl.Error as error:
-            raise out_of_memory(self.session.info, port.size_bytes, error) from error
-        return self.array(port, data)
+            data = port.spares.pop()
+        except IndexError:
+            data = self._new_buffer(port.size_bytes)
+        array = self.array(port, data)
+        array.lease = Lease(data, self.session, port.spares)
+        return array
 
-    def array(self, port: Port, data: Any) -> Array:
+    def _new_buffer(self, size_bytes: int) -> Any:
+        try:
+            return self._allocator(size_bytes)
+        except cl.Error as error:
+            raise out_of_memory(self.session.info, size_bytes, error) from error
+
+    def array(self, port: Port, data: Any) -> DeviceArray:
         # The public constructor checks the shape with NumPy, which costs more than a launch.
-        return Array(
+        return DeviceArray(
             None,
             port.shape,
             port.dtype,
@@ -134,26 +171,39 @@ class Executable:
             _queue=self.session.queue,
         )
 
-    def run(self, arrays: Sequence[Array], part: slice | None = None) -> None:
+    def tickets(self, waited: bool) -> tuple[Ticket, ...]:
+        """Gives the launches that follow new flags, if they have any. The caller holds the lock."""
+        if self.flags is None:
+            return ()
+        ticket, first = self.flags.issue(waited)
+        for kernel, own in self._flagging:
+            kernel.set_arg(1, np.int32(first + own))
+        return (ticket,)
+
+    def run(
+        self, arrays: Sequence[Array], part: slice | None = None, waited: bool = False
+    ) -> tuple[Ticket, ...]:
         """Enqueue the launches on the inputs and then the outputs, and return without waiting.
 
-        A `part` of the launches goes on the main queue alone.
+        A `part` of the launches goes on the main queue alone, with the last tickets. A call that is
+        `waited` for anyway keeps only a little ahead of the device, so that Ctrl-C can stop it.
         """
         check_process()
-        queue = self.session.queue
+        session, queue = self.session, self.session.queue
         with self.lock:
+            tickets = () if part else self.tickets(waited)
             wait_for: list[cl.Event] = []
             for array, port in zip(arrays, self._ports, strict=False):
-                data: Any = array.base_data
+                data = data_on(array, session)
                 for kernel, index in port.uses:
                     kernel.set_arg(index, data)
                 for event in array.events:
                     if event is not self._last:
                         wait_for.append(event)
             if not self.launches:
-                return
-            if self._queues > 1 and part is None:
-                event = self._fork_and_join(wait_for)
+                return tickets
+            if part is None and (self._queues > 1 or (waited and self._pauses)):
+                event = self._fork_and_join(wait_for, self._pauses if waited else ())
             else:
                 launches = self.launches[part] if part else self.launches
                 if len(launches) > 1:
@@ -163,11 +213,23 @@ class Executable:
                     for launch in launches[:-1]:
                         launch.submit(queue)
                 event = launches[-1].enqueue(queue, wait_for or None)
+                if waited and part and not self._pauses.isdisjoint(range(part.start, part.stop)):
+                    self._pause(queue)
+            if not (waited or part):
+                session.busy_until = max(session.busy_until, time.perf_counter()) + self._seconds
             self._last = event
             for array in arrays[len(self.inputs) :]:
                 array.events[:] = (event,)
+        return tickets
 
-    def _fork_and_join(self, wait_for: list[cl.Event]) -> cl.Event:
+    def _pause(self, queue: cl.CommandQueue) -> None:
+        """Waits for what was enqueued before the last pause. The device has what came since."""
+        behind, self._behind = self._behind, cl.enqueue_marker(queue)
+        queue.flush()
+        if behind is not None:
+            behind.wait()
+
+    def _fork_and_join(self, wait_for: list[cl.Event], pauses: Container[int]) -> cl.Event:
         """OpenCL asks for a queue to be flushed before another waits for one of its events."""
         queues, awaited = self.session.queues(self._queues), self._awaited
         main, launches, last = queues[0], self.launches, len(self.launches) - 1
@@ -176,7 +238,9 @@ class Executable:
             events[FORK] = cl.enqueue_barrier(main, wait_for or None)
             main.flush()
         try:
-            for index, (queue, waits) in enumerate(self._routes):
+            for index, (queue, waits, _, _) in enumerate(self._routes):
+                if index in pauses:
+                    self._pause(queues[queue])
                 if not (waits or index in awaited or index == last):
                     launches[index].submit(queues[queue])
                     continue

@@ -2,10 +2,11 @@
 
 import logging
 import threading
+import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ _borrowed: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictio
 """Those on users' queues. Each lasts while a plan runs on it, or while it is among the recent."""
 _recent: deque["Session"] = deque(maxlen=8)
 _lock = threading.Lock()
+BRIEF_S = 0.1
+"""Ctrl-C can't end a wait inside the driver, so none is begun that is predicted to last longer."""
 
 
 class BoundLaunch:
@@ -72,6 +75,8 @@ class Session:
         self.queue = queue
         self.context = queue.context
         self.link = Link(queue, shares_memory=info.kind == "cpu")
+        self.busy_until = 0.0
+        """When the queue is predicted to be empty, by `time.perf_counter`."""
         self._queues = [queue]
         self._programs: dict[str, cl.Program] = {}
         self._unsaved: dict[str, Kernel] = {}
@@ -84,6 +89,19 @@ class Session:
                 main = self.queue
                 self._queues.append(cl.CommandQueue(self.context, main.device, main.properties))
             return self._queues[:count]
+
+    def idle(self, events: Sequence[cl.Event] | None = None) -> None:
+        """Comes before a wait for these events, or for the queue. It sleeps through a long one."""
+        if self.busy_until - (started := time.perf_counter()) > BRIEF_S:
+            events = [cl.enqueue_marker(self.queue)] if events is None else events
+            self.queue.flush()
+            while any(event.command_execution_status > 0 for event in events):
+                time.sleep(min((time.perf_counter() - started) / 100, BRIEF_S))
+
+    def finish(self) -> None:
+        self.idle()
+        self.queue.finish()
+        self.busy_until = 0.0
 
     def buffer(self, size_bytes: int) -> cl.Buffer:
         """OpenCL has no empty buffer, so there is always at least a byte."""
@@ -137,7 +155,7 @@ class Session:
         """Store what was compiled. Call it after a launch: PoCL makes machine code only then."""
         with self._lock:
             if self._unsaved:
-                self.queue.finish()
+                self.finish()
             while self._unsaved:
                 key, kernel = self._unsaved.popitem()
                 binaries.save(self.info, kernel, self._binary(self._programs[key]))

@@ -36,6 +36,9 @@ class Step:
     names: tuple[str, ...] = ()
     """Of the nodes of a model that it does the work of."""
 
+    def __str__(self) -> str:
+        return f"Step {self.number} ({' + '.join(self.names) or self.problem})"
+
 
 @dataclass(frozen=True)
 class Program:

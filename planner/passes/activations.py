@@ -10,7 +10,7 @@ import numpy as np
 from kernels_cl.generated.expression import Term
 from planner.graph import Access, Formula, Graph, Node, names_of
 from planner.passes.base import OptimizationPass
-from planner.passes.matching import affine, one_call
+from planner.passes.matching import affine, judged, one_call
 from planner.views import identity
 
 _GATES = ("expit", "erf", "minimum")
@@ -34,10 +34,10 @@ class ActivationMatching(OptimizationPass):
     name = "activation_matching"
 
     def apply(self, graph: Graph) -> Graph:
-        reach: dict[Node, int] = {}
+        reach, exact = dict[Node, int](), judged(graph)
 
         def matched(old: Node, node: Node) -> Node:
-            if node.formula is None:
+            if node.formula is None or old in exact:
                 return node
             left = max((reach.get(source, 0) for source in old.inputs), default=0)
             if node.formula.expression[-1].op in _GATES:
@@ -92,7 +92,7 @@ def _gate(gate: _Link, x: Node, factor: float) -> tuple[str, tuple[Node, ...]] |
     if wanted is None or inner is None:
         return None
     found = (inner.scale, inner.shift, factor * gate.scale, factor * gate.shift)
-    alike = np.allclose(found, wanted[1:], 2 * float(np.finfo(x.dtype).eps), 0)
+    alike = np.allclose(found, wanted[1:], float(np.finfo(x.dtype).eps), 0)
     return (wanted[0], (*inner.passed, *clipped)) if alike else None
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from kernels_cl.epilogue import ADDENDS, Epilogue
 from planner.graph import PRODUCTS, Graph, Node, constant, names_of
 from planner.passes.base import OptimizationPass
-from planner.passes.matching import one_call
+from planner.passes.matching import judged, one_call
 
 _Other = Node | NDArray[Any] | None
 
@@ -22,10 +22,11 @@ class EpilogueFusion(OptimizationPass):
         """The fused node takes the place of the later one, where all of its addends are ready."""
         if not graph.has(*PRODUCTS) or not graph.has("formula"):
             return graph
-        uses, open_products = graph.uses(), set[Node]()
+        uses, exact, open_products = graph.uses(), judged(graph), set[Node]()
 
         def fused(old: Node, node: Node) -> Node:
-            call = one_call(node) if not open_products.isdisjoint(node.inputs) else None
+            follows = old not in exact and not open_products.isdisjoint(node.inputs)
+            call = one_call(node) if follows else None
             for index, arg in enumerate(call.args if call else ()):
                 if call and isinstance(arg, Node) and arg in open_products:
                     other = call.args[1 - index] if len(call.args) == 2 else None
@@ -80,7 +81,8 @@ def _composed(first: Epilogue, second: Epilogue, early: int, late: int) -> Epilo
     """One epilogue for both, which have `early` and `late` addends, if the closed form has one."""
     if first.activation == "identity":
         alpha, limits = first.alpha * second.alpha, np.finfo(np.float32)
-        in_range = alpha == 0 or float(limits.tiny) <= abs(alpha) <= float(limits.max)
+        in_range = float(limits.tiny) <= abs(alpha) <= float(limits.max)
+        in_range |= 0 in (first.alpha, second.alpha)
         if early + late > len(ADDENDS) or (early and second.alpha != 1) or not in_range:
             return None
         return replace(second, alpha=alpha)

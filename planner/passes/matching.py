@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kernels_cl.generated.expression import jumps
 from kernels_cl.operand import FLOAT_TYPES, without_repeats
 from planner.evaluation import base_of, view_of_constant
 from planner.formulas import formula_of, is_map
-from planner.graph import Node, view_of
+from planner.graph import Graph, Node, view_of
 
 
 class Call(NamedTuple):
@@ -18,7 +19,7 @@ class Call(NamedTuple):
 
 
 class Affine(NamedTuple):
-    """`scale * source + shift`, in float64, with the rank of the source."""
+    """`scale * source + shift`, in float64, with the rank of the source. No shift is -0."""
 
     source: Node
     scale: NDArray[Any]
@@ -59,11 +60,23 @@ def affine(node: Node) -> Affine | None:
         case "subtract":
             return Affine(sources[0], sign, -sign * other)
         case "multiply" | "divide":
-            return Affine(sources[0], other if call.op == "multiply" else 1 / other, 0 * one)
+            return Affine(sources[0], other if call.op == "multiply" else 1 / other, -0.0 * one)
         case "negative":
-            return Affine(sources[0], -one, 0 * one)
+            return Affine(sources[0], -one, -0.0 * one)
     return None
 
 
 def compact(node: Node) -> NDArray[Any]:
     return without_repeats(view_of_constant(node))
+
+
+def judged(graph: Graph) -> set[Node]:
+    """The values that reach a comparison, a cast to integers or the like, with no other array
+    mixed in. A rewrite that rounds them differently could change a result by far more."""
+    found = set[Node]()
+    for node in reversed(graph.nodes):
+        tests = node.formula is not None and any(map(jumps, node.formula.expression))
+        if tests or (node in found and (node.is_view or is_map(node))):
+            sources = {each for each in node.inputs if base_of(each).value is None}
+            found.update(sources if tests or len(sources) == 1 else ())
+    return found

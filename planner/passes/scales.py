@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernels_cl.operand import arithmetic_of
 from planner.evaluation import base_of, view_of_constant
 from planner.graph import PRODUCTS, Graph, Node, constant, names_of, with_sources
 from planner.passes.base import OptimizationPass
-from planner.passes.matching import Affine, affine, compact
+from planner.passes.matching import Affine, affine, compact, judged
 
 _Values = NDArray[Any]
-_MODEST = 2.0**16
 
 
 class ScaleFolding(OptimizationPass):
@@ -20,16 +20,17 @@ class ScaleFolding(OptimizationPass):
 
     name = "scale_folding"
 
+    @np.errstate(all="ignore")
     def apply(self, graph: Graph) -> Graph:
         if not graph.has(*PRODUCTS) or not graph.has("formula"):
             return graph
-        uses, made = graph.uses(), dict[Node, Node]()
+        uses, exact, made = graph.uses(), judged(graph), dict[Node, Node]()
         chains: dict[Node, Affine] = {}
         links: dict[Node, tuple[Node, ...]] = {}
         for node in graph.nodes:
             if node.op in PRODUCTS and (start := _start(node)) is not None:
                 chains[node] = start
-            elif any(source in chains for source in node.inputs):
+            elif node not in exact and any(source in chains for source in node.inputs):
                 step = affine(node)
                 if step is not None and step.source in chains and uses[step.source] == 1:
                     product, scale, shift = chains[step.source]
@@ -39,11 +40,11 @@ class ScaleFolding(OptimizationPass):
                         chains[node], links[node] = chain, (*links.pop(step.source, ()), node)
 
         def folded(old: Node, node: Node) -> Node:
-            if old.op in PRODUCTS:
-                node = _with_input_scale(old, _with_scalars(old, node, uses), uses, made)
-            elif old in chains:
+            if old.op in PRODUCTS and old not in exact:
+                node = _with_input_scale(old, node, uses, made)
+            elif old in links:
                 product = made[chains[old].source]
-                product = replace(product, names=names_of(product, *links.get(old, ())))
+                product = replace(product, names=names_of(product, *links[old]))
                 node = _with_output_scale(product, chains[old]) or node
             made[old] = node
             return node
@@ -91,9 +92,12 @@ def _foldable(chain: Affine, uses: dict[Node, int]) -> bool:
 
 
 def _with_output_scale(product: Node, chain: Affine) -> Node | None:
+    """The chain's shift is its value for a sum of 0, which no sum of scaled terms can make -0."""
     addends: tuple[Node | None, ...] = ()
+    if ((chain.shift == 0) & (np.signbit(chain.shift) | (chain.scale <= 0))).any():
+        return None
     if chain.shift.any():
-        addends = (_rounded(chain.shift, product.dtype),)
+        addends = (_scaled(chain.shift, np.ones(()), product.dtype),)
     inputs: list[Node | None] = list(product.inputs)
     alpha = product.epilogue.alpha
     side = _weights_for(product, _varies_along(chain.scale))
@@ -107,35 +111,22 @@ def _with_output_scale(product: Node, chain: Affine) -> Node | None:
             scale = scale.reshape(groups, -1, 1, 1).repeat(len(weights) // groups, axis=0)
         elif product.op == "conv2d" or side == 0:
             scale = scale.reshape(-1, *[1] * (3 if product.op == "conv2d" else 1))
-        inputs[side] = _rounded(weights * scale, product.dtype)
-    if None in (*inputs, *addends) or _rounded(np.array(alpha), "float32") is None:
+        inputs[side] = _scaled(weights, scale, product.dtype)
+    limits = np.finfo(np.float32)
+    if None in (*inputs, *addends) or not float(limits.tiny) <= abs(alpha) <= float(limits.max):
         return None
     epilogue = replace(product.epilogue, alpha=alpha)
     kept = tuple(filter(None, inputs)), tuple(filter(None, addends))
     return replace(product, inputs=kept[0], addends=kept[1], epilogue=epilogue)
 
 
-def _with_scalars(old: Node, product: Node, uses: dict[Node, int]) -> Node:
-    """A number that scales an input scales the sum, if that is too small to overflow it."""
-    inputs, alpha = list(product.inputs), product.epilogue.alpha
-    for index, source in enumerate(old.inputs):
-        step = affine(inputs[index]) if uses[source] == 1 else None
-        if step is not None and step.scale.size == 1 and not step.shift.any():
-            scale = step.scale.item()
-            if 1 / _MODEST < abs(scale) < _MODEST:
-                inputs[index], alpha = step.source, alpha * scale
-    if tuple(inputs) == product.inputs:
-        return product
-    return replace(product, inputs=tuple(inputs), epilogue=replace(product.epilogue, alpha=alpha))
-
-
 def _with_input_scale(
     old: Node, product: Node, uses: dict[Node, int], made: dict[Node, Node]
 ) -> Node:
-    """A scale for each term of the sum."""
+    """A scale for each term of the sum. After the sum, it might be too late to keep it finite."""
     x, w = old.inputs
     step = affine(x) if uses[x] == 1 and _own_weights(w, uses) else None
-    if step is None or step.shift.any() or step.scale.size == 1 or made[x].formula is None:
+    if step is None or step.shift.any() or made[x].formula is None:
         return product
     terms = len(x.shape) - 1 if product.op == "matmul" else 1
     if _varies_along(step.scale) - {terms}:
@@ -148,14 +139,19 @@ def _with_input_scale(
         scale = scale.reshape(
             -1, *[1] * (min(1, weights.ndim - 1) if product.op == "matmul" else 3)
         )
-    scaled = _rounded(weights * scale, product.dtype)
+    scaled = _scaled(weights, scale, product.dtype)
     source = made.get(step.source) or with_sources(step.source, made.__getitem__)
     return product if scaled is None else replace(product, inputs=(source, scaled))
 
 
-def _rounded(values: _Values, dtype: str) -> Node | None:
-    """None if the type can't hold them: if one overflows, or the largest is near to underflow."""
-    limits, largest = np.finfo(dtype), np.abs(values).max(initial=0)
-    if not (largest == 0 or 16 * float(limits.tiny) <= largest <= float(limits.max)):
-        return None
-    return constant(values.astype(dtype))
+def _scaled(values: _Values, scale: _Values, dtype: str) -> Node | None:
+    """None unless the type holds their product as well as its sums are kept, in the worst row and
+    the worst column. In float16, that takes an exact product."""
+    rounded = (values * scale).astype(dtype)
+    lost = np.where(scale == 0, np.abs(rounded), np.abs(rounded / scale - values))
+    allowed = np.abs(values) * np.float64(np.finfo(arithmetic_of(dtype)).eps)
+    for axis in range(values.ndim):
+        others = tuple(each for each in range(values.ndim) if each != axis)
+        if not (lost.max(others, initial=0) <= allowed.max(others, initial=0)).all():
+            return None
+    return constant(rounded)

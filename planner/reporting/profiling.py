@@ -11,6 +11,7 @@ from calibration.workbench import Workbench, host_runner
 from costmodels.simulation import Span
 from kernels_cl.host import HOST
 from kernels_cl.runtime.recording import recording, spans_of
+from kernels_cl.runtime.results import check
 from planner.binding import Runner
 from planner.machine import Target
 from planner.ordering import Task
@@ -41,7 +42,7 @@ def time_steps(runner: Runner, arrays: Sequence[Any]) -> list[float]:
             station.session.queue.finish()
 
     with runner.lock:
-        runner.run(ports)
+        check(runner.run(ports, waited=True))
         runner.finish()
         seconds = measure([partial(run, task) for task in tasks], _ROUNDS)
     return [each for _, each in sorted(zip(tasks, seconds, strict=True))]
@@ -52,7 +53,7 @@ def record_call(runner: Runner, arrays: Sequence[Any]) -> tuple[dict[int, Span],
     ports, tasks = staged(runner, arrays), runner.schedule.ordering.tasks
     spans: dict[int, tuple[float, float]] = {}
     with runner.lock:
-        runner.run(ports)
+        check(runner.run(ports, waited=True))
         runner.finish()
         recorder = runner.on([station and recording(station) for station in runner.stations])
         for _ in range(1 + _WARM_UPS):
@@ -79,7 +80,7 @@ def time_call(runner: Runner, arrays: Sequence[Any]) -> float:
     ports = staged(runner, arrays)
 
     def run() -> None:
-        runner.run(ports)
+        check(runner.run(ports, waited=True))
         runner.finish()
 
     with runner.lock:

@@ -1,6 +1,6 @@
 """Turns a Python function into a graph, by calling it on values that record what is done."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,6 +10,7 @@ from costmodels import PlannerError
 from kernels_cl.operand import Operand
 from planner.graph import Graph, Node
 from planner.tracing import contracting, indexing, joining, reducing, shaping, ufuncs  # noqa: F401
+from planner.tracing.refusals import HALTING, explained
 from planner.tracing.traced import Recorder, Traced
 
 __all__ = ["Traced", "is_tracing", "trace"]
@@ -21,13 +22,22 @@ def is_tracing() -> bool:
     return _tracing.get()
 
 
-def trace(function: Callable[..., Any], layouts: Sequence[Operand]) -> Graph:
+def trace(
+    function: Callable[..., Any], layouts: Sequence[Operand], scalars: Collection[int] = ()
+) -> Graph:
+    """`scalars` are the positions of the arguments that stand for NumPy's scalars."""
     inputs = tuple(Node("input", each.shape, each.dtype, layout=each) for each in layouts)
     recorder, token = Recorder(inputs), _tracing.set(True)
+    values = [Traced(recorder, x, True).as_array(n not in scalars) for n, x in enumerate(inputs)]
+    calm: dict[str, Any] = {kind: "warn" for kind, mode in np.geterr().items() if mode in HALTING}
     try:
-        result = function(*(Traced(recorder, node, argument=True) for node in inputs))
-    except TypeError as error:
-        if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
+        with np.errstate(**calm):
+            result = function(*values)
+    except Exception as error:
+        if clearer := explained(error):
+            raise clearer from error
+        entered = error.__traceback__ and error.__traceback__.tb_next
+        if entered or not isinstance(error, TypeError):
             raise
         raise PlannerError(
             f"The function can't be called with {len(layouts)} arrays ({error}). "

@@ -12,7 +12,8 @@ from planner import shapes
 from planner.graph import Node, view_of
 from planner.tracing.pointwise import cast, float_type, result_type
 from planner.tracing.reducing import reduced
-from planner.tracing.traced import Traced, implements, recorder_of, traced, unsupported
+from planner.tracing.refusals import unsupported
+from planner.tracing.traced import Traced, implements, recorder_of, traced
 from planner.views import along
 
 Labels = list[Hashable]
@@ -26,6 +27,9 @@ def matmul(a: Any, b: Any) -> Traced:
 
 
 def vecdot(a: Any, b: Any) -> Traced:
+    a, b = _both(a, b)
+    if a.shape[-1:] != b.shape[-1:]:
+        raise PlannerError(f"vecdot of {a.shape} and {b.shape}: their last axes must be equal.")
     return _einsum("...i,...i->...", a, b)
 
 
@@ -59,6 +63,10 @@ def _outer(a: Any, b: Any) -> Any:
 
 
 @implements(np.tensordot)
+def _tensordot_as_array(a: Any, b: Any, axes: Any = 2) -> Traced:
+    return _tensordot(a, b, axes).as_array()
+
+
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     a, b = _both(a, b)
     pairs = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
@@ -92,6 +100,9 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
                 sorted(x for x in every if isinstance(x, str) and every.count(x) == 1)
             )
         result = _labels(wanted, dots + len(wanted.replace("...", "")))
+        for x, own in zip(values, labels, strict=True):
+            if len(set(zip(own, x.shape, strict=True))) > len(set(own)):
+                raise ValueError  # A diagonal doesn't broadcast.
         if len(set(result)) < len(result) or not set(result) <= set(every):
             raise ValueError
     except ValueError:
@@ -99,7 +110,8 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
             f"The subscripts {subscripts!r} don't suit the shapes {[x.shape for x in values]}. "
             "Give a letter for each axis, and each letter of the result once."
         ) from None
-    return _contracted(values, labels, result)
+    contracted = _contracted(values, labels, result)
+    return contracted if result else Traced(contracted.recorder, contracted.node)
 
 
 def _labels(text: str, rank: int) -> Labels:
@@ -144,4 +156,4 @@ def _contracted(values: list[Traced], labels: list[Labels], result: Labels) -> T
     b = arranged(1, batch + terms + columns).reshape((*outer, k, n))
     order = batch + rows + columns
     whole = matmul(a, b).reshape([lengths[label] for label in order])
-    return whole.transpose([order.index(label) for label in result])
+    return whole.transpose([order.index(label) for label in result]).as_array(False)

@@ -9,8 +9,9 @@ from costmodels import PlannerError
 from kernels_cl.generated.expression import Term, Terms
 from planner import shapes
 from planner.graph import Access, Formula, Node, view_of
+from planner.tracing.refusals import unsupported
 from planner.tracing.shaping import moveaxis
-from planner.tracing.traced import Traced, implements, recorder_of, traced, unsupported
+from planner.tracing.traced import Traced, implements, recorder_of, traced
 from planner.views import TAKEN, Pick, View, along, broadcasting, fixed
 
 
@@ -42,12 +43,13 @@ def _getitem(a: Traced, index: Any) -> Traced:
             shape.append(len(chosen))
         else:
             picks.append(fixed(chosen))
-    view = a.viewed(view_of(a.node, tuple(picks), tuple(shape)))
+    dotted = any(each is ... for each in given)
+    view = a.viewed(view_of(a.node, tuple(picks), tuple(shape)), dotted)
     if not arrays:
         return view
 
     # Numbers count as arrays beside one, and where those lie apart, their axes come first.
-    result = take(view, arrays[0], taken)
+    result = take(view, arrays[0], taken).as_array(dotted)
     fancy = [n for n, x in enumerate(given) if not (x is None or x is ... or isinstance(x, slice))]
     added = range(result.ndim - view.ndim + 1)
     if fancy[-1] - fancy[0] < len(fancy):

@@ -9,8 +9,12 @@ from costmodels import PlannerError
 from planner import shapes
 from planner.graph import Node
 from planner.tracing.pointwise import cast, filled, result_type
-from planner.tracing.shaping import expand_dims, reshape
-from planner.tracing.traced import Traced, implements, recorder_of, traced, unsupported
+from planner.tracing.refusals import unsupported
+from planner.tracing.shaping import expand_dims, moveaxis, reshape
+from planner.tracing.traced import Traced, implements, recorder_of, traced
+
+_LISTED = 2**16
+"""Up to this length, an axis is padded in one step, from a list of its places."""
 
 
 def _all_traced(arrays: Sequence[Any], least_rank: int = 0) -> list[Traced]:
@@ -83,7 +87,29 @@ def _pad(array: Traced, pad_width: Any, mode: str = "constant", constant_values:
                 filled(array.recorder, x, constant_values, array.node.dtype) for x in ends
             )
             array = concatenate([first, array, last], axis)
+        elif any(sides) and not array.shape[axis]:
+            raise PlannerError(f"np.pad with mode={mode!r} can't extend an empty axis.")
+        elif any(sides) and array.shape[axis] + sum(sides) > _LISTED:
+            array = moveaxis(_continued(moveaxis(array, axis, 0), sides, mode), 0, axis)
         elif any(sides):
             places = np.pad(np.arange(array.shape[axis]), sides, mode)  # type: ignore[call-overload]
             array = array.take(places, axis)
     return Traced(array.recorder, array.node)
+
+
+def _continued(x: Any, sides: Sequence[int], mode: str) -> Traced:
+    """Padded along its first axis, by repeating what follows each of its ends."""
+    forwards, backwards = {
+        "edge": ([x[-1:]], [x[:1]]),
+        "wrap": ([x], [x[::-1]]),
+        "symmetric": ([x[::-1], x], [x, x[::-1]]),
+        "reflect": ([x[-2::-1], x[1:]], [x[1:], x[-2::-1]]) if len(x) > 1 else ([x], [x]),
+    }[mode]
+
+    def following(pieces: list[Any], count: int) -> Any:
+        if count <= len(pieces[0]):
+            return pieces[0][:count]
+        period = concatenate(pieces)
+        return np.tile(period, (-(-count // len(period)), *[1] * (x.ndim - 1)))[:count]
+
+    return concatenate([following(backwards, sides[0])[::-1], x, following(forwards, sides[1])])

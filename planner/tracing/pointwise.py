@@ -12,7 +12,9 @@ from kernels_cl.operand import FLOAT_TYPES
 from kernels_cl.runtime.opencl import Array
 from planner import shapes
 from planner.graph import Access, Formula, Node, type_name
-from planner.tracing.traced import Recorder, Traced, call, implements, recorder_of, unsupported
+from planner.layouts import plain
+from planner.tracing.refusals import unsupported
+from planner.tracing.traced import Recorder, Traced, call, implements, recorder_of
 from planner.views import broadcasting
 
 
@@ -20,7 +22,7 @@ def kind_of(value: Any) -> Any:
     """Its dtype. A Python number stands for itself, since it yields to an array's type."""
     if type(value) in (int, float, complex):
         return value
-    return value.dtype if isinstance(value, Traced | Array) else np.asarray(value).dtype
+    return value.dtype if isinstance(value, Traced | Array) else plain(value).dtype
 
 
 @implements(np.result_type)
@@ -53,7 +55,7 @@ def mapped(
             args.append(terms.cast(load, dtype))
             continue
         try:
-            args.append(terms.scalar(value, dtype))
+            args.append(terms.scalar(value if np.isscalar(value) else plain(value), dtype))
         except OverflowError as error:
             raise PlannerError(f"{error}. Convert the array to a wider type first.") from error
     shape = reduce(shapes.broadcast, [(), *(node.shape for node in slots)])
@@ -90,24 +92,31 @@ def _astype(x: Traced, dtype: Any, copy: bool = True) -> Traced:
         raise PlannerError(
             f"astype({dtype!r}) names no type. Use np.float32 or the like."
         ) from error
-    return cast(x.recorder, x, name) if copy or name != x.node.dtype else x
+    if name == x.node.dtype and not copy:
+        return x
+    return cast(x.recorder, x, name).as_array(not x.is_scalar)
 
 
 @implements(np.copy)
 def _copy(a: Traced, order: str = "K") -> Traced:
-    return Traced(a.recorder, a.node)
+    return Traced(a.recorder, a.node).as_array()
 
 
 @implements(np.where)
 def where(condition: Any, x: Any, y: Any) -> Traced:
     dtype, values = result_type(x, y), (condition, x, y)
     types = ("bool", dtype, dtype)
-    return mapped(recorder_of(*values), values, types, lambda t, *args: t.call("where", *args))
+    chosen = mapped(recorder_of(*values), values, types, lambda t, *args: t.call("where", *args))
+    return chosen.as_array()
 
 
 @implements(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if (kind := np.result_type(kind_of(a))).kind in "iu":
+        # NumPy passes over a Python number that is beyond the type's own range.
+        low = None if type(low) is int and low <= np.iinfo(kind).min else low
+        high = None if type(high) is int and high >= np.iinfo(kind).max else high
     bounds = {op: x for op, x in (("maximum", low), ("minimum", high)) if x is not None}
     dtype = result_type(a, *bounds.values())
     result = cast(recorder_of(a, low, high), a, dtype)
@@ -119,7 +128,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 @implements(np.round, np.around)
 def _round(a: Traced, decimals: int = 0) -> Any:
     if a.dtype.kind != "f":
-        return _copy(a) if decimals >= 0 else unsupported("rounding integers to tens")
+        return a.copy() if decimals >= 0 else unsupported("rounding integers to tens")
     if decimals == 0:
         return np.rint(a)
     scale = 10.0 ** abs(decimals)

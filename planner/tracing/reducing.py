@@ -9,12 +9,18 @@ import numpy as np
 
 from kernels_cl.generated.expression import Terms
 from kernels_cl.operand import FLOAT_TYPES, arithmetic_of
+from kernels_cl.parts import MAX_PART
 from kernels_cl.reduce.problem import REDUCTIONS
 from planner import shapes
 from planner.graph import Access, Formula, Node, type_name
+from planner.tracing.joining import concatenate
 from planner.tracing.pointwise import cast, filled
-from planner.tracing.traced import Traced, implements, unsupported
+from planner.tracing.refusals import unsupported
+from planner.tracing.shaping import moveaxis
+from planner.tracing.traced import Traced, call, implements
 from planner.views import along, fixed
+
+_PART = 2**20
 
 
 def reduced(reduction: str, x: Traced, axis: Any, keepdims: bool, dtype: Any = None) -> Traced:
@@ -28,6 +34,10 @@ def reduced(reduction: str, x: Traced, axis: Any, keepdims: bool, dtype: Any = N
         places = reduction.startswith("arg")
         result = filled(x.recorder, shape, 0, wanted) if places else x.reshape(shape)
         return cast(x.recorder, result, wanted)
+    long = math.prod(x.shape[each] for each in runs) > MAX_PART
+    if long and reduction.startswith("arg") and x.dtype.kind != "f":
+        rows = x.ravel() if len(runs) > 1 else moveaxis(x, runs[0], -1)
+        return cast(x.recorder, _place_by_parts(reduction, rows).reshape(shape), wanted)
 
     where = {each: len(shape) + runs.index(each) for each in runs}
     where |= {each: kept.index(each) for each in kept if each not in axes}
@@ -40,6 +50,19 @@ def reduced(reduction: str, x: Traced, axis: Any, keepdims: bool, dtype: Any = N
     trailing = tuple(range(len(shape), len(space)))
     formula = Formula(terms.expression(folded), (Access(view),), space, trailing, plain)
     return x.recorder.add(Node("formula", shape, wanted, (x.node,), formula=formula))
+
+
+def _place_by_parts(reduction: str, x: Any) -> Any:
+    """Along the last axis. A generated kernel finds a place in one pass, and counts in 32 bits."""
+    count, rest = divmod(x.shape[-1], _PART)
+    parts = [x[..., : count * _PART].reshape(*x.shape[:-1], count, _PART)]
+    parts += [x[..., None, count * _PART :]] * bool(rest)
+    extremes, places = (
+        concatenate([reduced(name, each, -1, False) for each in parts], -1)
+        for name in (reduction.removeprefix("arg"), reduction)
+    )
+    part = reduced(reduction, extremes, -1, True)
+    return part * _PART + call(np.take_along_axis, places, part, -1)
 
 
 def _result_type(reduction: str, given: np.dtype[Any]) -> str:
@@ -116,7 +139,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     count = len(shapes.reduced_axes("sum", x.shape, axis))
     if ord is None or (ord, count) in ((2, 1), ("fro", 2)):
-        return np.sqrt(np.sum(np.square(x), axis, keepdims=keepdims))
+        squares = np.square(x.astype(arithmetic_of(x.dtype.name)))
+        return np.sqrt(np.sum(squares, axis, keepdims=keepdims)).astype(x.dtype)
     folds: dict[float, Any] = {1: np.sum, math.inf: np.max, -math.inf: np.min}
     if count != 1 or ord not in folds:
         unsupported(f"np.linalg.norm with ord={ord!r} over {count} axes")

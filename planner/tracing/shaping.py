@@ -10,7 +10,8 @@ import numpy as np
 from costmodels import PlannerError
 from planner import shapes
 from planner.graph import reshape_of, view_of
-from planner.tracing.traced import Traced, call, implements, unsupported
+from planner.tracing.refusals import unsupported
+from planner.tracing.traced import Traced, call, implements
 from planner.views import along, broadcasting
 
 implements(np.shape)(lambda a: a.shape)
@@ -74,7 +75,7 @@ def expand_dims(a: Traced, axis: Any) -> Traced:
 @implements(np.broadcast_to)
 def broadcast_to(array: Traced, shape: Any) -> Traced:
     new = _shape_by(np.broadcast_to, array, shapes.lengths(shape))
-    return array.viewed(view_of(array.node, broadcasting(array.shape, len(new)), new))
+    return array.viewed(view_of(array.node, broadcasting(array.shape, len(new)), new), True)
 
 
 @implements(np.flip)

@@ -3,6 +3,7 @@
 import inspect
 import math
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -14,19 +15,25 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from costmodels import PlannerError
 from kernels_cl.operand import Shape
 from kernels_cl.runtime.opencl import Array
-from planner.graph import Node, constant, place, same_bits, type_name
+from planner.graph import PRODUCTS, Node, constant, place, same_bits, type_name
+from planner.layouts import plain
 from planner.limits import check_nodes, check_rank
 from planner.shapes import check_indices
+from planner.tracing.refusals import check_errstate, has_no_values, no_array, no_number, unsupported
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 _IMPLEMENTED: dict[object, Callable[..., Any]] = {}
 _METHODS = {
-    *("all", "any", "argmax", "argmin", "clip", "copy", "diagonal", "dot", "max", "mean", "min"),
+    *("all", "any", "argmax", "argmin", "clip", "diagonal", "dot", "max", "mean", "min"),
     *("prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace"),
     "var",
 }
 """The methods that take what NumPy's functions of their names take."""
+_OPERATORS = (
+    *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow"),
+    *("lshift", "rshift", "and", "or", "xor"),
+)
 
 
 def implements(*functions: object) -> Callable[[_F], _F]:
@@ -50,6 +57,8 @@ class Recorder:
         self._constants: dict[tuple[int, str], Node] = {}
 
     def add(self, node: Node) -> "Traced":
+        if node.formula is not None or node.op in PRODUCTS:
+            check_errstate()
         place(node, self.nodes)
         check_rank(len(node.shape))
         check_nodes(len(self.nodes))
@@ -70,11 +79,12 @@ class Recorder:
                     "A value from another call of `plan` was used. Pass it as an argument."
                 )
             return value.node
-        array = np.asarray(value.get() if isinstance(value, Array) else value)
+        array = plain(value.get() if isinstance(value, Array) else value)
         dtype = dtype or type_name(array.dtype)
         known = self._constants.get((id(value), dtype))
         try:
-            copy = np.array(array, dtype, order="K")
+            with np.errstate(all="ignore"):
+                copy = np.array(array, dtype, order="K")
         except (MemoryError, ValueError) as error:
             raise PlannerError(
                 f"A constant of the shape {array.shape} can't be held: {error}"
@@ -85,11 +95,14 @@ class Recorder:
 
 
 class Traced(NDArrayOperatorsMixin):
-    __slots__ = ("__weakref__", "_argument", "_sharers", "node", "recorder")
+    """Without axes, it stands for one of NumPy's scalars, unless `as_array` says otherwise."""
+
+    __slots__ = ("__weakref__", "_argument", "_sharers", "is_scalar", "node", "recorder")
 
     def __init__(self, recorder: Recorder, node: Node, argument: bool = False) -> None:
         self.recorder = recorder
         self.node = node
+        self.is_scalar = not node.shape
         self._argument = argument
         self._sharers: weakref.WeakValueDictionary[int, Traced] | None = None
 
@@ -129,9 +142,20 @@ class Traced(NDArrayOperatorsMixin):
     def astype(self, dtype: Any, **options: Any) -> "Traced":
         return call(np.astype, self, dtype, **options)
 
-    def viewed(self, node: Node) -> "Traced":
-        """A value that would share this one's memory in NumPy."""
-        view = self.recorder.add(node)
+    def copy(self, order: str = "C") -> "Traced":
+        return call(np.copy, self, order).as_array(not self.is_scalar)
+
+    def as_array(self, wanted: bool = True) -> "Traced":
+        """For a new value, where NumPy would give an array even without axes."""
+        self.is_scalar = not (wanted or self.shape)
+        return self
+
+    def viewed(self, node: Node, as_array: bool | None = None) -> "Traced":
+        """A value that would share this one's memory in NumPy. A scalar shares with none."""
+        as_array = not self.is_scalar if as_array is None else as_array
+        view = self.recorder.add(node).as_array(as_array)
+        if self.is_scalar or view.is_scalar:
+            return view
         if self._sharers is None:
             self._sharers = weakref.WeakValueDictionary({id(self): self})
         view._argument, view._sharers = self._argument, self._sharers
@@ -140,6 +164,8 @@ class Traced(NDArrayOperatorsMixin):
 
     def overwrite(self, result: "Traced") -> "Traced":
         """`y += b` gives `y` a new value, which is right only where nothing else would see it."""
+        if self.is_scalar:
+            raise PlannerError("A scalar can't be written into, as in NumPy. Use the result.")
         if self._argument or len(self._sharers or ()) > 1:
             what = "an argument" if self._argument else "a value that shares memory with another"
             raise PlannerError(f"clplan can't change {what} in place. Write y = y + b, not y += b.")
@@ -147,6 +173,11 @@ class Traced(NDArrayOperatorsMixin):
             raise PlannerError(f"The result {result} can't be written into {self}. Use y = y + b.")
         self.node = result.astype(self.dtype).node
         return self
+
+    def __pow__(self, exponent: Any) -> Any:
+        """NumPy's operator squares an array, which gives booleans another type than `power`."""
+        squares = type(exponent) is int and exponent == 2 and not self.is_scalar
+        return np.square(self) if squares else super().__pow__(exponent)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return _IMPLEMENTED[np.ufunc](ufunc, method, inputs, options)
@@ -171,15 +202,23 @@ class Traced(NDArrayOperatorsMixin):
         return map(self.__getitem__, range(len(self)))
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        _has_no_values("converted to a NumPy array", "To index a constant with it, use pl.take.")
+        no_array(sys._getframe(1))
 
     def __bool__(self) -> NoReturn:
-        _has_no_values("tested by `if`, `while`, `and` or `or`", "Use np.where.")
+        has_no_values("tested by `if`, `while`, `and` or `or`", "Use np.where.")
 
     def __float__(self) -> NoReturn:
-        _has_no_values("converted to a number")
+        no_number(sys._getframe(1))
 
-    __int__ = __float__
+    __int__ = __complex__ = __trunc__ = __float__
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return no_number(sys._getframe(1)) if digits is None else np.round(self, digits)
+
+    def __format__(self, form: str) -> str:
+        if form:
+            has_no_values(f"formatted by :{form}", "Return it, and format the plan's result.")
+        return repr(self)
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
@@ -190,6 +229,16 @@ class Traced(NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"Traced({self.shape}, {self.node.dtype})"
+
+
+def _in_place(name: str) -> Callable[[Traced, Any], Any]:
+    """A scalar never changes, so Python falls back on the plain operator and rebinds the name."""
+    inherited = getattr(NDArrayOperatorsMixin, name)
+    return lambda self, other: NotImplemented if self.is_scalar else inherited(self, other)
+
+
+for _name in _OPERATORS:
+    setattr(Traced, f"__i{_name}__", _in_place(f"__i{_name}__"))
 
 
 def call(function: Callable[..., Any], *args: Any, **options: Any) -> Traced:
@@ -218,16 +267,6 @@ def traced(recorder: Recorder, value: Any) -> Traced:
     return value if isinstance(value, Traced) else Traced(recorder, node)
 
 
-def unsupported(what: str, remedy: str = "docs/operations.md lists what it can.") -> NoReturn:
-    raise PlannerError(f"clplan can't plan {what}. {remedy}")
-
-
 def _sequence(given: tuple[Any, ...]) -> Any:
     """Both f(1, 2) and f((1, 2))."""
     return given[0] if len(given) == 1 and not isinstance(given[0], int | np.integer) else given
-
-
-def _has_no_values(how: str, remedy: str = "Do that outside the planned function.") -> NoReturn:
-    raise PlannerError(
-        f"A traced array has no values while it is planned, so it can't be {how}. {remedy}"
-    )

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
+from kernels_cl.faults import EXPONENTS
 from kernels_cl.generated.expression import Terms
 from kernels_cl.generated.functions import FUNCTIONS
+from kernels_cl.operand import widened_type
 from planner.graph import type_name
 from planner.tracing import contracting
-from planner.tracing.pointwise import kind_of, mapped
-from planner.tracing.traced import Traced, implements, recorder_of, traced, unsupported
+from planner.tracing.pointwise import cast, filled, kind_of, mapped, where
+from planner.tracing.refusals import unsupported
+from planner.tracing.traced import Traced, implements, recorder_of, traced
 
 _ALIASES = {"fabs": "absolute", "conjugate": "positive", "float_power": "power"}
 _LOGICAL = {
@@ -27,6 +30,7 @@ _REDUCING = {
     "logical_and": "all",
     "logical_or": "any",
 }
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _POWERS = {0.5: "sqrt", -1: "reciprocal", 1: "positive", 2: "square"}
 _MOST_FACTORS = 4
 
@@ -51,6 +55,8 @@ def _ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[st
 
 def _elementwise(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> Traced:
     name = ufunc.__name__
+    if name in _COMPARISONS and (compared := _across_ranges(ufunc, *values)) is not None:
+        return compared
     *given, wanted = (
         ["bool"] * (len(values) + 1) if name in _LOGICAL else _loop(ufunc, values, dtype)
     )
@@ -60,8 +66,8 @@ def _elementwise(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> Traced:
     if len(set(given)) > 1 or not FUNCTIONS[op].template(given[0]):
         unsupported(f"np.{name} of {' and '.join(given)}", "Convert them with astype first.")
     if op == "power" and not isinstance(values[1], Traced):
-        if wanted[0] != "f" and np.any(np.less(values[1], 0)):
-            raise PlannerError("Integers have no negative powers. Convert them to floats first.")
+        if wanted[0] != "f":
+            EXPONENTS.check(np.asarray(values[1]))
         if np.ndim(values[1]) == 0 and float(values[1]) in (*_POWERS, *range(3, _MOST_FACTORS + 1)):
             return _small_power(values[0], float(values[1]), wanted)
 
@@ -70,6 +76,23 @@ def _elementwise(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> Traced:
         return terms.cast(terms.call(op, *args, dtype="bool" if compares else None), wanted)
 
     return mapped(recorder_of(*values), values, given, write)
+
+
+def _across_ranges(ufunc: np.ufunc, a: Any, b: Any) -> Traced | None:
+    """Compares integers exactly where no type holds both. None for all other values."""
+    recorder, kinds = recorder_of(a, b), (kind_of(a), kind_of(b))
+    for order in (1, -1):
+        (first, second), (own, other) = (a, b)[::order], kinds[::order]
+        if not (isinstance(own, np.dtype) and own.kind in "iu"):
+            continue
+        if type(second) is int and not np.iinfo(own).min <= second <= np.iinfo(own).max:
+            answer = ufunc(*(0, 1 if second > 0 else -1)[::order])
+            return filled(recorder, first.shape, answer, "bool").as_array(False)
+        if own.kind == "i" and isinstance(other, np.dtype) and other == np.uint64:
+            signed = traced(recorder, first)
+            unsigned = ufunc(*(cast(recorder, signed, "uint64"), second)[::order])
+            return where(signed < 0, ufunc(*(-1, 0)[::order]), unsigned).as_array(False)
+    return None
 
 
 def _loop(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> list[str]:
@@ -90,7 +113,8 @@ def _small_power(x: Traced, exponent: float, dtype: str) -> Traced:
     def write(terms: Terms, base: int) -> int:
         if exponent in _POWERS:
             return terms.call(_POWERS[exponent], base)
+        base = terms.cast(base, widened_type(dtype))
         square = terms.call("square", base)
-        return terms.call("multiply", square, base if exponent == 3 else square)
+        return terms.cast(terms.call("multiply", square, base if exponent == 3 else square), dtype)
 
     return mapped(x.recorder, [x], [dtype], write)

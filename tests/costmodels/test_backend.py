@@ -77,6 +77,9 @@ def test_a_gpus_transfers_cross_a_link(model, seconds):
 @pytest.mark.parametrize("name", Sheet().figures)
 def test_an_impossible_figure_is_refused_by_name(name, value):
     model = Sheet("gpu:0", **{name: value})
+    if value == 0 and name.endswith("_ns"):
+        assert pl.estimate_graph_cost(lambda x: x @ x @ x, pl.Spec((9, 9)), device=model) > 0
+        return
     for use in (
         lambda: model.predict([work()]),
         lambda: model.launch_cost(work()),

@@ -120,6 +120,7 @@ def test_exhaustive_search_takes_the_fastest_timing(plan, normal, monkeypatch):
     assert planned.explain().loc[0, ["kernel", "decided_by"]].tolist() == [last, "measured"]
 
 
+@pytest.mark.usefixtures("own_store")
 def test_exhaustive_search_throws_out_broken_kernels(plan, normal, monkeypatch, tmp_path, caplog):
     register_fakes(monkeypatch, tmp_path, "matmul", list(BODIES))
     x = normal(20, 20)
@@ -141,6 +142,7 @@ def test_a_kernel_that_fails_at_the_first_call_gives_way(
     plan, normal, monkeypatch, tmp_path, caplog, fault
 ):
     register_fakes(monkeypatch, tmp_path, "matmul", [fault])
+    monkeypatch.setattr("planner.vetting.from_outside", lambda candidate: False)
     monkeypatch.setattr("planner.selection.leader", lambda ranked: ranked[0])
     a, b = normal(1, 4, 1, 480), normal(1, 4, 480, 2560)
     planned = plan(np.matmul, a, b)

@@ -185,16 +185,6 @@ def test_float16_comparisons_see_what_numpy_would_hold(plan, normal):
         assert np.array_equal(plan(greatest, x, passes=passes)(x), greatest(x))
 
 
-def test_an_index_out_of_range_reads_nothing(plan, normal):
-    table, index = normal(5, 3), np.array([4, -5, 5, -6, 2**40])
-    planned = plan(lambda index: pl.take(table, index, axis=0), index)
-    got = planned(planned.put(index)).get()
-    assert np.array_equal(got[:2], table[[4, 0]])
-    assert np.isnan(got[2:]).all()
-    with pytest.raises(pl.PlannerError, match="index -6 is out of range for an axis of length 5"):
-        planned(index)
-
-
 def overwrite_an_argument(x):
     x += 1
 

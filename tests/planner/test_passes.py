@@ -35,7 +35,7 @@ W, B = RNG.standard_normal((24, 24), np.float32) / 5, RNG.standard_normal(24, np
         ("constant_folding", lambda x: x @ np.exp(np.ones_like(x[0]) * W / 9), 1),
         ("view_sinking", lambda x: np.maximum((x @ W).reshape(2, 3, 24)[:, None] + B, 0), 1),
         ("scale_folding", lambda x: np.maximum((x * B @ W - B) / (2 + B * B) * 3 + B, 0), 1),
-        ("scale_folding", lambda x: (2 * x) @ (x.T / -8), 1),
+        ("scale_folding", lambda x: (x / -8) @ W, 1),
         ("activation_matching", lambda x: (y := x @ W) * (special.erf(y / 2**0.5) + 1) * 0.5, 1),
         ("activation_matching", lambda x: 0.5 * (y := x @ W) * (1 + special.erf(y * 0.5**0.5)), 1),
         ("activation_matching", lambda x: special.expit(y := x @ W + B) * y, 1),
@@ -124,7 +124,7 @@ def test_a_batch_norm_folds_into_a_grouped_convolution(plan, normal, op):
 
 @pytest.mark.parametrize(("value", "scale"), [(1e-3, 6e4), (8000, 1e-4)])
 def test_a_scale_that_the_weights_cannot_hold_stays_outside(plan, value, scale):
-    x, w = np.full((2, 4), value, np.float16), np.full((4, 3), 2, np.float16)
+    x, w = np.full((2, 4), value, np.float16), np.full((4, 3), 3, np.float16)
     scales = np.full(3, scale, np.float16)
     planned = plan(lambda x: x @ w * scales, x)
     assert ops(planned) == ["matmul", "elementwise"]

@@ -3,7 +3,6 @@
 import json
 import logging
 import pickle
-import shutil
 import zipfile
 
 import numpy as np
@@ -11,16 +10,14 @@ import pytest
 from typer.testing import CliRunner
 
 import planner as pl
-from kernels_cl.home import device_folder, home
+from kernels_cl.home import device_folder
 from planner.cli import app
 from tests.helpers import assert_close, run_python, wide
 
 
 @pytest.fixture(autouse=True)
-def _own_store(calibrated, tmp_path, monkeypatch):
+def _close_calls(own_store, monkeypatch):
     """Every step is a close call here, whatever the calibration came to."""
-    shutil.copytree(home(), tmp_path / "store", ignore=shutil.ignore_patterns("tuning.*"))
-    monkeypatch.setenv("CLPLAN_HOME", str(tmp_path / "store"))
     monkeypatch.setattr(
         "planner.tuning.tuner.close_calls",
         lambda leader, options, model: [(each, 1.0) for each in options[:3] if each is not leader],
@@ -142,11 +139,22 @@ def edited(path, old, new):
 
 def test_elsewhere_it_is_planned_again_and_says_so(saved, cpu):
     plan, x, path = saved
-    for old, message in ((cpu.fingerprint, cpu.name), (".float32.", "kernels that have changed")):
+    for old, message in ((cpu.fingerprint, cpu.name), (".float32.", "whose kernels have changed")):
         with pytest.warns(pl.PlannerWarning, match="planned again") as warned:
             loaded = pl.load(edited(path, old, "other"), device="cpu")
         assert message in str(warned[0].message)
         assert_close(loaded(x)[1], *wide(plan(x)[1]))
+        assert loaded.explain()["decided_by"][1] == "pinned"
+
+
+def test_only_a_pin_that_cannot_apply_is_dropped(tmp_path):
+    pin = {0: "blocked", "reduce": "two_pass"}
+    pl.plan(lambda x: (x @ x).sum(), pl.Spec((900, 900)), device="cpu", pin=pin).save(
+        tmp_path / "plan"
+    )
+    with pytest.warns(pl.PlannerWarning, match="pin 'reduce': 'gone' can't apply here"):
+        loaded = pl.load(edited(tmp_path / "plan", "two_pass", "gone"), device="cpu")
+    assert [each == "pinned" for each in loaded.explain()["decided_by"]] == [True, False]
 
 
 def test_a_damaged_or_newer_saved_plan_is_an_error(saved):

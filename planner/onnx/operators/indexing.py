@@ -1,4 +1,4 @@
-"""Operators that pick values by index. On the device, one that is out of range reads nothing."""
+"""Operators that pick values by index."""
 
 import math
 from typing import Any
@@ -28,12 +28,10 @@ def _gather_nd(x: Any, indices: Any, *, batch_dims: int = 0) -> Any:
     batch, depth = x.shape[:batch_dims], batch_dims + indices.shape[-1]
     count = math.prod(x.shape[:depth])
     place: Any = np.arange(math.prod(batch)).reshape(batch + (1,) * (indices.ndim - 1 - batch_dims))
-    inside: Any = True
     for position, length in enumerate(x.shape[batch_dims:depth]):
-        index = as_type(indices[..., position], "int64")
-        inside = inside & (index >= -length) & (index < length)
-        place = place * length + np.where(index < 0, index + length, index)
-    return take(x.reshape(count, *x.shape[depth:]), np.where(inside, place, count), 0)
+        # Taking from a range checks the index, and counts a negative one from the end.
+        place = place * length + take(np.arange(length), indices[..., position], 0)
+    return take(x.reshape(count, *x.shape[depth:]), place, 0)
 
 
 @operator("OneHot", known="depth")

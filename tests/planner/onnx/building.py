@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 from onnx import numpy_helper
 
 from calibration.accuracy import relative_error
@@ -23,6 +23,7 @@ def model_of(text, opset=18, **weights):
 
 
 def by_onnxruntime(model, arrays):
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model

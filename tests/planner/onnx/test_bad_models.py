@@ -217,18 +217,6 @@ def test_external_weights_are_never_read_from_outside_it(way, stored, from_onnx,
         from_onnx(stored, {"batch": 2})
 
 
-@pytest.mark.parametrize("op", ["Gather", "GatherElements", "GatherND"])
-def test_an_index_out_of_range_reads_nothing(op, from_onnx):
-    table = np.float32([[1], [2], [3]])
-    plan = from_onnx(model_of(f"(int64[6, 1] i) => (float[n] y) {{ y = {op}(t, i) }}", t=table))
-    indices = np.array([[2], [-3], [3], [-4], [2**40], [-(2**63)]])
-    got = plan(plan.put(indices)).get().ravel()
-    assert np.array_equal(got, [3, 1, *[np.nan] * 4], equal_nan=True)
-    if op != "GatherND":
-        with pytest.raises(pl.PlannerError, match="out of range"):
-            plan(indices)
-
-
 def test_no_name_reaches_a_kernels_source(from_onnx, normal):
     def kernels(name):
         model = model_of("(float[5] x) => (float[5] y) { a = Mul(x, w) y = Tanh(a) }", w=normal(5))

@@ -27,7 +27,6 @@ LIMITS = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "needs pads",
 }
 """The cases that fall under a limit in the manual's table, with words from their refusal."""
-ROUNDED_AT_EACH_STEP = "test_attention_4d_causal_fp16_expanded"
 
 
 @cache
@@ -67,7 +66,7 @@ def claimed():
 @pytest.mark.parametrize("share", range(SHARES))
 def test_every_case_of_the_claimed_operators_and_types_passes(share, calibrated):
     """Neighbours share their kernels, so a share is a run of them."""
-    names = [name for name in claimed() if name not in (*LIMITS, ROUNDED_AT_EACH_STEP)]
+    names = [name for name in claimed() if name not in LIMITS]
     assert len(names) >= 1000
     for name in np.array_split(names, SHARES)[share]:
         case = cases()[name]
@@ -95,17 +94,6 @@ def test_every_other_case_is_refused_by_name(calibrated):
                 Runner.assert_similar_outputs(expected, got, case.rtol, case.atol)
     assert LIMITS.keys() < refusals.keys()
     assert [name for name, by_name in refusals.items() if not by_name] == []
-
-
-def test_float16_attention_is_nearer_to_float64_than_the_case_expects(calibrated):
-    """The case's expected values were rounded after every step, and two of ours are two units in
-    the last place from them."""
-    model, [(inputs, [expected])] = model_and_data(cases()[ROUNDED_AT_EACH_STEP])
-    q, k, v = (each.astype(float) for each in inputs)
-    raised = np.tril(np.exp(q @ k.mT / np.sqrt(q.shape[-1])))
-    exact = raised / raised.sum(-1, keepdims=True) @ v
-    (got,) = backend.run_model(model, inputs, effort="estimate")
-    assert np.abs(got / exact - 1).max() <= np.abs(expected / exact - 1).max() < 1e-3
 
 
 def test_the_backend_plans_again_for_other_shapes_and_deciding_values(calibrated, normal):

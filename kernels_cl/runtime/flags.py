@@ -1,0 +1,87 @@
+"""Where kernels note a value that is out of bounds, to be read at the next wait."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from kernels_cl.errors import FaultError
+from kernels_cl.faults import Bounds
+from kernels_cl.runtime.session import Session
+
+_CALLS = 128
+"""Each call has flags of its own. After this many that nobody waited for, the next one waits."""
+
+
+class Ticket:
+    """Whether one call met a fault."""
+
+    __slots__ = ("fault", "flags", "reported")
+
+    def __init__(self, flags: "Flags", reported: bool) -> None:
+        self.flags: Flags | None = flags
+        """None once they have been read."""
+        self.fault = ""
+        self.reported = reported
+
+    @property
+    def is_clear(self) -> bool:
+        return self.flags is None and not self.fault
+
+    def check(self) -> None:
+        """Waits for the call."""
+        if (flags := self.flags) is not None:
+            flags.read()
+        if self.fault:
+            self.reported = True
+            raise FaultError(self.fault)
+
+
+class Flags:
+    """A long for each call and each of `checks`, which stays 0 unless a kernel stores there."""
+
+    def __init__(
+        self, session: Session, checks: Sequence[tuple[str, Bounds]], lock: "threading.RLock"
+    ) -> None:
+        """Each check has the label of its step. `lock` is held from a call's `issue` until its
+        launches are enqueued."""
+        self.buffer = session.upload(np.zeros((_CALLS, len(checks)), np.int64))
+        self._session, self._checks, self._lock = session, checks, lock
+        self._unread: list[Ticket] = []
+        self._faulty: list[Ticket] = []
+
+    def issue(self, reported: bool) -> tuple[Ticket, int]:
+        """For a new call, with the place of its first flag. `reported`: its caller checks it."""
+        if len(self._unread) == _CALLS:
+            self.read()
+        self._unread.append(Ticket(self, reported))
+        return self._unread[-1], (len(self._unread) - 1) * len(self._checks)
+
+    def read(self) -> None:
+        with self._lock:
+            if not self._unread:
+                return
+            values = np.empty((len(self._unread), len(self._checks)), np.int64)
+            self._session.idle()
+            self._session.link.read(self.buffer, values)
+            if np.count_nonzero(values):
+                self._faulty = [each for each in self._faulty if not each.reported]
+                for call in np.flatnonzero(values.any(1)):
+                    ticket, first = self._unread[call], np.flatnonzero(values[call])[0]
+                    label, bounds = self._checks[first]
+                    ticket.fault = f"{label}: {bounds.complaint.format(values[call, first])}"
+                    self._faulty.append(ticket)
+                cl.enqueue_copy(self._session.queue, self.buffer, np.zeros_like(values))
+            for ticket in self._unread:
+                ticket.flags = None
+            self._unread.clear()
+
+    def report(self) -> None:
+        """Raises the first of the faults that nothing has raised yet, once for them all."""
+        with self._lock:
+            self.read()
+            faulty, self._faulty = self._faulty, []
+        for ticket in faulty:
+            if not ticket.reported:
+                ticket.check()
