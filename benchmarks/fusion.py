@@ -9,7 +9,7 @@ import typer
 import planner as pl
 from calibration.accuracy import relative_error
 from calibration.timing import Run, measure
-from planner.units import format_seconds
+from planner.common.units import format_seconds
 
 
 def chain(x: Any, library: Any = np) -> Any:

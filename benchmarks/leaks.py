@@ -9,7 +9,7 @@ import psutil
 import typer
 
 import planner as pl
-from planner.units import format_bytes
+from planner.common.units import format_bytes
 
 _WARM_UP = 0.2
 

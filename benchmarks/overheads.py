@@ -11,7 +11,7 @@ import typer
 import planner as pl
 from benchmarks.operands import OWN_WORKLOAD
 from calibration.timing import Run, measure
-from planner.units import format_seconds
+from planner.common.units import format_seconds
 from planner.workloads import Row, read_workload
 
 _CALLS = 200

@@ -12,8 +12,8 @@ import typer
 import planner as pl
 from benchmarks import networks
 from kernels_cl.operand import Operand
+from planner.common.units import format_seconds
 from planner.tracing import trace
-from planner.units import format_seconds
 
 Layer = Callable[[Any, int], Any]
 

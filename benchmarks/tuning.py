@@ -19,7 +19,7 @@ import typer
 import planner as pl
 from benchmarks.contest import best_of_passes, empty_tuning_cache, float32_rows
 from benchmarks.operands import OWN_WORKLOAD, Operands
-from planner.deciding import EFFORTS
+from planner.api.pipeline import EFFORTS
 from planner.reporting.text import as_text
 from planner.workloads.rows import MatmulRow
 

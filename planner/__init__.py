@@ -15,7 +15,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # `from planner import machine` asks here first, also while the interface is loading.
+        # `from planner import passes` asks here first, also while the interface is loading.
         # Importing `__main__` would run the command.
         if name.isidentifier() and name[0] != "_" and _util.find_spec(f"planner.{name}"):
             return _importlib.import_module(f"planner.{name}")

@@ -4,14 +4,9 @@ from costmodels import PlannerError, PlannerWarning
 from kernels_cl.conv2d import Conv2dStrategy
 from kernels_cl.keys import AutotuneKey
 from planner import passes
-from planner.api import estimate_graph_cost, pick_best_device, plan
-from planner.convolutions import conv2d, conv_transpose2d
-from planner.file_reports import report
-from planner.graph import Spec
-from planner.machine import calibrate, cost_model, devices
-from planner.normalising import layer_norm, log_softmax, softmax
-from planner.onnx import from_onnx
-from planner.operations import (
+from planner.api.entry_points import estimate_graph_cost, pick_best_device, plan
+from planner.api.machine import verify
+from planner.api.operations.basic import (
     concatenate,
     erf,
     gelu,
@@ -23,13 +18,18 @@ from planner.operations import (
     silu,
     take,
 )
-from planner.plans import Plan
-from planner.pooling import avg_pool2d, max_pool2d
-from planner.reductions import argmax, argmin, max, mean, min, prod, sum
+from planner.api.operations.convolutions import conv2d, conv_transpose2d
+from planner.api.operations.norms import layer_norm, log_softmax, softmax
+from planner.api.operations.pools import avg_pool2d, max_pool2d
+from planner.api.operations.reductions import argmax, argmin, max, mean, min, prod, sum
+from planner.api.plans import Plan
+from planner.choosing.journal import ShortCircuit, TuningStep
+from planner.choosing.places import calibrate, cost_model, devices
+from planner.ir.graph import Spec
+from planner.onnx import from_onnx
 from planner.reporting.report import Report
 from planner.restoring import load
-from planner.tuning.events import ShortCircuit, TuningStep
-from planner.verifying import verify
+from planner.workloads.file_reports import report
 
 __all__ = [
     "AutotuneKey",

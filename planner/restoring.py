@@ -9,17 +9,17 @@ from pathlib import Path
 from calibration import files
 from costmodels import PlannerError, PlannerWarning
 from kernels_cl.host import HOST
-from planner.deciding import Decided, Decider, Options
+from planner.api.checks import vetted
+from planner.api.pipeline import Decided, Decider, Options
+from planner.api.plans import Plan
+from planner.api.saved_plans import Saved, kernel_keys, loads
+from planner.choosing.journal import Journal
+from planner.choosing.menus import Pins, choose
+from planner.choosing.places import Devices, Target, targets
 from planner.lowering import lower
-from planner.machine import Devices, Target, targets
 from planner.passes import AutoParallelization, ChannelsLast
-from planner.placement import split
-from planner.plans import Plan
-from planner.saving import Saved, kernel_keys, loads
-from planner.schedule import Schedule
-from planner.selection import Pins, choose
-from planner.tuning.events import Journal
-from planner.vetting import vetted
+from planner.scheduling.placement import split
+from planner.scheduling.schedule import Schedule
 
 
 def load(path: str | os.PathLike[str], *, device: Devices = "auto") -> Plan:

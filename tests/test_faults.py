@@ -17,7 +17,7 @@ from benchmarks import leaks
 from calibration import store
 from calibration.decisions import DecisionCache
 from kernels_cl.runtime import session as sessions
-from planner.tuning import sampler
+from planner.choosing import race
 from tests.helpers import ROOT, assert_close, wide
 
 CALIBRATE = """
@@ -57,8 +57,10 @@ def test_of_four_calibrations_at_once_one_does_the_work(new_store, cpu):
 
 def test_a_new_driver_starts_uncalibrated_and_the_old_profile_stays(calibrated, cpu, monkeypatch):
     updated = replace(cpu, driver=f"{cpu.driver}.1")
-    monkeypatch.setattr("planner.api.targets", lambda _: [pl.machine.Target(updated)])
-    monkeypatch.setattr(pl.machine, "_warned", set())
+    monkeypatch.setattr(
+        "planner.api.entry_points.targets", lambda _: [pl.choosing.places.Target(updated)]
+    )
+    monkeypatch.setattr(pl.choosing.places, "_warned", set())
     with pytest.warns(pl.PlannerWarning, match="clplan calibrate"):
         plan = pl.plan(np.matmul, pl.Spec((9, 9)), pl.Spec((9, 9)), effort="estimate")
     assert set(plan.explain()["source"]) == {"uncalibrated"}
@@ -67,7 +69,7 @@ def test_a_new_driver_starts_uncalibrated_and_the_old_profile_stays(calibrated, 
 
 @pytest.mark.filterwarnings("ignore::planner.PlannerWarning")
 def test_ctrl_c_while_tuning_keeps_the_decisions_so_far(new_store, cpu, monkeypatch, normal):
-    x, burst, cache = normal(37, 41), sampler.burst, DecisionCache(cpu)
+    x, burst, cache = normal(37, 41), race.burst, DecisionCache(cpu)
     before = len(cache.decisions())
 
     def interrupted(*args):
@@ -79,7 +81,7 @@ def test_ctrl_c_while_tuning_keeps_the_decisions_so_far(new_store, cpu, monkeypa
         return x @ x.T @ x
 
     with monkeypatch.context() as patch:
-        patch.setattr(sampler, "burst", interrupted)
+        patch.setattr(race, "burst", interrupted)
         with pytest.raises(KeyboardInterrupt):
             pl.plan(two_products, x, device=cpu, effort="exhaustive")
     assert len(cache.decisions()) == before + 1

@@ -74,6 +74,6 @@ def import_(file: FileArgument, device: DeviceOption = "auto") -> None:
 
 
 def _devices(device: str) -> list[DeviceInfo]:
-    from planner.machine import targets
+    from planner.choosing.places import targets
 
     return [target.info for target in targets(device)]

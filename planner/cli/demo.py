@@ -9,7 +9,7 @@ def demo(
     device: DeviceOption = "auto", form: FormatOption = None, output: OutputOption = None
 ) -> None:
     """Calibrate what is needed, then plan, run and check a BERT layer's products and a ResNet."""
-    from planner.demo import demonstrate
+    from planner.cli.demo_programs import demonstrate
 
     destination = Output(form, output)
     heading, frame, closing = demonstrate(device)

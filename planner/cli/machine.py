@@ -12,7 +12,7 @@ from planner.cli.options import (
     Output,
     OutputOption,
 )
-from planner.units import format_seconds
+from planner.common.units import format_seconds
 
 if TYPE_CHECKING:
     from calibration.calibrate import Calibration
@@ -26,7 +26,7 @@ def devices(form: FormatOption = None, output: OutputOption = None) -> None:
 
     from calibration.store import cost_model_of
     from kernels_cl.runtime.discovery import survey
-    from planner import machine
+    from planner.choosing import places
 
     destination = Output(form, output)
     rows = [
@@ -40,7 +40,7 @@ def devices(form: FormatOption = None, output: OutputOption = None) -> None:
             "float64": info.float64,
             "calibrated": cost_model_of(info).source() == "calibrated",
         }
-        for info in machine.devices()
+        for info in places.devices()
     ]
     for failure in survey().failures:
         typer.echo(f"warning: {failure} `clplan doctor` says more.", err=True)
@@ -60,12 +60,12 @@ def calibrate(
 ) -> None:
     """Measure every device and store its profile. Only what is missing or stale is done."""
     from calibration.progress import progress_bars
-    from planner import machine
+    from planner.choosing import places
 
-    for target in machine.targets(device):
+    for target in places.targets(device):
         try:
             with progress_bars() as bars:
-                outcome = machine.calibrate_target(target, op, dtype, force, bars, refit)
+                outcome = places.calibrate_target(target, op, dtype, force, bars, refit)
         except KeyboardInterrupt:
             named = f" --device {device}" * (device != "auto")
             typer.echo(f"Stopped. `clplan calibrate{named}` goes on from here.", err=True)

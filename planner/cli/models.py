@@ -12,11 +12,11 @@ from costmodels import PlannerError
 from costmodels.errors import unknown
 from planner.cli import arrays
 from planner.cli.options import DeviceOption, EffortOption, PrecisionOption, writable
-from planner.paths import check_apart, expanded
-from planner.units import format_seconds
+from planner.common.paths import check_apart, expanded
+from planner.common.units import format_seconds
 
 if TYPE_CHECKING:
-    from planner.onnx.reading import Model
+    from planner.onnx.model import Model
 
 ShapeOption = Annotated[
     list[str] | None,
@@ -40,9 +40,9 @@ def run(
 ) -> None:
     """Run an ONNX model on arrays from files, whose shapes fix its open sizes."""
     from calibration import files
-    from planner.checking import in_order
-    from planner.file_reports import planned_model
+    from planner.execution.arguments import in_order
     from planner.onnx import opened
+    from planner.workloads.file_reports import planned_model
 
     output = writable(output)
     if output.suffix.lower() != ".npz":
@@ -80,7 +80,7 @@ def given_shapes(texts: Sequence[str] | None, model: "Model") -> dict[str, tuple
 def given_inputs(texts: Sequence[str] | None, model: "Model") -> tuple[arrays.Arrays, list[Path]]:
     """What `--input` gives, by name and in the model's types, and the files that it is from."""
     from planner.onnx.inputs import declared_type
-    from planner.onnx.reading import UnsupportedError
+    from planner.onnx.model import UnsupportedError
 
     declared = {each.name: each for each in model.proto.graph.input}
     given, sources = {}, []

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from costmodels import PlannerError
-from planner.paths import check_apart, expanded
+from planner.common.paths import check_apart, expanded
 from planner.reporting.text import as_csv, as_text, wrapped
 
 if TYPE_CHECKING:

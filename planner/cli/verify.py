@@ -20,10 +20,10 @@ def verify(
     output: OutputOption = None,
 ) -> None:
     """Check every candidate against a float64 reference. Exits with 1 on a mismatch."""
-    from planner import verifying
+    from planner.api import machine
 
     destination = Output(form, output)
-    frame = verifying.verify(device, op=op, dtype=dtype)
+    frame = machine.verify(device, op=op, dtype=dtype)
     checks, failed = frame["checks"].sum(), frame[frame["failures"] > 0]
     closing = f"{checks - failed['failures'].sum()} of {checks} checks passed."
     destination.write(frame, frame.drop(columns="first_failure"), closing)

@@ -14,7 +14,7 @@ from planner.cli.options import (
     OutputOption,
     PrecisionOption,
 )
-from planner.paths import expanded
+from planner.common.paths import expanded
 
 FileArgument = Annotated[
     Path, typer.Argument(help="An .onnx model, or a CSV workload with a problem in each row.")
@@ -31,9 +31,9 @@ def explain(
     output: OutputOption = None,
 ) -> None:
     """Show the kernel and the predicted time of each step of a model, or row of a workload."""
-    from planner import file_reports
     from planner.onnx import opened
     from planner.reporting.frames import for_people, heading, overview
+    from planner.workloads import file_reports
     from planner.workloads.plans import planned_rows
 
     file, destination = expanded(file), Output(form, output)
@@ -65,8 +65,8 @@ def report(
     output: OutputOption = None,
 ) -> None:
     """Measure each step of a model, or row of a workload, beside its prediction."""
-    from planner import file_reports
     from planner.onnx import opened
+    from planner.workloads import file_reports
 
     file, destination = expanded(file), Output(form, output, takes_html=True)
     shapes, arrays, sources = None, None, [file]

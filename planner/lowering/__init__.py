@@ -1,15 +1,18 @@
-"""From a graph to steps: problems for kernels, on named buffers with known layouts."""
+"""A graph goes in, and a `Program` comes out: steps, which are problems on named buffers.
+
+`operations` is the table of what a node may be. Views become strides here, and need no step.
+"""
 
 from collections.abc import Callable
 
 from kernels_cl.operand import Operand
-from planner.graph import Graph, Node
+from planner.ir.graph import Graph, Node
+from planner.ir.views import viewed
 from planner.lowering.convolutions import lower_convolution, lower_pooling
 from planner.lowering.destinations import destinations, pieces_of
 from planner.lowering.formulas import lower_formula
 from planner.lowering.products import lower_matmul
 from planner.lowering.program import Builder, Program, Step, Value
-from planner.views import viewed
 
 __all__ = ["Builder", "Program", "Step", "Value", "lower", "lower_node"]
 

@@ -6,7 +6,7 @@ from kernels_cl.conv2d import Conv2d
 from kernels_cl.conv2d.problem import CHANNELS_LAST, NHWC
 from kernels_cl.conv_transpose2d import ConvTranspose2d
 from kernels_cl.pool2d import Pool2d
-from planner.graph import Node
+from planner.ir.graph import Node
 from planner.lowering.destinations import keeps_rows
 from planner.lowering.program import Builder, Value
 

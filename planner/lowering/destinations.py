@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from kernels_cl.operand import Operand
-from planner.graph import Graph, Node
+from planner.ir.graph import Graph, Node
+from planner.ir.views import inverse, viewed
 from planner.lowering.program import Builder, Value
-from planner.views import inverse, viewed
 
 
 def destinations(graph: Graph, builder: Builder, in_place: bool) -> dict[Node, Value]:

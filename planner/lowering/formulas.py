@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from kernels_cl.generated import Elementwise, FusedReduce
 from kernels_cl.operand import Operand, Shape
-from planner.formulas import formula_of
-from planner.graph import Access, Formula, Node
+from planner.ir.formulas import formula_of
+from planner.ir.graph import Access, Formula, Node
+from planner.ir.views import viewed
 from planner.lowering.destinations import keeps_rows
 from planner.lowering.program import Builder, Value
 from planner.lowering.reductions import lower_reduction
-from planner.views import viewed
 
 
 def lower_formula(builder: Builder, node: Node, sources: list[Value], out: Value | None) -> Value:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kernels_cl.matmul import Matmul
 from kernels_cl.operand import merge_axes
-from planner.graph import Node
+from planner.ir.graph import Node
 from planner.lowering.destinations import keeps_rows
 from planner.lowering.program import Builder, Value
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kernels_cl.algorithm import Problem
 from kernels_cl.generated import Elementwise
 from kernels_cl.operand import Operand, Shape
-from planner.layouts import operand_like
+from planner.ir.layouts import operand_like
 
 
 class Value(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 
 from kernels_cl.operand import Operand, arithmetic_of
 from kernels_cl.reduce import Reduce
-from planner.formulas import formula_of
-from planner.graph import Node
+from planner.ir.formulas import formula_of
+from planner.ir.graph import Node
 from planner.lowering.program import Builder, Value
 
 

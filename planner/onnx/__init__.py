@@ -1,4 +1,7 @@
-"""ONNX models as plans. Only this package's other modules import `onnx`, which is optional."""
+"""An ONNX model goes in, and a `Plan` comes out, by way of the graph that tracing would give.
+
+Only this package's other modules import `onnx`, which is optional.
+"""
 
 import importlib.util
 import os
@@ -6,15 +9,15 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from costmodels import PlannerError
-from planner.api import plan
-from planner.graph import Graph, Spec
-from planner.paths import check_apart
-from planner.plans import Plan
+from planner.api.entry_points import plan
+from planner.api.plans import Plan
+from planner.common.paths import check_apart
+from planner.ir.graph import Graph, Spec
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from planner.onnx.reading import Model
+    from planner.onnx.model import Model
 
 __all__ = ["from_onnx"]
 
@@ -43,7 +46,7 @@ def opened(path_or_model: object, log: object = None) -> "Model":
             "ONNX models need the onnx package, which is the extra clplan[onnx]. "
             "Install it with `pip install onnx`."
         )
-    from planner.onnx.reading import read
+    from planner.onnx.model import read
 
     model = read(path_or_model)
     check_apart("log=", log, model.files)
@@ -52,7 +55,7 @@ def opened(path_or_model: object, log: object = None) -> "Model":
 
 def graph_of(model: "Model", shapes: Shapes | None) -> Graph:
     """What the model can never do is said before the sizes that it lacks."""
-    from planner.onnx.importing import imported, refuse_unsupported
+    from planner.onnx.importer import imported, refuse_unsupported
     from planner.onnx.inputs import inputs_named, specs_of
 
     shapes = {} if shapes is None else shapes

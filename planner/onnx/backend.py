@@ -13,16 +13,16 @@ from onnx.backend import base
 
 from costmodels import PlannerError
 from costmodels.errors import unknown
-from planner.checking import in_order
-from planner.graph import Spec
-from planner.machine import devices
+from planner.api.plans import Plan
+from planner.choosing.places import devices
+from planner.execution.arguments import in_order
+from planner.ir.graph import Spec
 from planner.onnx import opened, plan_of
-from planner.onnx.importing import imported, refuse_unsupported
+from planner.onnx.importer import imported, refuse_unsupported
 from planner.onnx.inputs import specs_of
+from planner.onnx.model import Model
 from planner.onnx.operators import NEWEST_OPSET
-from planner.onnx.reading import Model
 from planner.onnx.refusals import RefusedError
-from planner.plans import Plan
 
 __all__ = [
     "Backend",

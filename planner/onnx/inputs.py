@@ -8,9 +8,9 @@ from onnx import ValueInfoProto
 
 from costmodels import PlannerError
 from costmodels.errors import unknown
-from planner.graph import Spec
-from planner.onnx.reading import Model, UnsupportedError, type_of
-from planner.shapes import lengths
+from planner.ir.graph import Spec
+from planner.ir.shapes import lengths
+from planner.onnx.model import Model, UnsupportedError, type_of
 
 Declared = tuple[int | str, ...]
 """A length, or the name of an open one, which may be empty."""

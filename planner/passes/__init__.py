@@ -1,4 +1,7 @@
-"""Rewrites of a graph that keep its results."""
+"""A graph goes in, and one with the same results comes out.
+
+A pass that has a choice asks `graph.estimator` for the price of each way.
+"""
 
 from planner.passes.activations import ActivationMatching
 from planner.passes.base import OptimizationPass

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cl.generated.expression import Term
-from planner.graph import Access, Formula, Graph, Node, names_of
+from planner.ir.graph import Access, Formula, Graph, Node, names_of
+from planner.ir.views import identity
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import affine, judged, one_call
-from planner.views import identity
 
 _GATES = ("expit", "erf", "minimum")
 _MOST_LINKS = 3

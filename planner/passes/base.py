@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from planner.graph import Graph
+from planner.ir.graph import Graph
 
 
 class OptimizationPass(ABC):

@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from planner.estimator import Estimator
-from planner.formulas import copy_of
-from planner.graph import Graph, Node
+from planner.ir.formulas import copy_of
+from planner.ir.graph import Graph, Node
 from planner.passes.base import OptimizationPass
+from planner.scheduling.estimator import Estimator
 
 
 class ChannelsLast(OptimizationPass):

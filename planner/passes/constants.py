@@ -2,8 +2,8 @@
 
 import math
 
-from planner.evaluation import base_of, value_of
-from planner.graph import Graph, Node, constant
+from planner.ir.graph import Graph, Node, constant
+from planner.lowering.evaluation import base_of, value_of
 from planner.passes.base import OptimizationPass
 
 _SMALL = 2**16

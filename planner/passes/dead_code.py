@@ -1,6 +1,6 @@
 """Drops the nodes that no output depends on."""
 
-from planner.graph import Graph
+from planner.ir.graph import Graph
 from planner.passes.base import OptimizationPass
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.epilogue import ADDENDS, Epilogue
-from planner.graph import PRODUCTS, Graph, Node, constant, names_of
+from planner.ir.graph import PRODUCTS, Graph, Node, constant, names_of
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import judged, one_call
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from kernels_cl.operand import Operand
-from planner.estimator import Estimator, layout_of
-from planner.formulas import (
+from planner.ir.formulas import (
     accesses_to,
     copy_of,
     formula_of,
@@ -16,9 +15,10 @@ from planner.formulas import (
     is_map,
     without_views,
 )
-from planner.graph import Graph, Node, with_sources
+from planner.ir.graph import Graph, Node, with_sources
+from planner.ir.views import inverse
 from planner.passes.base import OptimizationPass
-from planner.views import inverse
+from planner.scheduling.estimator import Estimator, layout_of
 
 _MOST_COPIES = 4
 _CLEARLY = 1.15

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from planner.estimator import layout_of
-from planner.formulas import copy_of
-from planner.graph import PRODUCTS, Graph, Node
+from planner.ir.formulas import copy_of
+from planner.ir.graph import PRODUCTS, Graph, Node
 from planner.passes.base import OptimizationPass
+from planner.scheduling.estimator import layout_of
 
 
 class LayoutChanges(OptimizationPass):

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from kernels_cl.generated.expression import jumps
 from kernels_cl.operand import FLOAT_TYPES, without_repeats
-from planner.evaluation import base_of, view_of_constant
-from planner.formulas import formula_of, is_map
-from planner.graph import Graph, Node, view_of
+from planner.ir.formulas import formula_of, is_map
+from planner.ir.graph import Graph, Node, view_of
+from planner.lowering.evaluation import base_of, view_of_constant
 
 
 class Call(NamedTuple):

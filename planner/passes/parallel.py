@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from costmodels import PlannerError
-from planner.graph import Graph
+from planner.ir.graph import Graph
 from planner.passes.base import OptimizationPass
-from planner.queues import slots_on_queues
+from planner.scheduling.queues import slots_on_queues
 
 _WORTH_HAVING = 1.1
 

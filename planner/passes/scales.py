@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.operand import arithmetic_of
-from planner.evaluation import base_of, view_of_constant
-from planner.graph import PRODUCTS, Graph, Node, constant, names_of, with_sources
+from planner.ir.graph import PRODUCTS, Graph, Node, constant, names_of, with_sources
+from planner.lowering.evaluation import base_of, view_of_constant
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import Affine, affine, compact, judged
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from planner.evaluation import base_of, view_of_constant
-from planner.graph import Graph, Node, constant, names_of, view_of, with_sources
+from planner.ir.graph import Graph, Node, constant, names_of, view_of, with_sources
+from planner.ir.views import along, identity
+from planner.lowering.evaluation import base_of, view_of_constant
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import compact
-from planner.views import along, identity
 
 _CLEARLY = 1.1
 """Readers of the slices find gaps between their rows, which isn't priced."""

@@ -1,11 +1,11 @@
 """Moves reshapes and transposes below the elementwise steps that follow a product, so that those
 can become its epilogue."""
 
-from planner.formulas import formula_of, in_shape, seen_through, without_views
-from planner.graph import PRODUCTS, Graph, Node, reshape_of, view_of
+from planner.ir.formulas import formula_of, in_shape, seen_through, without_views
+from planner.ir.graph import PRODUCTS, Graph, Node, reshape_of, view_of
+from planner.ir.views import identity, inverse
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import one_call
-from planner.views import identity, inverse
 
 
 class ViewSinking(OptimizationPass):

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from planner.graph import Graph, Node, same_bits
+from planner.ir.graph import Graph, Node, same_bits
 from planner.passes.base import OptimizationPass
 
 _GLIMPSE = 16

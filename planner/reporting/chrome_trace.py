@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from costmodels.simulation import Span
-from planner.schedule import Schedule
-from planner.transfers import Transfer
+from planner.scheduling.schedule import Schedule
+from planner.scheduling.transfers import Transfer
 
 
 def chrome_trace(schedule: Schedule, measured: Mapping[int, Span], measured_s: float) -> bytes:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from planner.ordering import Task
+from planner.choosing.menus import Choice
+from planner.choosing.race import Race
+from planner.common.units import format_bytes, format_seconds
 from planner.reporting.text import BETWEEN_NAMES
-from planner.schedule import Schedule
-from planner.selection import Choice
-from planner.tuning.sampler import Race
-from planner.units import format_bytes, format_seconds
+from planner.scheduling.order import Task
+from planner.scheduling.schedule import Schedule
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from costmodels import BackendCostModel, PlannerError
 from planner.reporting.text import as_html
-from planner.schedule import Schedule
+from planner.scheduling.schedule import Schedule
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,8 +12,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from costmodels import BackendCostModel
-from planner.schedule import Schedule
-from planner.units import format_bytes, format_seconds
+from planner.common.units import format_bytes, format_seconds
+from planner.scheduling.schedule import Schedule
 
 _Models = Mapping[str, BackendCostModel]
 _SECONDS = FuncFormatter(lambda value, _: format_seconds(value))

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from calibration import files
 from costmodels import BackendCostModel
+from planner.common.units import format_seconds
 from planner.reporting import summaries
 from planner.reporting.frames import for_people
 from planner.reporting.text import as_text, wrapped
-from planner.schedule import Schedule
-from planner.units import format_seconds
+from planner.scheduling.schedule import Schedule
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from planner.units import format_bytes, format_seconds
+from planner.common.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,4 +1,8 @@
-"""Turns a Python function into a graph, by calling it on values that record what is done."""
+"""A Python function and its arguments' layouts go in, and a graph comes out.
+
+The function is called on `Traced` values, which record what is done to them. The other modules hold
+the rules for NumPy's functions.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
@@ -8,8 +12,8 @@ import numpy as np
 
 from costmodels import PlannerError
 from kernels_cl.operand import Operand
-from planner.graph import Graph, Node
-from planner.tracing import contracting, indexing, joining, reducing, shaping, ufuncs  # noqa: F401
+from planner.ir.graph import Graph, Node
+from planner.tracing import axes, indices, joins, products, reductions, ufuncs  # noqa: F401
 from planner.tracing.refusals import HALTING, explained
 from planner.tracing.traced import Recorder, Traced
 

@@ -10,12 +10,12 @@ from costmodels import PlannerError
 from kernels_cl.generated.expression import Terms
 from kernels_cl.operand import FLOAT_TYPES
 from kernels_cl.runtime.opencl import Array
-from planner import shapes
-from planner.graph import Access, Formula, Node, type_name
-from planner.layouts import plain
+from planner.ir import shapes
+from planner.ir.graph import Access, Formula, Node, type_name
+from planner.ir.layouts import plain
+from planner.ir.views import broadcasting
 from planner.tracing.refusals import unsupported
 from planner.tracing.traced import Recorder, Traced, call, implements, recorder_of
-from planner.views import broadcasting
 
 
 def kind_of(value: Any) -> Any:

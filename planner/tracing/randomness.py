@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
-from planner.graph import Graph, Node, same_bits
+from planner.ir.graph import Graph, Node, same_bits
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _SOURCES = {"random", "default_rng", "Random", "RandomState", "Generator", "urandom", "secrets"}

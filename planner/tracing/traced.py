@@ -15,10 +15,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from costmodels import PlannerError
 from kernels_cl.operand import Shape
 from kernels_cl.runtime.opencl import Array
-from planner.graph import PRODUCTS, Node, constant, place, same_bits, type_name
-from planner.layouts import plain
-from planner.limits import check_nodes, check_rank
-from planner.shapes import check_indices
+from planner.ir.graph import PRODUCTS, Node, constant, place, same_bits, type_name
+from planner.ir.layouts import plain
+from planner.ir.limits import check_nodes, check_rank
+from planner.ir.shapes import check_indices
 from planner.tracing.refusals import check_errstate, has_no_values, no_array, no_number, unsupported
 
 _F = TypeVar("_F", bound=Callable[..., Any])

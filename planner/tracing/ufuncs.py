@@ -10,8 +10,8 @@ from kernels_cl.faults import EXPONENTS
 from kernels_cl.generated.expression import Terms
 from kernels_cl.generated.functions import FUNCTIONS
 from kernels_cl.operand import widened_type
-from planner.graph import type_name
-from planner.tracing import contracting
+from planner.ir.graph import type_name
+from planner.tracing import products
 from planner.tracing.pointwise import cast, filled, kind_of, mapped, where
 from planner.tracing.refusals import unsupported
 from planner.tracing.traced import Traced, implements, recorder_of, traced
@@ -21,7 +21,7 @@ _LOGICAL = {
     **{f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")},
     "logical_not": "invert",
 }
-_PRODUCTS = {"matmul": contracting.matmul, "vecdot": contracting.vecdot}
+_PRODUCTS = {"matmul": products.matmul, "vecdot": products.vecdot}
 _REDUCING = {
     "add": "sum",
     "multiply": "prod",

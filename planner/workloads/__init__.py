@@ -1,6 +1,9 @@
-"""Workload files: a CSV with one operation in each row."""
+"""A workload goes in, which is a CSV file with one operation in each row, and its rows come out.
 
-from planner.workloads.reading import read_workload
+`plans` plans each row, and `file_reports` measures a workload or a model.
+"""
+
+from planner.workloads.reader import read_workload
 from planner.workloads.rows import Row
 
 __all__ = ["Row", "read_workload"]

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from costmodels import PlannerError
-from planner.api import plan
-from planner.graph import Spec, named
-from planner.plans import Plan
-from planner.workloads.reading import read_workload
+from planner.api.entry_points import plan
+from planner.api.plans import Plan
+from planner.ir.graph import Spec, named
+from planner.workloads.reader import read_workload
 from planner.workloads.rows import Row
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.reduce.problem import REDUCTIONS
-from planner import convolutions, windows
-from planner.graph import Spec
+from planner.api.operations import convolutions
+from planner.ir import windows
+from planner.ir.graph import Spec
 from planner.workloads.cells import Cells
 
 OUTPUT_PADS = ("output_pad_h", "output_pad_w")

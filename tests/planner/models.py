@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
-from planner import deciding, machine
+from planner.api import pipeline
+from planner.choosing import places
 from tests.helpers import FIGURES
 
 ROOMY = replace(FIGURES, dispatch_ns=1e3, launch_gap_ns=0, queues=4, fork_ns=1e3, event_ns=100)
@@ -25,7 +26,7 @@ class Steady(CalibratedCostModel):
 
 
 def use_models(patch, model_for):
-    patch.setattr(machine, "cost_model_of", model_for)
+    patch.setattr(places, "cost_model_of", model_for)
 
 
 def split_at_random(patch):
@@ -35,5 +36,5 @@ def split_at_random(patch):
         return [homes[step.buffers["out"]] for step in program.steps]
 
     use_models(patch, Steady)
-    patch.setattr(deciding, "placed", placed)
-    patch.setattr(deciding.Decider, "_beats", staticmethod(lambda *_: True))
+    patch.setattr(pipeline, "placed", placed)
+    patch.setattr(pipeline.Decider, "_beats", staticmethod(lambda *_: True))

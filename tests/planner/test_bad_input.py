@@ -6,8 +6,8 @@ import pytest
 
 import planner as pl
 from kernels_cl.runtime.session import BoundLaunch
-from planner import api
-from planner.machine import Target
+from planner.api import entry_points
+from planner.choosing.places import Target
 
 S = pl.Spec
 X = np.ones((4, 4), np.float32)
@@ -86,7 +86,7 @@ def test_bad_calls_fail_before_any_kernel_runs(plan, monkeypatch, on_device):
 
 def test_limits_of_the_device(plan, cpu, monkeypatch):
     small = replace(cpu, float64=False, memory_bytes=10**6)
-    monkeypatch.setattr(api, "targets", lambda device: [Target(small)])
+    monkeypatch.setattr(entry_points, "targets", lambda device: [Target(small)])
     with pytest.raises(pl.PlannerError, match=r"can't compute in float64.*never narrows"):
         plan(lambda x: x @ x, S((4, 4), float))
     with pytest.raises(pl.PlannerError, match=r"of memory, and cpu:0 .* has 977 KiB"):

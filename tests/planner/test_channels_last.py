@@ -5,7 +5,7 @@ import pytest
 
 import planner as pl
 from kernels_cl.conv2d.geometry import Geometry
-from planner.estimator import Estimator
+from planner.scheduling.estimator import Estimator
 from tests import references
 from tests.helpers import assert_close, wide
 

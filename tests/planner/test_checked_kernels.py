@@ -19,7 +19,7 @@ sys.path.insert(0, sys.argv[1])
 import own_kernel
 {before}
 x = np.random.default_rng(0).standard_normal((1, 32, 112, 112), np.float32)
-pl.selection.leader = lambda ranked: min(ranked, key=lambda each: each.name != "squares")
+pl.choosing.menus.leader = lambda ranked: min(ranked, key=lambda each: each.name != "squares")
 plan = pl.plan(lambda x: pl.max_pool2d(x, 2), x, device="cpu", effort="estimate")
 print(np.array_equal(plan(x), x.reshape(1, 32, 56, 2, 56, 2).max((3, 5))))
 print(*plan.candidates().set_index("kernel").loc["squares", ["chosen", "rejected"]])
@@ -72,7 +72,9 @@ def test_an_operation_on_real_arrays_is_planned_again_after_calibrating(
     new_store, cpu, quick_sampling, monkeypatch, normal
 ):
     plans, x = [], normal(1, 3, 19, 23)
-    monkeypatch.setattr(pl.eager, "plan", lambda *args: plans.append(pl.plan(*args)) or plans[-1])
+    monkeypatch.setattr(
+        pl.api.operations.eager, "plan", lambda *args: plans.append(pl.plan(*args)) or plans[-1]
+    )
     for _ in range(2):
         pl.max_pool2d(x, 2)
     pl.calibrate(cpu, op="pool2d", dtype="float32", progress=False)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import planner as pl
-from planner import demo
+from planner.cli import demo_programs
 from planner.reporting.frames import EXPLAIN_COLUMNS, PROFILE_COLUMNS
 from tests.fakes import register_fakes
 from tests.helpers import LAYER, clplan, invoke
@@ -49,7 +49,7 @@ def test_calibrate_ends_with_the_five_figures_and_the_error():
 
 
 def test_demo(monkeypatch):
-    monkeypatch.setattr(demo, "_BATCH_SIZES", (1, 2))
+    monkeypatch.setattr(demo_programs, "_BATCH_SIZES", (1, 2))
     text = invoke("demo", "--device", "cpu").stdout
     assert "predicted measured" in " ".join(text.split())
     assert "ResNet conv2d" in text

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import planner as pl
-from planner.collector import fewer_full_collections
+from planner.api.collector import fewer_full_collections
 
 pytestmark = pytest.mark.skipif(
     sys.version_info >= (3, 14) and gc.get_threshold()[2] == 0,

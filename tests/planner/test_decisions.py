@@ -10,8 +10,8 @@ from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
 from kernels_cl.matmul.examples import dense_product
 from kernels_cl.runtime.session import Session
+from planner.choosing.menus import choose
 from planner.lowering import Step
-from planner.selection import choose
 from tests.fakes import BODIES, register_fakes
 from tests.helpers import FIGURES, MADE_UP_GPU, assert_close, wide
 
@@ -113,7 +113,7 @@ def test_a_long_chain_reuses_its_buffers(plan):
 
 def test_exhaustive_search_takes_the_fastest_timing(plan, normal, monkeypatch):
     timings = (9.0 * 0.5**turn for turn in range(1000))
-    monkeypatch.setattr("planner.tuning.sampler.burst", lambda *_: next(timings))
+    monkeypatch.setattr("planner.choosing.race.burst", lambda *_: next(timings))
     x = normal(20, 20)
     planned = plan(np.matmul, x, x, effort="exhaustive")
     last = planned.candidates().dropna(subset="predicted_s")["kernel"].iloc[-1]
@@ -142,8 +142,8 @@ def test_a_kernel_that_fails_at_the_first_call_gives_way(
     plan, normal, monkeypatch, tmp_path, caplog, fault
 ):
     register_fakes(monkeypatch, tmp_path, "matmul", [fault])
-    monkeypatch.setattr("planner.vetting.from_outside", lambda candidate: False)
-    monkeypatch.setattr("planner.selection.leader", lambda ranked: ranked[0])
+    monkeypatch.setattr("planner.api.checks.from_outside", lambda candidate: False)
+    monkeypatch.setattr("planner.choosing.menus.leader", lambda ranked: ranked[0])
     a, b = normal(1, 4, 1, 480), normal(1, 4, 480, 2560)
     planned = plan(np.matmul, a, b)
     assert planned.explain()["strategy"][0] == "fake"

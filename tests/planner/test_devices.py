@@ -15,8 +15,8 @@ from costmodels.profile import Curve
 from kernels_cl.runtime import link
 from kernels_cl.runtime.moves import End, move
 from kernels_cl.runtime.session import Session
-from planner import api
-from planner.machine import Target
+from planner.api import entry_points
+from planner.choosing.places import Target
 from tests.helpers import MADE_UP_GPU, assert_close, clplan, wide
 from tests.planner.hazards import check_schedule
 from tests.planner.models import Steady, use_models
@@ -35,7 +35,7 @@ def machine(cpu, monkeypatch):
         names = [cpu.id, "gpu:0"] if device == "auto" else np.atleast_1d(device)
         return [Target(models[name].info()) for name in names]
 
-    monkeypatch.setattr(api, "targets", targets)
+    monkeypatch.setattr(entry_points, "targets", targets)
     use_models(monkeypatch, lambda info: models[info.id])
     return models
 
@@ -100,7 +100,7 @@ def test_a_split_is_returned_only_where_it_is_predicted_faster(machine, devices,
 
 def test_devices_that_share_the_cores_gain_nothing_from_each_other(cpu, monkeypatch):
     twins = [replace(cpu, id=name, compute_units=4096) for name in ("cpu:0", "cpu:1")]
-    monkeypatch.setattr(api, "targets", lambda device: list(map(Target, twins)))
+    monkeypatch.setattr(entry_points, "targets", lambda device: list(map(Target, twins)))
     for share, devices in ((1.0, 1), (0.5, 2)):
         use_models(monkeypatch, lambda info, share=share: Steady(info, 1, share, queues=1))
         planned = estimated(lambda x: (x @ x, x.T @ x), pl.Spec((9, 9)), device=["cpu:0", "cpu:1"])

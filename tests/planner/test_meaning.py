@@ -186,8 +186,8 @@ def test_the_argmax_of_a_gibibyte_is_planned(plan):
 
 @pytest.mark.parametrize("function", [np.argmax, np.argmin])
 def test_a_place_that_is_found_by_parts_is_the_first(plan, monkeypatch, function):
-    monkeypatch.setattr("planner.tracing.reducing.MAX_PART", 50)
-    monkeypatch.setattr("planner.tracing.reducing._PART", 16)
+    monkeypatch.setattr("planner.tracing.reductions.MAX_PART", 50)
+    monkeypatch.setattr("planner.tracing.reductions._PART", 16)
     x = RNG.integers(0, 60, (3, 70, 2), np.uint8)
     for axis in (None, 1):
         assert np.array_equal(plan(lambda x, n=axis: function(x, n), x)(x), function(x, axis))

@@ -7,9 +7,9 @@ import pyopencl as cl
 import pytest
 
 import planner as pl
-from planner import api
-from planner.deciding import EFFORTS
-from planner.machine import Target
+from planner.api import entry_points
+from planner.api.pipeline import EFFORTS
+from planner.choosing.places import Target
 from tests import references
 from tests.helpers import assert_close
 
@@ -29,7 +29,7 @@ def test_no_scratch_memory_is_hidden(plan, pin):
 
 def test_without_a_limit_the_devices_own_holds(plan, cpu, monkeypatch):
     small = replace(cpu, memory_bytes=2**30, max_buffer_bytes=2**29)
-    monkeypatch.setattr(api, "targets", lambda device: [Target(small)])
+    monkeypatch.setattr(entry_points, "targets", lambda device: [Target(small)])
     planned = plan(padded, *LARGE, pin={0: "gemm"})
     assert 0 < planned.explain()["scratch_bytes"][0] <= 2**29
     assert planned.peak_bytes <= 2**30

@@ -220,7 +220,7 @@ def test_the_model_decides_on_a_change_of_layout(plan, normal, monkeypatch, copi
     def seconds(self, *nodes):
         return 1.0 if copies == (len(nodes) == 2) else 2.0
 
-    monkeypatch.setattr("planner.estimator.Estimator.seconds", seconds)
+    monkeypatch.setattr("planner.scheduling.estimator.Estimator.seconds", seconds)
     x = normal(12, 48)
     planned = plan(lambda x: x[::2, ::2] @ W, x)
     assert ops(planned) == ["elementwise"] * copies + ["matmul"]

@@ -7,9 +7,9 @@ import planner as pl
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
 from kernels_cl.operand import Operand
-from planner.estimator import Estimator
+from planner.scheduling.estimator import Estimator
+from planner.scheduling.transfers import Place
 from planner.tracing import trace
-from planner.transfers import Place
 from tests.helpers import FIGURES, MADE_UP_GPU, assert_close, invoke, wide
 
 

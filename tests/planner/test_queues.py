@@ -70,7 +70,9 @@ def test_the_scheduler_picks_kernels_that_leave_room_for_the_others(monkeypatch)
 
     specs = [pl.Spec((32, 2048 - 8 * n)) for n in range(8)]
     use_models(monkeypatch, lambda info: Gpu(info, queues=8, dispatch_ns=5e3))
-    monkeypatch.setattr("planner.api.targets", lambda _: [pl.machine.Target(MADE_UP_GPU)])
+    monkeypatch.setattr(
+        "planner.api.entry_points.targets", lambda _: [pl.choosing.places.Target(MADE_UP_GPU)]
+    )
     parallel, serial = (
         pl.plan(products, *specs, effort="estimate", parallel=x) for x in (True, False)
     )

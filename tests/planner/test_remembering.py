@@ -19,10 +19,10 @@ from tests.helpers import assert_close, run_python, wide
 def _close_calls(own_store, monkeypatch):
     """Every step is a close call here, whatever the calibration came to."""
     monkeypatch.setattr(
-        "planner.tuning.tuner.close_calls",
+        "planner.choosing.tuner.close_calls",
         lambda leader, options, model: [(each, 1.0) for each in options[:3] if each is not leader],
     )
-    monkeypatch.setattr("planner.tuning.tuner._NEAR_LIMIT", 0)
+    monkeypatch.setattr("planner.choosing.tuner._NEAR_LIMIT", 0)
 
 
 def product(m=40, k=50, **options):
@@ -114,7 +114,7 @@ def saved(tmp_path, normal):
 def test_a_loaded_plan_makes_the_same_choices_and_bits(saved, monkeypatch):
     plan, x, path = saved
     cache("clear", "--decisions")
-    monkeypatch.setattr("planner.tuning.tuner.race", None)
+    monkeypatch.setattr("planner.choosing.tuner.race", None)
     for loaded in (pl.load(path), pickle.loads(pickle.dumps(plan))):
         assert loaded.explain().equals(plan.explain())
         assert loaded.events == []

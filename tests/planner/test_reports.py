@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import planner as pl
-from planner.reporting import page, profiling, summaries
+from planner.choosing.race import Race
+from planner.reporting import measurements, page, summaries
 from planner.reporting.frames import PROFILE_COLUMNS
-from planner.tuning.sampler import Race
 from tests.helpers import clplan, invoke
 from tests.planner.onnx.building import EXPORTS
 
@@ -74,7 +74,7 @@ def workload(tmp_path):
 
 
 def test_the_command_says_when_the_machine_has_drifted(workload, monkeypatch):
-    monkeypatch.setattr("planner.plans.time_steps", lambda runner, arrays: [1.0])
+    monkeypatch.setattr("planner.api.plans.time_steps", lambda runner, arrays: [1.0])
     assert "clplan calibrate --force" in " ".join(invoke("report", workload).stdout.split())
     assert "has drifted" in invoke("report", workload, "--format", "csv").stderr
 
@@ -83,7 +83,7 @@ def test_an_exhaustive_report_says_what_each_pick_lost(workload, monkeypatch):
     def raced(bench, problem, options):
         return Race({each.name: [2.0 if each is options[-1] else 3.0] for each in options})
 
-    monkeypatch.setattr(profiling, "race_options", raced)
+    monkeypatch.setattr(measurements, "race_options", raced)
     report = pl.report(workload, exhaustive=True, device="cpu", effort="estimate")
     assert set(report.steps) == {*PROFILE_COLUMNS, "best_kernel", "loss", "name"}
     assert report.steps["loss"].tolist() == [0.5] * 4

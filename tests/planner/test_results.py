@@ -151,7 +151,9 @@ def test_constants_are_copied_when_traced(plan, normal):
 @pytest.mark.usefixtures("calibrated")
 def test_operations_on_real_arrays_plan_once_for_each_shape(normal, monkeypatch):
     made = []
-    monkeypatch.setattr("planner.eager.plan", lambda *args: made.append(1) or pl.plan(*args))
+    monkeypatch.setattr(
+        "planner.api.operations.eager.plan", lambda *args: made.append(1) or pl.plan(*args)
+    )
     for rows in (11, 11, 12):
         a, b = normal(rows, 17), normal(17, 3)
         assert_close(pl.matmul(a, b), np.matmul(*wide(a, b)))

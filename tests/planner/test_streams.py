@@ -10,7 +10,7 @@ from tests.planner.models import Steady
 
 
 def schedule_of(function, spec, model):
-    return pl.api._estimated(function, [spec], model, spread=False).schedule
+    return pl.api.entry_points._estimated(function, [spec], model, spread=False).schedule
 
 
 @pytest.mark.parametrize(("dispatch_ns", "launches"), [(100, 2), (9_000, 1)])

@@ -14,12 +14,12 @@ from costmodels.profile import Profile
 from kernels_cl import Candidate
 from kernels_cl.errors import KernelError
 from kernels_cl.matmul.examples import dense_product
+from planner.choosing.close_calls import close_calls, ratio_error
+from planner.choosing.journal import Journal
+from planner.choosing.menus import Choice, Option
+from planner.choosing.race import race
+from planner.choosing.tuner import Tuner
 from planner.lowering import Step
-from planner.selection import Choice, Option
-from planner.tuning.events import Journal
-from planner.tuning.rule import close_calls, ratio_error
-from planner.tuning.sampler import race
-from planner.tuning.tuner import Tuner
 from tests.helpers import FIGURES, MADE_UP_GPU, FakeClock
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import planner as pl
-from planner import limits
+from planner.ir import limits
 from planner.workloads import read_workload
 from planner.workloads.rows import MatmulRow
 from tests.helpers import LAYER

@@ -3,14 +3,14 @@
 from planner.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
+    axes,
     constants,
     convolutions,
-    indexing,
-    normalising,
-    pooling,
-    reducing,
-    resizing,
-    shaping,
+    gathers,
+    norms,
+    pools,
+    reductions,
+    resize,
 )
 from planner.onnx.operators.registry import NEWEST_OPSET, Operator, operator_for, table
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from planner import operations
+from planner.api.operations import basic
+from planner.onnx.model import UnsupportedError
 from planner.onnx.operators.registry import one_of, operator
 from planner.onnx.operators.values import as_type, rounded_once
-from planner.onnx.reading import UnsupportedError
 
 operator("Relu")(lambda x: np.maximum(x, 0))
-operator("Sigmoid")(operations.sigmoid)
-operator("HardSwish")(operations.hardswish)
+operator("Sigmoid")(basic.sigmoid)
+operator("HardSwish")(basic.hardswish)
 operator("Softplus")(lambda x: np.logaddexp(x, 0))
 operator("Softsign")(rounded_once(lambda x: x / (1 + np.abs(x))))
 operator("Mish")(rounded_once(lambda x: x * np.tanh(np.logaddexp(x, 0))))
@@ -23,8 +23,8 @@ operator("PRelu")(lambda x, slope: np.where(x < 0, x * slope, x))
 def _leaky_relu(x: Any, *, alpha: float = 0.01) -> Any:
     """It is widened only where it must be, since it then can't join the product before it."""
     if math.isclose(x.dtype.type(alpha), alpha, rel_tol=2**-11):
-        return operations.leaky_relu(x, alpha)
-    return rounded_once(operations.leaky_relu)(x, negative_slope=alpha)
+        return basic.leaky_relu(x, alpha)
+    return rounded_once(basic.leaky_relu)(x, negative_slope=alpha)
 
 
 @operator("ThresholdedRelu")
@@ -60,19 +60,19 @@ def _hard_sigmoid(x: Any, *, alpha: float = 0.2, beta: float = 0.5) -> Any:
 @operator("Swish")
 def _swish(x: Any, *, alpha: float = 1.0) -> Any:
     if alpha == 1:
-        return operations.silu(x)
-    return rounded_once(lambda x: x * operations.sigmoid(x * alpha))(x)
+        return basic.silu(x)
+    return rounded_once(lambda x: x * basic.sigmoid(x * alpha))(x)
 
 
 @operator("Gelu")
 def _gelu(x: Any, *, approximate: str = "none") -> Any:
     one_of("approximate", approximate, ("none", "tanh"))
-    return operations.gelu(x) if approximate == "none" else _gelu_by_tanh(x)
+    return basic.gelu(x) if approximate == "none" else _gelu_by_tanh(x)
 
 
 @rounded_once
 def _gelu_by_tanh(x: Any) -> Any:
-    return x * operations.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
+    return x * basic.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
 
 
 @operator("Shrink")

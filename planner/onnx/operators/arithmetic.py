@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
-from planner import operations
-from planner.normalising import log_of_sum
+from planner.api.operations import basic
+from planner.api.operations.norms import log_of_sum
 from planner.onnx.operators.registry import one_of, operator
 from planner.onnx.operators.values import alike, as_kernels, as_type, rounded_once, widened
 from planner.tracing import Traced
@@ -25,7 +25,7 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "IsNaN": np.isnan,
     "Not": np.logical_not,
     "BitwiseNot": np.invert,
-    "Erf": lambda x: as_type(operations.erf(x), x.dtype),
+    "Erf": lambda x: as_type(basic.erf(x), x.dtype),
     "Identity": lambda x: x,
 }
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {

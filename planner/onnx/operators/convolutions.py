@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
-from planner.convolutions import conv2d, conv_transpose2d
+from planner.api.operations.convolutions import conv2d, conv_transpose2d
 from planner.onnx.operators.registry import one_of, operator
 from planner.onnx.operators.values import along, sliced, take
 from planner.onnx.operators.windows import (

@@ -11,7 +11,7 @@ import onnx
 from onnx import NodeProto
 
 from costmodels import PlannerError
-from planner.onnx.reading import DOMAINS, UnsupportedError
+from planner.onnx.model import DOMAINS, UnsupportedError
 
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
 """An operator that has changed outside these may mean something else, and is refused."""

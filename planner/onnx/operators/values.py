@@ -8,8 +8,9 @@ import numpy as np
 
 from costmodels import PlannerError
 from kernels_cl.operand import arithmetic_of
-from planner import operations, shapes
-from planner.eager import trace_or_run
+from planner.api.operations import basic
+from planner.api.operations.eager import trace_or_run
+from planner.ir import shapes
 from planner.tracing import Traced
 
 
@@ -76,7 +77,7 @@ def take(x: Any, indices: Any, axis: int) -> Any:
     """Known indices that are evenly spaced make a view."""
     axis = shapes.axis(axis, x.ndim)
     if isinstance(indices, Traced):
-        return operations.take(x, indices, axis)
+        return basic.take(x, indices, axis)
     shapes.check_indices(indices, x.shape[axis])
     if indices.ndim == 0:
         return sliced(x, axis, indices.item())

@@ -12,9 +12,9 @@ from onnx.backend.test.runner import Runner
 
 import planner as pl
 from planner.onnx import backend
+from planner.onnx.model import TYPES
 from planner.onnx.operators import table
 from planner.onnx.operators.registry import OPERATORS
-from planner.onnx.reading import TYPES
 from tests.helpers import ROOT
 from tests.planner.onnx.building import model_of
 

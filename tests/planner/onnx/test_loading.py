@@ -10,7 +10,7 @@ import pytest
 
 import planner as pl
 from planner.onnx import backend
-from planner.onnx.reading import Model
+from planner.onnx.model import Model
 from tests.planner.onnx.building import model_of
 
 X, W = np.float32([1, 2]), np.float32([10, 100])

@@ -1,0 +1,108 @@
+"""What makes a call wrong, found before a device is touched."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from costmodels import PlannerError
+from costmodels.errors import unknown
+from kernels_cl.errors import FaultError
+from kernels_cl.operand import Operand
+from kernels_cl.runtime.memories import HOST_MEMORY, may_be_map_of, place_of
+from kernels_cl.runtime.opencl import Array
+from planner.ir.layouts import operand_of, plain
+from planner.ir.shapes import check_indices
+from planner.lowering import Program
+
+
+def in_order(
+    names: Sequence[str], arrays: Sequence[Any], by_name: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """A model's inputs, of which the first come by position and the rest by name."""
+    rest = names[len(arrays) :]
+    for name in by_name:
+        if not names:
+            raise PlannerError(f"The plan got {name}=, and takes its arguments by position only.")
+        if name not in names:
+            raise PlannerError(
+                f"{unknown('input', name, names)} One that has a default is a constant, unless "
+                "the `shapes` of from_onnx names it."
+            )
+        if name not in rest:
+            raise PlannerError(f"The input {name!r} was given by position too. Give it once.")
+    if missing := [name for name in rest if name not in by_name]:
+        raise PlannerError(f"The model also needs {', '.join(missing)}. Pass every input.")
+    return (*arrays, *(by_name[name] for name in rest))
+
+
+def check_call(
+    program: Program, names: Sequence[str], arrays: Sequence[Any], out: Sequence[Any] | None
+) -> None:
+    _check_arrays("argument", arrays, list(program.inputs.values()), names)
+    for position, length in program.index_limits:
+        if not isinstance(arrays[position], Array):
+            try:
+                check_indices(np.asarray(arrays[position]), length)
+            except FaultError as error:
+                buffer = list(program.inputs)[position]
+                readers = (step for step in program.steps if buffer in step.buffers.values())
+                raise FaultError(f"{next(readers, f'Argument {position}')}: {error}") from None
+    if out is None:
+        return
+    _check_arrays("`out` array", out, list(program.outputs.values()))
+    for index, array in enumerate(out):
+        if not isinstance(array, Array) and not array.flags.writeable:
+            raise PlannerError(f"`out` array {index} is read-only. Pass one that can be written.")
+        if any(_overlap(array, other) for other in (*arrays, *out[:index])):
+            raise PlannerError(
+                f"`out` array {index} shares memory with an argument or another result, and "
+                "inputs are never changed. Give each result memory of its own."
+            )
+
+
+def _check_arrays(
+    what: str, arrays: Sequence[Any], operands: Sequence[Operand], names: Sequence[str] = ()
+) -> None:
+    if len(arrays) != len(operands):
+        raise PlannerError(
+            f"The plan takes {len(operands)} {what}{'s' * (len(operands) != 1)}, and was given "
+            f"{len(arrays)}. Pass one for each that it was planned with."
+        )
+    for index, array, operand in zip(names or range(len(arrays)), arrays, operands, strict=True):
+        if not isinstance(array, np.ndarray | np.generic | Array):
+            raise PlannerError(
+                f"The {what} {index} is a {type(array).__name__}. Pass a NumPy or pyopencl array."
+            )
+        if isinstance(array, np.ndarray):
+            plain(array)
+        if array.shape != operand.shape:
+            raise PlannerError(
+                f"The {what} {index} has the shape {array.shape}, and the plan is for "
+                f"{operand.shape}. Make a plan for each shape."
+            )
+        if array.dtype.newbyteorder("=") != operand.dtype:
+            raise PlannerError(
+                f"The {what} {index} is {array.dtype}, and the plan is for {operand.dtype}. "
+                f"Convert it with astype(np.{operand.dtype}), or make a plan for its type."
+            )
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if not isinstance(a, Array) and not isinstance(b, Array):
+        return bool(np.shares_memory(a, b))
+    if not (a.size and b.size):
+        return False
+    for values, array in ((a, b), (b, a)):
+        if isinstance(values, np.ndarray) and may_be_map_of(values, array):
+            return True
+    (memory, low, high), (other, start, end) = _extent(a), _extent(b)
+    return memory == other and low < end and start < high
+
+
+def _extent(array: Any) -> tuple[int, int, int]:
+    """Its memory, its first byte there, and the one after its last."""
+    if not isinstance(array, Array):
+        return HOST_MEMORY, *np.lib.array_utils.byte_bounds(np.asarray(array))
+    (memory, start), operand = place_of(array), operand_of(array)
+    return memory, start + operand.start_bytes, start + operand.buffer_bytes

@@ -1,0 +1,210 @@
+"""Calls whose arrays aren't on the device in the planned layout: copies and transfers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from costmodels import PlannerError
+from kernels_cl.generated import Elementwise
+from kernels_cl.offers import applicable
+from kernels_cl.operand import Operand
+from kernels_cl.runtime.environment import check_process
+from kernels_cl.runtime.executable import Executable, Port
+from kernels_cl.runtime.opencl import Array, cl
+from kernels_cl.runtime.results import DeviceArray, Lease, check, data_on, pass_on
+from kernels_cl.runtime.session import Session, out_of_memory
+from planner.execution.runner import Runner
+from planner.ir.layouts import as_buffer, lies_as, operand_like, operand_of
+
+
+def call(runner: Runner, arrays: Sequence[Any], out: Sequence[Any] | None) -> list[Any]:
+    """The results: `out` if given, device arrays if any input is one, and NumPy arrays if not."""
+    home, outputs = runner.home, list(runner.schedule.program.outputs.values())
+    _check_devices(home, (*arrays, *(out or ())))
+    if out is None and not any(isinstance(array, Array) for array in arrays):
+        out = [np.empty(each.shape, each.dtype) for each in outputs]
+    hosted = [_landing(given, each) for given, each in zip(out or (), outputs, strict=False)]
+    if home is None:
+        runner.run([*_host_inputs(runner, arrays), *hosted])
+    elif out is None:
+        results: list[Any] = [home.allocate(port) for port in home.outputs]
+        pass_on(runner.run([*_inputs(home, arrays, lend=False), *results]), arrays, results)
+        return results
+    else:
+        _call_into(runner, home, arrays, out, hosted)
+    for given, flat in zip(out or (), hosted, strict=True):
+        if flat is not None and not np.may_share_memory(given, flat):
+            given[...] = flat.reshape(given.shape)
+    return list(out or ())
+
+
+def call_directly(home: Executable, arrays: Sequence[Any]) -> list[NDArray[Any]] | None:
+    """The usual call on NumPy arrays, without the checks and copies that take longer than a small
+    program. None unless each array is its port's buffer as it lies."""
+    for array, port in zip(arrays, home.inputs, strict=True):
+        if not (
+            type(array) is np.ndarray
+            and array.shape == port.shape
+            and array.strides == port.strides
+            and array.dtype == port.dtype
+            and array.nbytes == port.size_bytes > 0
+            and array.flags.aligned
+            and min(port.strides, default=1) > 0
+        ):
+            return None
+    if not all(port.size for port in home.outputs):
+        return None
+    check_process()
+    home.session.idle()
+    link, results = home.session.link, [np.empty(port.shape, port.dtype) for port in home.outputs]
+    lend = link.shares_memory
+    sent = [
+        _sent(home, x.ravel("K"), port, lend) for x, port in zip(arrays, home.inputs, strict=True)
+    ]
+    rooms = [_room(home, x, port, lend) for x, port in zip(results, home.outputs, strict=True)]
+    try:
+        tickets = home.run(sent + rooms, waited=True)
+        for room, result in zip(rooms, results, strict=True):
+            link.read(data_on(room, home.session), result)
+    except BaseException:
+        home.session.queue.finish()  # No kernel may outlive the memory that it was lent.
+        raise
+    check(tickets)
+    return results
+
+
+def staged(runner: Runner, arrays: Sequence[Any]) -> list[Any]:
+    """The inputs and room for the outputs, as `runner.run` takes them."""
+    home = runner.home
+    _check_devices(home, arrays)
+    if home is None:
+        outputs = runner.schedule.program.outputs.values()
+        return [*_host_inputs(runner, arrays), *(np.empty(x.size, x.dtype) for x in outputs)]
+    return [*_inputs(home, arrays, lend=False), *map(home.allocate, home.outputs)]
+
+
+def put(session: Session, array: NDArray[Any]) -> Array:
+    """Keeps the order of the axes, as planning from the same array does."""
+    operand = operand_like(array)
+    data = session.upload(as_buffer(array, operand)) if array.size else None
+    strides = operand.byte_strides
+    copy = DeviceArray(session.queue, array.shape, operand.dtype, data=data, strides=strides)
+    copy.lease = None if data is None else Lease(data, session)
+    return copy
+
+
+def _check_devices(home: Executable | None, arrays: Sequence[Any]) -> None:
+    for array in arrays:
+        if isinstance(array, Array) and home is None:
+            raise PlannerError(
+                "The plan is for the host, and got a device array. Pass array.get()."
+            )
+        if isinstance(array, Array) and home is not None and array.context != home.session.context:
+            raise PlannerError(
+                "A device array belongs to another OpenCL context than the plan. Upload it with "
+                "plan.put, or plan with device=array.queue."
+            )
+
+
+def _landing(given: Any, operand: Operand) -> NDArray[Any] | None:
+    """The flat memory that a result for this NumPy array arrives in: its own, if it can."""
+    if isinstance(given, Array):
+        return None
+    return (
+        np.asarray(given).ravel()
+        if lies_as(given, operand)
+        else np.empty(given.size, operand.dtype)
+    )
+
+
+def _host_inputs(runner: Runner, arrays: Sequence[Any]) -> list[NDArray[Any]]:
+    return list(map(as_buffer, map(np.asarray, arrays), runner.schedule.program.inputs.values()))
+
+
+def _call_into(
+    runner: Runner,
+    home: Executable,
+    arrays: Sequence[Any],
+    out: Sequence[Any],
+    hosted: Sequence[NDArray[Any] | None],
+) -> None:
+    """A call that waits for a result can let a CPU work on the caller's own memory."""
+    session = home.session
+    waited = any(each is not None and each.size for each in hosted)
+    lend = session.link.shares_memory and waited
+    if waited:
+        session.idle()
+    results = []
+    for given, flat, port in zip(out, hosted, home.outputs, strict=True):
+        if flat is not None and flat.size:
+            results.append(_room(home, flat, port, lend))
+        else:
+            results.append(given if _in_place(given, port) else home.allocate(port))
+    inputs = _inputs(home, arrays, lend)
+    try:
+        tickets = runner.run([*inputs, *results], waited)
+        for result, given, flat in zip(results, out, hosted, strict=True):
+            if flat is not None and flat.size:
+                session.link.read(data_on(result, session), flat)
+            elif flat is None and given is not result:
+                _copy(session, result, given)
+    except BaseException:
+        runner.finish()  # No kernel may outlive the memory that it was lent.
+        raise
+    pass_on(tickets, arrays, out)
+
+
+def _inputs(home: Executable, arrays: Sequence[Any], lend: bool) -> list[Array]:
+    """Each on the device, in the planned layout."""
+    session, ready = home.session, []
+    for array, port in zip(arrays, home.inputs, strict=True):
+        if _in_place(array, port):
+            ready.append(array)
+        elif isinstance(array, Array):
+            ready.append(home.allocate(port))
+            _copy(session, array, ready[-1])
+        elif not port.size:
+            ready.append(home.allocate(port))
+        else:
+            ready.append(_sent(home, as_buffer(np.asarray(array), port.operand), port, lend))
+    return ready
+
+
+def _sent(home: Executable, flat: NDArray[Any], port: Port, lend: bool) -> Array:
+    if lend:
+        return home.array(port, home.session.link.lend(flat, writable=False))
+    array = home.allocate(port)
+    try:
+        home.session.link.write(data_on(array, home.session), flat)
+    except cl.Error as error:
+        raise out_of_memory(home.session.info, flat.nbytes, error) from error
+    return array
+
+
+def _room(home: Executable, result: NDArray[Any], port: Port, lend: bool) -> Array:
+    """Where the device writes what ends up in `result`."""
+    if lend:
+        return home.array(port, home.session.link.lend(result, writable=True))
+    return home.allocate(port)
+
+
+def _in_place(array: Any, port: Port) -> bool:
+    return isinstance(array, Array) and (
+        not port.size or operand_of(array).same_places(port.operand)
+    )
+
+
+def _copy(session: Session, source: Array, target: Array) -> None:
+    """Between two layouts, on the device."""
+    problem = Elementwise.copy(operand_of(source), operand_of(target))
+    candidates = applicable(problem, session.info)
+    if not candidates:
+        raise PlannerError(
+            f"An array of {source.ndim} scattered axes can't be copied. Use plan.put."
+        )
+    for launch in candidates[0].launches():
+        buffers = {"x0": data_on(source, session), "out": data_on(target, session)}
+        bound = session.bind(launch, buffers)
+        target.events[:] = [bound.enqueue(session.queue, source.events + target.events or None)]

@@ -1,0 +1,257 @@
+"""An array program as data: nodes in an order in which they can run."""
+
+import contextlib
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from costmodels import PlannerError
+from kernels_cl.conv2d.geometry import Geometry, Pair
+from kernels_cl.epilogue import Epilogue
+from kernels_cl.generated.expression import Expression
+from kernels_cl.operand import ITEM_BYTES, Operand, Shape
+from planner.ir.limits import check_rank
+from planner.ir.views import View, composed, identity, unit_reshape
+
+if TYPE_CHECKING:
+    from planner.scheduling.estimator import Estimator
+
+PRODUCTS = ("matmul", "conv2d", "conv_transpose2d")
+"""The operations that end in an epilogue."""
+
+_NAMES = {(np.dtype(name).kind, size): name for name, size in ITEM_BYTES.items()}
+_naming: ContextVar[tuple[str, ...]] = ContextVar("naming", default=())
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """Stands in for a NumPy array in C order when planning."""
+
+    shape: Shape
+    dtype: str
+
+    def __init__(self, shape: int | Iterable[int], dtype: DTypeLike = "float32") -> None:
+        try:
+            lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+            name = type_name(np.dtype(dtype))
+        except TypeError as error:
+            raise PlannerError(
+                f"Spec({shape!r}, {dtype!r}) isn't a shape and a type ({error}). "
+                'Write it like Spec((64, 512), "float32").'
+            ) from error
+        check_rank(len(lengths))
+        if any(length < 0 for length in lengths):
+            raise PlannerError(f"The shape {lengths} has a negative length. Give every size.")
+        object.__setattr__(self, "shape", lengths)
+        object.__setattr__(self, "dtype", name)
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    name = _NAMES.get((dtype.kind, dtype.itemsize))
+    if name is None:
+        raise PlannerError(
+            f"clplan computes in float32, float16, float64, integers and bool, not in {dtype}. "
+            "Convert the array first, with astype(np.float32) for example."
+        )
+    return name
+
+
+class Access(NamedTuple):
+    """How a formula reads an input from its space."""
+
+    view: View
+    taken: int = 0
+    """For a `take`, the length of the axis that it indexes."""
+
+
+class Formula(NamedTuple):
+    """An expression at each point of `space`, whose folds run over the `reduced` axes.
+
+    The space is the node's shape. Where there is one result for each row, the reduced axes follow.
+    """
+
+    expression: Expression
+    accesses: tuple[Access, ...]
+    space: Shape
+    reduced: Shape = ()
+    plain: str = ""
+    """Its name, if it is just one of the tuned reductions."""
+
+
+class Pooling(NamedTuple):
+    kind: str
+    window: Pair
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Node:
+    """One value. Nodes compare by identity.
+
+    `op` is `input`, `constant`, `view`, `reshape`, `concatenate`, `formula`, `pool2d` or one of
+    `PRODUCTS`, whose bias and residual are `addends`. Each uses the fields that it has need of.
+    """
+
+    op: str
+    shape: Shape
+    dtype: str
+    inputs: tuple["Node", ...] = ()
+    addends: tuple["Node", ...] = ()
+    epilogue: Epilogue = field(default=Epilogue())
+    view: View = ()
+    formula: Formula | None = None
+    geometry: Geometry | None = None
+    pooling: Pooling | None = None
+    axis: int = 0
+    layout: Operand | None = None
+    """Of an input."""
+    channels_last: bool = False
+    """Of a `conv2d`: how it reads and writes images. Nodes without it are given a copy."""
+    value: NDArray[Any] | None = None
+    names: tuple[str, ...] = field(default_factory=_naming.get)
+    """Of the nodes of a model that it does the work of."""
+
+    @property
+    def sources(self) -> tuple["Node", ...]:
+        return self.inputs + self.addends
+
+    @property
+    def is_view(self) -> bool:
+        return self.op in ("view", "reshape")
+
+
+@contextlib.contextmanager
+def named(name: str) -> Iterator[None]:
+    """The nodes that are made meanwhile bear this name."""
+    token = _naming.set((name,) if name else ())
+    try:
+        yield
+    finally:
+        _naming.reset(token)
+
+
+def names_of(*nodes: Node) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for node in nodes for name in node.names))
+
+
+def constant(values: NDArray[Any]) -> Node:
+    return Node("constant", values.shape, type_name(values.dtype), value=values)
+
+
+def same_bits(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    bits = f"u{a.itemsize}"
+    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
+
+
+def view_of(source: Node, view: View, shape: Shape) -> Node:
+    """A view of a view is one view, and a view that changes nothing is its source."""
+    if source.op == "view":
+        source, view = source.inputs[0], composed(source.view, view)
+    if shape == source.shape and view == identity(shape):
+        return source
+    return Node("view", shape, source.dtype, (source,), view=view)
+
+
+def reshape_of(source: Node, shape: Shape) -> Node:
+    if source.op == "reshape" and shape != source.shape:
+        source = source.inputs[0]
+    if (view := unit_reshape(source.shape, shape)) is not None:
+        return source if shape == source.shape else view_of(source, view, shape)
+    return Node("reshape", shape, source.dtype, (source,))
+
+
+class Slot(NamedTuple):
+    """Where a step runs, and on which candidate if the scheduler chose one."""
+
+    step: int
+    place: int = 0
+    queue: int = 0
+    kernel: str = ""
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Node, ...]
+    nodes: tuple[Node, ...]
+    """Everything but the inputs."""
+    outputs: tuple[Node, ...]
+    returns_tuple: bool
+    index_limits: tuple[tuple[int, int], ...] = ()
+    """The position of each argument that indexes an axis, and that axis's length."""
+    input_names: tuple[str, ...] = ()
+    """A model has them, and a function doesn't."""
+    output_names: tuple[str, ...] = ()
+    slots: tuple[Slot, ...] = ()
+    """Its steps in the order of dispatch. Without them, they run in order on one queue."""
+    estimator: "Estimator | None" = field(default=None, compare=False)
+    """Prices its parts on the device that it is being planned for."""
+
+    def has(self, *ops: str) -> bool:
+        return any(node.op in ops for node in self.nodes)
+
+    def uses(self) -> Counter[Node]:
+        counts = Counter(source for node in self.nodes for source in node.sources)
+        counts.update(self.outputs)
+        return counts
+
+    def read_plainly(self) -> set[Node]:
+        """The nodes with their channels last that something needs in the ordinary order."""
+        readers = (node for node in self.nodes if not node.channels_last)
+        read = itertools.chain(self.outputs, *(node.sources for node in readers))
+        return {node for node in read if node.channels_last}
+
+    def rewritten(self, rewrite: Callable[[Node, Node], Node]) -> "Graph":
+        """Each node gives way to `rewrite(old, new)`, where `new` reads the rewritten sources.
+
+        The result may be any node, and may read nodes that the graph doesn't have yet.
+        """
+        made = {node: node for node in self.inputs}
+        placed, changed = dict.fromkeys(self.inputs), False
+        for old in self.nodes:
+            node = with_sources(old, made.__getitem__) if changed else old
+            new = made[old] = rewrite(old, node)
+            changed = changed or new is not old
+            if new is node:
+                placed[new] = None
+            else:
+                place(new, placed)
+        if not changed:
+            return self
+        nodes, outputs = (
+            tuple(placed)[len(self.inputs) :],
+            tuple(map(made.__getitem__, self.outputs)),
+        )
+        return replace(self, nodes=nodes, outputs=outputs, slots=())
+
+    def pruned(self) -> "Graph":
+        """Without the nodes that no output depends on."""
+        needed = set(self.outputs)
+        for node in reversed(self.nodes):
+            if node in needed:
+                needed.update(node.sources)
+        nodes = tuple(node for node in self.nodes if node in needed)
+        return self if len(nodes) == len(self.nodes) else replace(self, nodes=nodes, slots=())
+
+
+def with_sources(node: Node, new: Callable[[Node], Node]) -> Node:
+    inputs, addends = tuple(map(new, node.inputs)), tuple(map(new, node.addends))
+    if inputs == node.inputs and addends == node.addends:
+        return node
+    return replace(node, inputs=inputs, addends=addends)
+
+
+def place(node: Node, placed: dict[Node, None]) -> None:
+    """Adds a node after those of its sources that are missing."""
+    waiting = [node]
+    while waiting:
+        missing = [source for source in waiting[-1].sources if source not in placed]
+        if missing:
+            waiting += reversed(missing)
+        else:
+            placed[waiting.pop()] = None

@@ -1,0 +1,97 @@
+"""The layouts of the arrays that users bring."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from costmodels import PlannerError
+from kernels_cl.operand import Operand
+from kernels_cl.runtime.opencl import Array
+from planner.ir.graph import Spec, type_name
+
+_ARITHMETIC = ("__array_ufunc__", "__array_function__", "__mul__")
+
+
+def plain(value: Any) -> NDArray[Any]:
+    """`np.asarray`, unless that would drop what the value means, such as a mask or a unit."""
+    if type(value) is not np.ndarray:
+        _check_meaning(value)
+    return np.asarray(value)
+
+
+def _check_meaning(value: Any) -> None:
+    kind = type(value)
+    if isinstance(value, list | tuple):
+        for each in value:
+            if type(each) not in (int, float):
+                _check_meaning(each)
+    elif isinstance(value, np.ndarray) and kind is not np.ndarray:
+        if isinstance(value, np.ma.MaskedArray):
+            if np.ma.is_masked(value):
+                raise PlannerError(
+                    "A masked array hides some values, and clplan would compute with them. Pass "
+                    "x.filled(0), and its mask np.ma.getmaskarray(x) as an array of its own."
+                )
+        elif any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC):
+            raise PlannerError(
+                f"A {kind.__name__} has arithmetic of its own, which clplan would drop. Pass "
+                "np.asarray(x) if its plain values are what you mean."
+            )
+
+
+def planned_layout(example: object, position: int) -> Operand:
+    """The layout in which a plan takes an argument, so that its example needs no copy."""
+    if isinstance(example, Spec):
+        return Operand.dense(example.dtype, example.shape)
+    if isinstance(example, Array | np.ndarray | np.generic):
+        dtype = type_name(example.dtype)
+        if not isinstance(example, Array):
+            return operand_like(plain(example))
+        if example.size and 0 not in example.strides:
+            return operand_of(example)
+        return Operand.dense(dtype, example.shape)
+    raise PlannerError(
+        f"Argument {position} is a {type(example).__name__}. Pass a NumPy array, a pyopencl array "
+        "or a Spec, and let the function close over anything else."
+    )
+
+
+def operand_like(array: NDArray[Any]) -> Operand:
+    """Without gaps, and with the axes in the array's own order."""
+    dtype = type_name(array.dtype)
+    if array.flags.c_contiguous or 0 in array.strides:
+        return Operand.dense(dtype, array.shape)
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    return Operand.dense(dtype, array.shape, order)
+
+
+def operand_of(array: Array) -> Operand:
+    """Exactly as a device array lies in its buffer."""
+    size = array.dtype.itemsize
+    if not array.dtype.isnative or any(n % size for n in (array.offset, *array.strides)):
+        raise PlannerError(
+            f"A device array of type {array.dtype.str}, offset {array.offset} and strides "
+            f"{array.strides} isn't made of whole, native elements. Upload it with plan.put."
+        )
+    strides = tuple(int(stride) // size for stride in array.strides)
+    shape = tuple(map(int, array.shape))
+    return Operand(type_name(array.dtype), shape, strides, int(array.offset) // size)
+
+
+def as_buffer(array: NDArray[Any], operand: Operand) -> NDArray[Any]:
+    """The bytes of a buffer that holds the array as `operand`, without a copy if it lies so."""
+    if lies_as(array, operand):
+        return array.ravel("K")
+    buffer = np.empty(operand.buffer_bytes // operand.item_bytes, operand.dtype)
+    operand.view(buffer)[...] = array
+    return buffer
+
+
+def lies_as(array: NDArray[Any], operand: Operand) -> bool:
+    """Whether its own memory, from its first element on, is such a buffer."""
+    if not (array.dtype.isnative and array.flags.aligned and operand.offset == 0):
+        return False
+    pairs = zip(array.shape, array.strides, operand.byte_strides, strict=True)
+    alike = all(length == 1 or given == wanted for length, given, wanted in pairs)
+    return alike and array.nbytes == operand.buffer_bytes

@@ -1,0 +1,103 @@
+"""A copy from one device to another, as a step of a plan."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from costmodels import BackendCostModel, DeviceInfo, Prediction, Work
+from costmodels.work import SOURCES, LaunchCost
+from kernels_cl.algorithm import Candidate, Problem
+from kernels_cl.host import HOST
+from kernels_cl.kernel import Launch
+from kernels_cl.operand import Operand
+from planner.choosing.menus import Choice, Option
+from planner.common.units import format_bytes
+from planner.lowering import Step
+
+_SPREAD = math.log(2)
+
+
+class Place(NamedTuple):
+    """A device, and what it costs."""
+
+    info: DeviceInfo
+    model: BackendCostModel
+
+    @property
+    def shares_memory(self) -> bool:
+        return self.info.kind in ("cpu", HOST)
+
+    def stream_s(self, launches: Iterable[Work]) -> float:
+        """What they add to a stream of launches, without the wait."""
+        dispatch_s = 1e-9 * self.model.dispatch_overhead_ns()
+        return sum(self.model.launch_cost(work).device_s + dispatch_s for work in launches)
+
+
+@dataclass(frozen=True)
+class Transfer(Problem):
+    """It runs where its target is. The host waits for both devices, and then for the copy."""
+
+    op = "transfer"
+
+    size_bytes: int
+    source: int
+    """The number of the place that it comes from."""
+    source_id: str
+
+    @property
+    def operands(self) -> Mapping[str, Operand]:
+        return dict.fromkeys(("x", "out"), Operand.dense("uint8", (self.size_bytes,)))
+
+    @property
+    def flops(self) -> float:
+        return 0.0
+
+    def compute(self, inputs: Mapping[str, NDArray[Any]], out: NDArray[Any]) -> NDArray[Any]:
+        return inputs["x"]
+
+    def numpy_counts(self) -> tuple[float, ...]:
+        return (self.size_bytes,)
+
+    def excerpt(self) -> None:
+        """It has no kernel to check."""
+
+    def __str__(self) -> str:
+        return f"{format_bytes(self.size_bytes)} from {self.source_id}"
+
+
+@dataclass(frozen=True, slots=True)
+class Copy(Candidate):
+    strategy = "transfer"
+
+    @property
+    def name(self) -> str:
+        return self.strategy
+
+    def work(self) -> tuple[Work, ...]:
+        return ()
+
+    def launches(self) -> tuple[Launch, ...]:
+        return ()
+
+
+def transfer_cost(size_bytes: int, source: Place, target: Place) -> LaunchCost:
+    """Memory that the host shares is mapped and unmapped, and any other is read or written."""
+    seconds = 0.0
+    for place, to_device in ((source, False), (target, True)):
+        roundtrip_s = 1e-9 * place.model.roundtrip_overhead_ns()
+        if not place.shares_memory:
+            seconds += roundtrip_s + place.model.transfer_s(size_bytes, to_device)
+        elif place.info.kind != HOST:
+            seconds += 2 * roundtrip_s
+    if source.shares_memory and target.shares_memory:
+        seconds += 2e-9 * size_bytes / target.model.bandwidth(2 * size_bytes)
+    rests_on = max(source.model.source(), target.model.source(), key=SOURCES.index)
+    return LaunchCost(seconds, _SPREAD, _SPREAD, 0.0, rests_on, "transfer", 0.0)
+
+
+def transfer_choice(step: Step, cost: LaunchCost) -> Choice:
+    option = Option(Copy(), (), Prediction.of(cost.device_s, [cost], 0.0))
+    return Choice(step, (option,), (), option, None, "model")

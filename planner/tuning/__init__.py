@@ -1,1 +1,0 @@
-"""Measuring where the model can't decide: the rule, the sampler, the events and the tuner."""

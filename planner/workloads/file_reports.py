@@ -1,0 +1,86 @@
+"""Reports on a workload or an ONNX model in a file."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from costmodels import BackendCostModel, PlannerError
+from costmodels.errors import unknown
+from planner.api.plans import Plan
+from planner.common.paths import check_apart, expanded
+from planner.onnx import Shapes, graph_of, opened, plan_of
+from planner.reporting.report import Report
+from planner.workloads.plans import planned_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from planner.onnx.model import Model
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+def report(
+    path: str | os.PathLike[str],
+    *,
+    shapes: Shapes | None = None,
+    inputs: Arrays | None = None,
+    exhaustive: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> Report:
+    """Plan and measure each row of a workload, or each step of a model whose name ends in `.onnx`.
+
+    `shapes` and `inputs` are for a model, and `options` are those of `plan`. `exhaustive` also
+    measures every candidate, to say what each pick lost against the best.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise PlannerError(f"report takes a path, not a {type(path).__name__}. A plan has its own.")
+    file, log = expanded(path), options.get("log")
+    if is_model(file, shapes or inputs):
+        plan, arrays = planned_model(opened(file, log), shapes or {}, inputs or {}, **options)
+        return replace(plan.report(*arrays, exhaustive=exhaustive), _title=file.name)
+    check_apart("log=", log, [file])
+    frames, models = [], dict[str, BackendCostModel]()
+    for row, plan in planned_rows(file, progress, **options):
+        steps, used = plan._measured(row.arrays(), exhaustive)
+        frames.append(steps)
+        models |= used
+    return Report(joined(frames), file.name, models)
+
+
+def is_model(file: Path, model_options: object) -> bool:
+    if model_options and file.suffix.lower() != ".onnx":
+        raise PlannerError(f"Shapes and inputs are for models, and {file} doesn't end in .onnx.")
+    return file.suffix.lower() == ".onnx"
+
+
+def joined(frames: Iterable["pd.DataFrame"]) -> "pd.DataFrame":
+    """The tables of a workload's rows, of which only some may have a name."""
+    import pandas as pd
+
+    frame = pd.concat(frames, ignore_index=True)
+    return frame.assign(name=frame.pop("name").fillna("")) if "name" in frame else frame
+
+
+def planned_model(
+    model: "Model", shapes: Shapes, inputs: Arrays, **options: Any
+) -> tuple[Plan, list[NDArray[Any]]]:
+    """The plan, and arrays to call it with. Those that weren't given are made up: floats are
+    random, and integers are zeros, which are valid indices."""
+    model = model.feeding(inputs)
+    names = [each.name for each in model.inputs]
+    for name in inputs.keys() - set(names):
+        raise unknown("input", name, names)
+    graph = graph_of(model, {name: np.shape(x) for name, x in inputs.items()} | dict(shapes))
+    rng, arrays = np.random.default_rng(0), dict(inputs)
+    for name, node in zip(graph.input_names, graph.inputs, strict=True):
+        if name not in arrays:
+            values = (rng.standard_normal if node.dtype[0] == "f" else np.zeros)(node.shape)
+            arrays[name] = values.astype(node.dtype)
+    return plan_of(graph, **options), [arrays[name] for name in graph.input_names]
