@@ -20,7 +20,7 @@
 
 #ifdef WIDTH
 
-#include "conv2d/cpu_image.h"
+#include "conv2d/cpu/cpu_image.h"
 
 // The first input whose place, `origin` + input × the stride, is `place` or later.
 INLINE int first_input(int place, int origin, const Axis axis) {

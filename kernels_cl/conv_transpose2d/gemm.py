@@ -9,7 +9,7 @@ from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.compound import Compound
 from kernels_cl.conv2d.candidate import arguments, streaming_build, streaming_launch, streaming_work
-from kernels_cl.conv2d.cpu_blocks import at_most
+from kernels_cl.conv2d.cpu.cpu_blocks import at_most
 from kernels_cl.conv_transpose2d.problem import ConvTranspose2d
 from kernels_cl.kernel import Launch
 from kernels_cl.matmul.problem import Matmul

@@ -7,9 +7,9 @@ implicit GEMM for any shape takes them all.
 from dataclasses import dataclass
 
 from kernels_cl.algorithm import Algorithm
-from kernels_cl.conv2d.cpu_implicit_complex import CpuImplicitComplex
-from kernels_cl.conv2d.implicit import ImplicitComplex, algorithm_of
-from kernels_cl.conv2d.tensor import TensorImplicitComplex
+from kernels_cl.conv2d.cpu.cpu_implicit_complex import CpuImplicitComplex
+from kernels_cl.conv2d.gpu.implicit import ImplicitComplex, algorithm_of
+from kernels_cl.conv2d.tensor_cores.tensor import TensorImplicitComplex
 
 
 @dataclass(frozen=True, slots=True)

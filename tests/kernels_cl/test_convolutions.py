@@ -9,7 +9,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from calibration.accuracy import relative_error
-from kernels_cl.conv2d import Conv2d, Conv2dStrategy, cpu_blocks
+from kernels_cl.conv2d import Conv2d, Conv2dStrategy
+from kernels_cl.conv2d.cpu import cpu_blocks
 from kernels_cl.conv2d.examples import dense
 from kernels_cl.conv2d.geometry import Geometry
 from kernels_cl.conv2d.problem import NHWC

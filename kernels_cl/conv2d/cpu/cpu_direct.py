@@ -6,10 +6,10 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm
-from kernels_cl.conv2d import cpu_blocks
 from kernels_cl.conv2d.candidate import arguments, cpu_launch
-from kernels_cl.conv2d.cpu_blocks import Blocked, Blocks, at_most
-from kernels_cl.conv2d.cpu_depthwise import CpuDepthwise
+from kernels_cl.conv2d.cpu import cpu_blocks
+from kernels_cl.conv2d.cpu.cpu_blocks import Blocked, Blocks, at_most
+from kernels_cl.conv2d.cpu.cpu_depthwise import CpuDepthwise
 from kernels_cl.conv2d.problem import Convolution
 from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import Launch

@@ -10,7 +10,7 @@
 #include "matmul/gpu_load.h"
 #include "matmul/gpu_tile.h"
 #include "matmul/gpu_steps.h"
-#include "windows.h"
+#include "conv2d/windows.h"
 #include "gpu_implicit.h"
 
 // A term's offset from the window's corner, and its row and column in the window.

@@ -16,8 +16,8 @@
 #include "epilogue.h"
 #include "matmul/product.h"
 #include "matmul/cpu_pack.h"
-#include "windows.h"
-#include "cpu_image.h"
+#include "conv2d/windows.h"
+#include "conv2d/cpu/cpu_image.h"
 #include "winograd.h"
 #include "winograd_guard.h"
 

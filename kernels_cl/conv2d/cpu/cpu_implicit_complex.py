@@ -7,9 +7,9 @@ from typing import Self
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm
-from kernels_cl.conv2d import cpu_blocks
 from kernels_cl.conv2d.candidate import arguments, cpu_launch
-from kernels_cl.conv2d.cpu_blocks import Blocked, Blocks, at_most
+from kernels_cl.conv2d.cpu import cpu_blocks
+from kernels_cl.conv2d.cpu.cpu_blocks import Blocked, Blocks, at_most
 from kernels_cl.conv2d.problem import Convolution
 from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import Kernel, Launch

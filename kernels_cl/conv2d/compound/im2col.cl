@@ -10,7 +10,7 @@
 #endif
 #include "epilogue.h"
 #include "matmul/product.h"
-#include "windows.h"
+#include "conv2d/windows.h"
 
 #define ARGUMENTS CONV_ARGUMENTS, global stored *UNIQUE columns, const int pitch, const int share
 #define TERM(image, channel, r) \
@@ -18,7 +18,7 @@
 
 #ifdef WIDTH
 
-#include "cpu_image.h"
+#include "conv2d/cpu/cpu_image.h"
 
 #define BAND 16
 DEFINE_COPY(copy_out, global stored, STORE_VEC)

@@ -9,7 +9,7 @@
 #include "lanes.h"
 #include "epilogue.h"
 #include "matmul/product.h"
-#include "windows.h"
+#include "conv2d/windows.h"
 #include "cpu_image.h"
 
 // The taps that reach inside the image, from an input at `origin` on.

@@ -8,10 +8,14 @@ from typing import ClassVar, Self
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.conv2d.candidate import Sliding, arguments
+from kernels_cl.conv2d.gpu.reorder import Reordered, reordered
 from kernels_cl.conv2d.problem import Convolution
-from kernels_cl.conv2d.reorder import Reordered, reordered
 from kernels_cl.conv2d.strategy import Conv2dStrategy
-from kernels_cl.conv2d.tensor import OnTensorCores, TensorImplicit, TensorImplicitComplex
+from kernels_cl.conv2d.tensor_cores.tensor import (
+    OnTensorCores,
+    TensorImplicit,
+    TensorImplicitComplex,
+)
 from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.matmul.combine import gpu_split_counts
 from kernels_cl.matmul.problem import MAX_LENGTH

@@ -7,7 +7,7 @@
 #include "types.h"
 #include "epilogue.h"
 #include "matmul/product.h"
-#include "windows.h"
+#include "conv2d/windows.h"
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void direct(CONV_ARGUMENTS) {
     uint rest = get_group_id(0);

@@ -4,7 +4,7 @@
 #include "types.h"
 #include "epilogue.h"
 #include "matmul/product.h"
-#include "windows.h"
+#include "conv2d/windows.h"
 #include "tensor_slots.h"
 #include "tensor/lines.h"
 

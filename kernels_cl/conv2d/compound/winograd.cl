@@ -11,7 +11,7 @@
 #include "lanes.h"
 #include "epilogue.h"
 #include "matmul/product.h"
-#include "windows.h"
+#include "conv2d/windows.h"
 #include "winograd.h"
 #include "winograd_guard.h"
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm
-from kernels_cl.conv2d import cpu_blocks
 from kernels_cl.conv2d.candidate import arguments, cpu_launch
-from kernels_cl.conv2d.cpu_blocks import MAX_DEPTH, Blocked, Blocks, at_most
+from kernels_cl.conv2d.cpu import cpu_blocks
+from kernels_cl.conv2d.cpu.cpu_blocks import MAX_DEPTH, Blocked, Blocks, at_most
 from kernels_cl.conv2d.problem import BOTH_LAYOUTS, Convolution
 from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import MAX_CPU_GROUPS, Kernel, Launch

@@ -11,7 +11,7 @@
 #include "epilogue.h"
 #include "matmul/product.h"
 #include "matmul/cpu_tile.h"
-#include "windows.h"
+#include "conv2d/windows.h"
 #include "cpu_image.h"
 #include "cpu_blocks.h"
 

@@ -9,7 +9,7 @@
 #include "matmul/gpu_load.h"
 #include "matmul/gpu_tile.h"
 #include "matmul/gpu_steps.h"
-#include "windows.h"
+#include "conv2d/windows.h"
 #include "gpu_implicit.h"
 
 #define SEEK_TAP                                                                 \

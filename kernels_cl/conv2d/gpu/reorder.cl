@@ -7,7 +7,7 @@
 #include "types.h"
 #include "epilogue.h"
 #include "matmul/product.h"
-#include "windows.h"
+#include "conv2d/windows.h"
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void reorder(
     CONV_ARGUMENTS, global stored *restrict reordered, const int row_terms) {

@@ -6,7 +6,7 @@
 #include "types.h"
 #include "epilogue.h"
 #include "matmul/product.h"
-#include "windows.h"
+#include "conv2d/windows.h"
 
 #define SPAN ((ROWS - 1) * STRIDE + TAPS)
 

@@ -1,0 +1,1 @@
+"""Algorithms for any device, which leave their products to a planned matmul."""

@@ -1,0 +1,1 @@
+"""Algorithms for any GPU, in portable OpenCL C."""

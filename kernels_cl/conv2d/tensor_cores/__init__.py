@@ -1,0 +1,1 @@
+"""The implicit GEMMs on NVIDIA's tensor cores."""
