@@ -31,8 +31,10 @@ def traced_without_draws(function: Callable[..., Any], trace: Callable[[], Graph
     before, graph, after = states(), trace(), states()
     if before == after and not suspect:
         return graph
-    # The first call may have drawn weights and kept them, and other threads may draw too.
-    if _same(graph, trace()) and (states() == after or threading.active_count() > 1):
+    # The first call may have drawn weights and kept them. Another thread is blamed only if this
+    # function shows no way to draw, since two draws may well come out the same.
+    by_others = threading.active_count() > 1 and not (suspect or generators)
+    if _same(graph, trace()) and (states() == after or by_others):
         return graph
     raise PlannerError(
         "The function draws random numbers, and a plan would repeat the same ones at every call. "

@@ -178,6 +178,7 @@ def test_clearing_goes_through_no_link(folder, tmp_path):
     (elsewhere / "k.float32.0123456789ab.bin").touch()
     before = contents(elsewhere)
     (folder / "binaries").symlink_to(elsewhere)
+    (folder / "checks.json").unlink()
     (folder / "checks.json").symlink_to(elsewhere / "profile.json")
     invoke("cache", "clear")
     assert list(folder.iterdir()) == [folder / "binaries"]

@@ -29,13 +29,28 @@ def _in_rows(
     return function(flatten(x, axis=axis), -1).reshape(x.shape)
 
 
+def _softmax(x: Any, axis: int) -> Any:
+    """ONNX defines it by operators that each round. So in float16, the terms and their sum keep
+    only that type's digits, but float32's range, which a long row needs."""
+    if x.dtype != np.float16 or not x.size:
+        return norms.softmax(x, axis)
+
+    def shortened(y: Any) -> Any:
+        split = y * (2**13 + 1)  # Veltkamp's, which leaves 11 of float32's 24 bits.
+        return split - (split - y)
+
+    wide = x.astype(np.float32)
+    raised = shortened(np.exp(wide - wide.max(axis, keepdims=True)))
+    return (raised / shortened(raised.sum(axis, keepdims=True))).astype(np.float16)
+
+
 def _hardmax(x: Any, axis: int) -> Any:
     axis = shapes.axis(axis, x.ndim)
     places = along(np.arange(x.shape[axis]), axis, x.ndim)
     return as_type(np.argmax(x, axis, keepdims=True) == places, x.dtype) if x.size else x
 
 
-operator("Softmax")(partial(_in_rows, norms.softmax))
+operator("Softmax")(partial(_in_rows, _softmax))
 operator("LogSoftmax")(partial(_in_rows, norms.log_softmax))
 operator("Hardmax")(partial(_in_rows, _hardmax))
 

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import weakref
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
@@ -117,7 +118,7 @@ print(plan(plan.put(one))[most - 2 :].get())
     assert done.stdout.split() == ["[2", "2]"], done.stderr
 
 
-def test_ctrl_c_leaves_most_of_a_long_call_undone(plan, monkeypatch):
+def test_ctrl_c_leaves_most_of_a_long_call_undone(plan, monkeypatch, request):
     def chain(x):
         for _ in range(steps):
             x = x @ x
@@ -133,6 +134,8 @@ def test_ctrl_c_leaves_most_of_a_long_call_undone(plan, monkeypatch):
         submit(launch, queue)
 
     monkeypatch.setattr(BoundLaunch, "submit", counted)
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     (timer := threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))).start()
     with pytest.raises(KeyboardInterrupt):
         planned(eye), timer.join()

@@ -95,3 +95,11 @@ def test_a_functions_attributes_have_their_defaults(from_onnx):
         {head} Outer <passed> (x) => (y) {{ y = custom.Inner<slope: float = @passed>(x) }}"""
     )
     assert np.concatenate(from_onnx(model)(f32([-1]))).tolist() == [-0.5, -2, -0.5, -3]
+
+
+def test_a_long_float16_softmax_keeps_its_sum_and_its_small_terms(from_onnx):
+    x = np.full((2, 70_000), -18, np.float16)
+    x[0, 0] = 0
+    plan = from_onnx(model_of("(float16[2, 70000] x) => (float16[2, 70000] y) { y = Softmax(x) }"))
+    exact = np.exp(x.astype(float)) / np.exp(x.astype(float)).sum(1, keepdims=True)
+    np.testing.assert_allclose(plan(x), exact, 7e-4, 6e-8)

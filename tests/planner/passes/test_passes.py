@@ -122,7 +122,7 @@ def test_a_batch_norm_folds_into_a_grouped_convolution(plan, normal, op):
     np.testing.assert_allclose(planned(x), after(expected), atol=2e-5)
 
 
-@pytest.mark.parametrize(("value", "scale"), [(1e-3, 6e4), (8000, 1e-4)])
+@pytest.mark.parametrize(("value", "scale"), [(1e-3, 6e4), (4000, 1e-4)])
 def test_a_scale_that_the_weights_cannot_hold_stays_outside(plan, value, scale):
     x, w = np.full((2, 4), value, np.float16), np.full((4, 3), 3, np.float16)
     scales = np.full(3, scale, np.float16)

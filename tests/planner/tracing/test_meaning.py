@@ -168,7 +168,9 @@ class Noisy:
         Noisy(),
     ],
 )
-def test_random_draws_are_refused(plan, function):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_random_draws_are_refused(plan, monkeypatch, function, threads):
+    monkeypatch.setattr("threading.active_count", lambda: threads)
     with pytest.raises(pl.PlannerError, match="Draw them outside, and pass them as an argument"):
         plan(function, X)
 
