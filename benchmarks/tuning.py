@@ -19,7 +19,7 @@ import typer
 import planner as pl
 from benchmarks.contest import best_of_passes, empty_tuning_cache, float32_rows
 from benchmarks.operands import OWN_WORKLOAD, Operands
-from planner.api.pipeline import EFFORTS
+from planner.api.options import BUDGETS_S
 from planner.reporting.text import as_text
 from planner.workloads.rows import MatmulRow
 
@@ -38,7 +38,7 @@ def main(
     device = pl.calibrate(device, op="matmul", dtype="float32").device()
     print(next(each for each in pl.devices() if each.id == device))
     plans, planning_s, data = {}, {}, Operands.of(rows, device)
-    for effort in EFFORTS:
+    for effort in BUDGETS_S:
         with empty_tuning_cache():
             started = time.perf_counter()
             plans[effort] = [_plan(row, device, effort) for row in rows]
@@ -60,8 +60,8 @@ def main(
     ]
     seconds = pd.DataFrame(best_of_passes(calls), columns=list(plans))
     table, details = {}, {}
-    tuning_s = {effort: planning_s[effort] - planning_s["estimate"] for effort in EFFORTS}
-    for effort in EFFORTS:
+    tuning_s = {effort: planning_s[effort] - planning_s["estimate"] for effort in BUDGETS_S}
+    for effort in BUDGETS_S:
         speed = seconds["exhaustive"] / seconds[effort]
         steps = pd.concat([plan.explain() for plan in plans[effort]], ignore_index=True)
         measured = [_measured(plan) for plan in plans[effort]]

@@ -73,8 +73,10 @@ class DecisionCache:
         )
         return self._read(query, [] if key is None else [key], Decision, json_column=4)
 
-    def timings(self) -> list[Timing]:
-        return self._read("SELECT * FROM timings ORDER BY rowid", [], Timing, json_column=1)
+    def timings(self, problem: str | None = None) -> list[Timing]:
+        """Of one problem or of all, oldest first."""
+        query = f"SELECT * FROM timings {'WHERE problem = ?' * bool(problem)} ORDER BY rowid"
+        return self._read(query, [problem] if problem else [], Timing, json_column=1)
 
     def store(self, decisions: Sequence[Decision], timings: Sequence[Timing]) -> bool:
         """Whether it was stored."""

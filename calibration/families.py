@@ -8,8 +8,8 @@ import numpy as np
 
 from costmodels import DeviceInfo
 from kernels_cl.algorithm import Operation, Problem
+from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.offers import applicable
-from kernels_cl.operand import FLOAT_TYPES
 from kernels_cl.registry import algorithms_for, operations
 from kernels_cl.runtime.compile_ahead import Build
 

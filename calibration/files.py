@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from calibration.migrations import MIGRATIONS
 from costmodels import PlannerError, PlannerWarning
 from costmodels.stored import DamagedError, parsed
 from kernels_cl.atomic import write_atomically
 
-VERSIONS = {"profile": 1, "samples": 1, "tuning cache": 1, "export": 1, "plan": 1, "checks": 1}
+VERSIONS = {"profile": 1, "samples": 1, "tuning cache": 1, "export": 1, "plan": 2, "checks": 1}
 """tests/stored has a file of each version, which every later clplan must open."""
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, IndexError)
 """What using unchecked content raises. A bug does too, so it is no ground to move a file."""
@@ -41,7 +42,10 @@ def decode(kind: str, data: bytes, source: object) -> Any:
     if document.format != f"clplan {kind}":
         raise DamagedError(f"it isn't a clplan {kind} file")
     refuse_newer(kind, source, document.version)
-    return document.content
+    content = document.content
+    for version in range(max(1, document.version), VERSIONS[kind]):
+        content = MIGRATIONS[kind, version](content)
+    return content
 
 
 def from_json(text: str | bytes) -> Any:

@@ -15,22 +15,21 @@ from costmodels.work import Sample
 
 
 def fitted_to(profile: Profile, samples: Mapping[str, list[Sample]], bars: Progress) -> Profile:
-    device, peak_gflops = profile.device, dict(profile.figures.peak_gflops)
-    enough = sorted(key for key, drawn in samples.items() if len(drawn) >= MIN_SAMPLES)
-    fits = {
-        key: fit_kernel(samples[key], device.compute_units, profile.figures, device.kind == "cpu")
-        for key in bars.track(enough, description=f"{device.id} fitting")
-    }
+    peak_gflops = dict(profile.figures.peak_gflops)
     every = [sample for drawn in samples.values() for sample in drawn]
     # A ceiling that a real kernel has passed was measured too low.
     for work, timings_s, *_ in every:
         rate = work.flops / min(timings_s) / 1e9
         peak_gflops[work.arithmetic] = max(peak_gflops.get(work.arithmetic, 0.0), rate)
+    profile = replace(profile, figures=replace(profile.figures, peak_gflops=peak_gflops))
+    enough = sorted(key for key, drawn in samples.items() if len(drawn) >= MIN_SAMPLES)
+    fits = {
+        key: fit_kernel(samples[key], CalibratedCostModel(profile))
+        for key in bars.track(enough, description=f"{profile.device.id} fitting")
+    }
+    kernels = {**profile.kernels, **with_own_errors(fits)}
     return replace(
-        profile,
-        kernels={**profile.kernels, **with_own_errors(fits)},
-        figures=replace(profile.figures, peak_gflops=peak_gflops),
-        timing_noise=profile.timing_noise or timing_noise(every),
+        profile, kernels=kernels, timing_noise=profile.timing_noise or timing_noise(every)
     )
 
 

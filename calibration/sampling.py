@@ -15,8 +15,8 @@ from costmodels import BackendCostModel, DeviceInfo
 from costmodels.work import Sample
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.compound import Compound
+from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.offers import applicable
-from kernels_cl.operand import arithmetic_of
 from kernels_cl.registry import algorithms_for
 
 _TUNED_QUOTA = 100

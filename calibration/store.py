@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from calibration import files
-from costmodels import BackendCostModel, DeviceInfo, PlannerError, Work
+from costmodels import BackendCostModel, DeviceInfo, PlannerError
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
 from costmodels.reported import ReportedCostModel
@@ -21,6 +21,8 @@ Samples = dict[str, dict[int, Sample]]
 """By the name of a set of coefficients, then by the number of the draw."""
 
 _DRAFT = "draft"
+_ROUNDTRIPS = 9
+"""Where they start in a sample's row. A new field of `Work` needs a new version of the format."""
 _T = TypeVar("_T")
 _models: dict[tuple[Path, str], tuple[object, BackendCostModel]] = {}
 _lock = threading.Lock()
@@ -86,10 +88,9 @@ def samples_to_json(samples: Samples) -> Any:
 
 def samples_from_json(data: Any) -> Samples:
     def numbered(key: str, row: list[Any]) -> tuple[int, Sample]:
-        end = 2 + len(Work._fields)
-        if len(row) < end:
+        if len(row) < _ROUNDTRIPS:
             raise DamagedError(f"a sample of {key} is cut short")
-        sample = (key, *row[3:end]), row[2], row[1], row[end:]
+        sample = (key, *row[3:_ROUNDTRIPS]), row[2], row[1], row[_ROUNDTRIPS:]
         return parsed((row[0], sample), tuple[int, Sample])
 
     by_key = parsed(data, dict[str, list[list[Any]]])

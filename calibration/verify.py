@@ -86,31 +86,33 @@ def every_form(problem: Problem, device: DeviceInfo) -> list[Candidate]:
 def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[Check]:
     """Outputs, scratch memory and the gaps between inputs start with all bits set: NaN."""
     rng = np.random.default_rng(0)
-    inputs = {name: operand for name, operand in problem.operands.items() if name != "out"}
+    inputs = {
+        name: operand for name, operand in problem.operands.items() if name not in problem.written
+    }
     host = {name: _blank(operand) for name, operand in inputs.items()}
     for name, operand in inputs.items():
         operand.view(host[name])[...] = problem.example(rng, name)
     views = {name: operand.view(host[name]) for name, operand in inputs.items()}
-    expected = problem.reference(
-        {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in views.items()}
-    )
+    wide = {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in views.items()}
+    expected = problem.by_name(problem.reference(wide))
     for candidate in candidates:
         try:
             after = run_candidate(session, problem, candidate, host)
         except KernelError as error:
             yield Check(problem, candidate, np.nan, str(error))
             continue
-        got = problem.operands["out"].view(after["out"])
-        error_found = relative_error(got, expected)
-        tolerance = candidate.error_bounds.get(got.dtype.name, TOLERANCE.get(got.dtype.name, 0))
-        failure = None
-        if not error_found <= tolerance:
-            failure = f"the error is {error_found:.3g}, over {tolerance:g}"
-        elif np.count_nonzero(after["out"].view(f"i{got.itemsize}") != -1) > got.size:
-            failure = "it wrote outside its result"
-        elif any(not np.array_equal(host[name], after[name], equal_nan=True) for name in host):
+        errors, failure = [], None
+        if any(not np.array_equal(host[name], after[name], equal_nan=True) for name in host):
             failure = "it changed an input"
-        yield Check(problem, candidate, error_found, failure)
+        for name, wanted in expected.items():
+            got = problem.operands[name].view(after[name])
+            errors.append(relative_error(got, wanted))
+            tolerance = candidate.error_bounds.get(got.dtype.name, TOLERANCE.get(got.dtype.name, 0))
+            if not errors[-1] <= tolerance:
+                failure = f"the error is {errors[-1]:.3g}, over {tolerance:g}"
+            elif np.count_nonzero(after[name].view(f"i{got.itemsize}") != -1) > got.size:
+                failure = "it wrote outside its result"
+        yield Check(problem, candidate, float(np.max(errors)), failure)
 
 
 def run_candidate(
@@ -118,7 +120,7 @@ def run_candidate(
 ) -> dict[str, NDArray[Any]]:
     """Every operand's buffer after a run on `inputs`, which are flat copies of their buffers."""
     host = {name: values.copy() for name, values in inputs.items()}
-    host["out"] = _blank(problem.operands["out"])
+    host |= {name: _blank(problem.operands[name]) for name in problem.written}
     buffers = {name: session.upload(values) for name, values in host.items()}
     for name, size_bytes in candidate.scratch().items():
         buffers[name] = session.upload(np.full(size_bytes, 0xFF, np.uint8))

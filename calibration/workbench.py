@@ -1,6 +1,7 @@
 """Scratch data on a device, on which candidates are run without touching a user's arrays."""
 
 import contextlib
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -13,6 +14,7 @@ from calibration.timing import Run
 from calibration.verdicts import Check, record
 from kernels_cl import host
 from kernels_cl.algorithm import Candidate, Problem
+from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.errors import FaultError, KernelError, WrongResultError
 from kernels_cl.kernel import Launch
 from kernels_cl.operand import Operand
@@ -21,7 +23,7 @@ from kernels_cl.runtime.session import BoundLaunch, Session, out_of_memory
 
 _PERIOD = 262_139
 """Inputs repeat this many random values: a prime, so that no stride falls into step with it."""
-_TOLERANCE = {"float16": 5e-3, "tf32": 5e-2, "float32": 1e-3, "float64": 1e-10, "int64": 1e-12}
+_TOLERANCE = {"float16": 5e-3, "tf32": 5e-2, "float32": 1e-3, "float64": 1e-10}
 """Loose enough for sums of any length. It catches a broken kernel, not a slightly inexact one."""
 
 
@@ -68,12 +70,13 @@ class Workbench:
         self._buffers: dict[str, cl.Buffer] = {}
         self._filled: dict[str, tuple[str | None, int]] = {}
         self._spares: dict[str, cl.Kernel] = {}
-        self._expected: tuple[Problem, NDArray[np.float64]] | None = None
+        self._expected: tuple[Problem, dict[str, NDArray[Any]]] | None = None
 
     def reserve(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         """Make room for these candidates. Launches that were bound before may lose their data."""
         for name, operand in problem.operands.items():
-            self._reserve(name, operand.buffer_bytes, None if name == "out" else operand.dtype)
+            filling = None if name in problem.written else operand.dtype
+            self._reserve(name, operand.buffer_bytes, filling)
         for candidate in candidates:
             for name, size_bytes in candidate.scratch().items():
                 self._reserve(name, size_bytes, None)
@@ -105,25 +108,29 @@ class Workbench:
         if part is None:
             runner(self.session, launches)()
             return
-        dtype = part.operands["out"].dtype
-        out, queue = self._buffers["out"], self.session.queue
-        places = _places(part.operands["out"])
-        got = np.full(places.shape, -1 if dtype == "int64" else np.nan, dtype)
-        elements = list(zip(got.reshape(-1, 1), places.ravel() * got.itemsize, strict=True))
-        for element, offset in elements:
-            cl.enqueue_copy(queue, out, element, dst_offset=int(offset))
+        results, elements, queue = {}, list[Any](), self.session.queue
+        for role in part.written:
+            dtype, places = part.operands[role].dtype, _places(part.operands[role])
+            got = np.full(places.shape, np.nan if dtype in FLOAT_TYPES else -1).astype(dtype)
+            offsets = (places.ravel() * got.itemsize).tolist()
+            elements += zip(itertools.repeat(self._buffers[role]), got.reshape(-1, 1), offsets)
+            results[role] = got
+        for buffer, element, offset in elements:
+            cl.enqueue_copy(queue, buffer, element, dst_offset=offset)
         runner(self.session, launches)()
-        for element, offset in elements:
-            cl.enqueue_copy(queue, element, out, src_offset=int(offset))
+        for buffer, element, offset in elements:
+            cl.enqueue_copy(queue, element, buffer, src_offset=offset)
         if self._expected is None or self._expected[0] != part:
-            self._expected = part, part.reference(_inputs(part))
-        # The mean of no terms is rightly NaN.
-        compared = ~(np.isnan(got) & np.isnan(self._expected[1]))
-        got, expected = got[compared], self._expected[1][compared]
-        # So few results may all be near zero by chance, so one of typical size is added to both.
-        error = relative_error(np.append(got, 1.0), np.append(expected, 1.0))
-        if not error < _TOLERANCE["tf32" if problem.precision == "tf32" else dtype]:
-            raise WrongResultError(f"The kernel {name} gave a result wrong by {error:.2g}.")
+            self._expected = part, part.by_name(part.reference(_inputs(part)))
+        for role, got in results.items():
+            expected = np.asarray(self._expected[1][role], np.float64)
+            # The mean of no terms is rightly NaN.
+            compared = ~(np.isnan(got) & np.isnan(expected))
+            # So few results may all be near zero by chance, so one of typical size joins both.
+            error = relative_error(*(np.append(x[compared], 1.0) for x in (got, expected)))
+            rounding = "tf32" if problem.precision == "tf32" else got.dtype.name
+            if not error < _TOLERANCE.get(rounding, 1e-12):
+                raise WrongResultError(f"The kernel {name} gave a result wrong by {error:.2g}.")
 
     def _reserve(self, name: str, size_bytes: int, dtype: str | None) -> None:
         filled_with, filled_bytes = self._filled.get(name, (None, -1))
@@ -173,5 +180,5 @@ def _inputs(problem: Problem) -> Mapping[str, NDArray[np.float64]]:
     return {
         name: _values(name, operand.dtype)[_places(operand) % _PERIOD].astype(np.float64)
         for name, operand in problem.operands.items()
-        if name != "out"
+        if name not in problem.written
     }

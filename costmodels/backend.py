@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from numbers import Real
 
 from costmodels.device import DeviceInfo
+from costmodels.dispatch import Overheads
 from costmodels.errors import PlannerError
 from costmodels.work import LaunchCost, Prediction, Work
 
@@ -129,21 +130,12 @@ class BackendCostModel(ABC):
         return LaunchCost(device_s, _SPREAD, _SPREAD, _OWN_ERROR, "uncalibrated", bound, occupied)
 
     def predict(self, launches: Sequence[Work]) -> Prediction:
-        """One call that enqueues these launches in order and waits for them.
-
-        A launch starts when the one before it has ended and the host has dispatched it.
-        """
-        self._check_figures()
+        """One call that enqueues these launches in order and waits for them."""
+        overheads = overheads_of(self)
         if not launches:
-            call_s = 1e-9 * self.call_overhead_ns()
+            call_s = overheads.call_s
             return Prediction(call_s, call_s / 4, call_s * 4, self.source(), "dispatch", 0.0)
-        dispatch_s, gap_s = 1e-9 * self.dispatch_overhead_ns(), 1e-9 * self.launch_gap_ns()
-        costs = [self.launch_cost(work) for work in launches]
-        end_s = -gap_s
-        for index, cost in enumerate(costs):
-            end_s = max(end_s + gap_s, index * dispatch_s) + cost.device_s
-        total_s = end_s + 1e-9 * (self.roundtrip_overhead_ns() + self.call_overhead_ns())
-        return Prediction.of(total_s, costs, dispatch_s)
+        return overheads.call(list(map(self.launch_cost, launches)))
 
     def source(self) -> str:
         """What the five figures rest on."""
@@ -166,3 +158,11 @@ class BackendCostModel(ABC):
                     f"{type(self).__name__}.{name}() gave {value!r}, so nothing can be predicted "
                     f"for {self.device()}. Return a finite number of {unit}, {least}."
                 )
+
+
+def overheads_of(model: BackendCostModel) -> Overheads:
+    model._check_figures()
+    launch_ns = model.dispatch_overhead_ns(), model.launch_gap_ns()
+    queue_ns = model.event_overhead_ns(), model.fork_overhead_ns()
+    call_ns = model.call_overhead_ns(), model.roundtrip_overhead_ns()
+    return Overheads(*(1e-9 * each for each in (*launch_ns, *queue_ns, *call_ns)))

@@ -4,6 +4,7 @@ import math
 
 from costmodels.backend import BackendCostModel
 from costmodels.device import DeviceInfo
+from costmodels.kernel_model import Limits
 from costmodels.profile import Profile
 from costmodels.work import LaunchCost, Work
 
@@ -68,17 +69,20 @@ class CalibratedCostModel(BackendCostModel):
     def timing_noise(self) -> float:
         return self.profile.timing_noise
 
+    def limits(self, work: Work) -> Limits:
+        flops_s = 1e-9 * work.flops / self.ceiling_gflops(work.arithmetic)
+        streaming = self._figures.streaming(work.unique_bytes)
+        return Limits(self.profile.device.compute_units, flops_s, *streaming)
+
     def launch_cost(self, work: Work) -> LaunchCost:
         kernel = self.profile.kernels.get(work.kernel)
         if kernel is None:
             return super().launch_cost(work)
-        figures = self._figures
-        stream_s, uncached = figures.streaming(work.unique_bytes)
-        floor_s = 1e-9 * work.flops / self.ceiling_gflops(work.arithmetic)
-        cost = kernel.cost(work, self.profile.device.compute_units, stream_s, floor_s, uncached)
+        limits = self.limits(work)
+        cost, roundtrip_s = kernel.cost(work, limits), 1e-9 * self._figures.roundtrip_ns
         # Samples are too short to meet a power limit. A launch does as far as it keeps the
         # arithmetic units busy.
-        slower = self.profile.throttling * floor_s / (cost.device_s + 1e-9 * figures.roundtrip_ns)
+        slower = self.profile.throttling * limits.flops_s / (cost.device_s + roundtrip_s)
         if slower > cost.above / 4:
             return cost._replace(above=math.hypot(cost.above, slower))
         return cost

@@ -1,6 +1,5 @@
 """Fits a `KernelModel` to timed launches."""
 
-import itertools
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from costmodels.kernel_model import KernelModel
-from costmodels.profile import Figures
+from costmodels.calibrated import CalibratedCostModel
+from costmodels.kernel_model import KernelModel, Limits, device_time, terms_of
 from costmodels.work import Sample, Work
 
 MIN_SAMPLES = 12
@@ -40,26 +39,34 @@ class _Problem(NamedTuple):
     parts: NDArray[np.int64]
     """For each column: 0 fixed, 1 latency, 2 throughput, 3 memory."""
     overlap: float
+    least_s: Vector
     wall_s: Vector
     roundtrip_s: float
     most_streams: float
     """Bounds the coefficient of the time to stream the working set."""
 
     def rows(self, keep: NDArray[np.bool_]) -> "_Problem":
-        return self._replace(terms=self.terms[keep], wall_s=self.wall_s[keep])
+        terms, least_s, wall_s = self.terms[keep], self.least_s[keep], self.wall_s[keep]
+        return self._replace(terms=terms, least_s=least_s, wall_s=wall_s)
 
-    def slopes(self, coefficients: Vector) -> Vector:
-        """The model is homogeneous, so its value is these slopes times its coefficients."""
-        parts = (self.terms * coefficients) @ (self.parts[:, None] == np.arange(4))
-        blended = np.sum(parts[:, 1:] ** self.overlap, axis=1, keepdims=True) ** (1 / self.overlap)
-        shares = np.maximum(parts / np.maximum(blended, 1e-30), 1e-3) ** (self.overlap - 1)
-        shares[:, 0] = 1
-        return np.asarray(self.terms * shares[:, self.parts])
+    def device_s(self, coefficients: Vector) -> Vector:
+        parts = self._sums(coefficients).T
+        return np.asarray(device_time(parts, self.overlap, self.least_s, np.maximum))
 
     def errors(self, coefficients: Vector) -> Vector:
         """The logarithm of predicted over measured."""
-        predicted = self.slopes(coefficients) @ coefficients + self.roundtrip_s
-        return np.asarray(np.log(predicted / self.wall_s))
+        return np.log((self.device_s(coefficients) + self.roundtrip_s) / self.wall_s)
+
+    def slopes(self, coefficients: Vector) -> Vector:
+        """Of the time above its floor, by each coefficient. Times those, they give that time."""
+        parts = self._sums(coefficients)
+        blended = device_time((0, *parts.T[1:]), self.overlap, 1e-30, np.maximum)
+        shares = np.maximum(parts / blended[:, None], 1e-3) ** (self.overlap - 1)
+        shares[:, 0] = 1
+        return np.asarray(self.terms * shares[:, self.parts])
+
+    def _sums(self, coefficients: Vector) -> Vector:
+        return np.asarray((self.terms * coefficients) @ (self.parts[:, None] == np.arange(4)))
 
 
 class Fit(NamedTuple):
@@ -96,21 +103,21 @@ def timing_noise(samples: Iterable[Sample]) -> float:
     return statistics.median(max(pair) / min(pair) - 1 for pair in pairs) if pairs else 0.0
 
 
-def fit_kernel(
-    samples: Sequence[Sample], units: int, figures: Figures, on_cpu: bool = False
-) -> Fit:
+def fit_kernel(samples: Sequence[Sample], device: CalibratedCostModel) -> Fit:
     """Least relative error. `resident` and `overlap` are searched; no driver is asked for them."""
+    on_cpu = device.info().kind == "cpu"
     # A CPU's samples end near the size of its cache. A kernel that is slower than the cache there
     # is held back by its cores, and isn't as many times slower than main memory.
     most_streams = 1.0 if on_cpu else math.inf
     works = [sample.work for sample in samples]
-    roundtrip_s = figures.roundtrip_ns * 1e-9
+    limits, roundtrip_s = list(map(device.limits, works)), 1e-9 * device.roundtrip_overhead_ns()
+    least_s = np.array([max(each.flops_s, each.stream_s) for each in limits])
     wall_s = np.array([sample.typical_s(roundtrip_s) for sample in samples])
     fits = []
     for resident in _RESIDENTS:
-        terms, parts = _terms(works, units, resident, figures, on_cpu)
+        terms, parts = _terms(works, resident, limits, on_cpu)
         for overlap in _OVERLAPS:
-            problem = _Problem(terms, parts, overlap, wall_s, roundtrip_s, most_streams)
+            problem = _Problem(terms, parts, overlap, least_s, wall_s, roundtrip_s, most_streams)
             coefficients = _solve(problem)
             loss = float(np.mean(np.hypot(problem.errors(coefficients), _OUTLIER / 2)))
             fits.append((loss, resident, problem, coefficients))
@@ -120,7 +127,7 @@ def fit_kernel(
     for fold in range(_FOLDS):
         unseen = np.arange(len(samples)) % _FOLDS == fold
         held_out[unseen] = problem.rows(unseen).errors(_solve(problem.rows(~unseen)))
-    device_s = problem.slopes(coefficients) @ coefficients
+    device_s = problem.device_s(coefficients)
 
     # The model is of a typical timing, and its interval is of all that were taken.
     timings_s = [np.array(sample.timings_s) for sample in samples]
@@ -150,20 +157,16 @@ def fit_kernel(
 
 
 def _terms(
-    works: Sequence[Work], units: int, resident: int, figures: Figures, on_cpu: bool
+    works: Sequence[Work], resident: int, limits: Sequence[Limits], on_cpu: bool
 ) -> tuple[Vector, NDArray[np.int64]]:
-    """The columns of `KernelModel.cost`."""
-    counts = np.array([(1, *work.per_group) for work in works], np.float64)
-    per_unit = np.ceil(np.array([[work.groups / units] for work in works]))
-    stream_s, uncached = np.transpose([figures.streaming(work.unique_bytes) for work in works])
-    latency = counts[:, :2]
+    """A row for each launch, and the part that each column belongs to."""
+    rows = [((1,), *terms_of(x, resident, y)) for x, y in zip(works, limits, strict=True)]
+    blocks = [np.array(part, np.float64) for part in zip(*rows, strict=True)]
+    outside = sum(each.uncached > 0.5 for each in limits)
     # A GPU's loop waits for each step's loads, and longer for memory's. A CPU prefetches them.
-    if not on_cpu and min(np.sum(uncached > 0.5), np.sum(uncached < 0.5)) >= _EITHER_SIDE:
-        latency = np.column_stack([latency, counts[:, 1] * uncached])
-    memory = np.column_stack([stream_s, [work.moved_bytes for work in works]])
-    blocks = [counts[:, :1], np.ceil(per_unit / resident) * latency, per_unit * counts, memory]
-    parts = itertools.chain(*([part] * block.shape[1] for part, block in enumerate(blocks)))
-    return np.hstack(blocks), np.array(list(parts))
+    if on_cpu or min(outside, len(works) - outside) < _EITHER_SIDE:
+        blocks[1] = blocks[1][:, :2]
+    return np.hstack(blocks), np.repeat(np.arange(4), [block.shape[1] for block in blocks])
 
 
 def _solve(problem: _Problem) -> Vector:

@@ -7,13 +7,15 @@ With `per_unit` work-groups on the busiest unit, of which `resident` run at once
     memory     = m0 × working set / its bandwidth + m1 × bytes moved
     time       = fixed + (latency^p + throughput^p + memory^p)^(1/p)
 
-`p` is 1 where the three add up, and larger the better the device overlaps them.
+`p` is 1 where the three add up, and larger the better the device overlaps them. No time is under
+that of the launch's FLOPs or its bytes. The fit calls the same two functions as a prediction.
 """
 
 from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import mul
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
@@ -23,6 +25,33 @@ from costmodels.work import LaunchCost, Work
 _REACH = 4
 """How many times its largest sample a launch may be before it counts as extrapolated."""
 _WIDENING = 1.5
+
+
+class Limits(NamedTuple):
+    """What the device's figures say of one launch."""
+
+    units: int
+    flops_s: float
+    stream_s: float
+    """One pass over the working set."""
+    uncached: float
+
+
+def terms_of(work: Work, resident: int, limits: Limits) -> tuple[Sequence[float], ...]:
+    """What the coefficients of latency, throughput and memory multiply."""
+    per_unit, steps = -(-work.groups // limits.units), work.per_group[0]
+    waves = -(-per_unit // resident)
+    return (
+        (waves, waves * steps, waves * steps * limits.uncached),
+        [per_unit * count for count in (1, *work.per_group)],
+        (limits.stream_s, work.moved_bytes),
+    )
+
+
+def device_time(parts: Any, p: float, least_s: Any, maximum: Callable[..., Any] = max) -> Any:
+    """Of one launch, or with arrays and `np.maximum`, of many."""
+    fixed, latency, throughput, memory = parts
+    return maximum(fixed + (latency**p + throughput**p + memory**p) ** (1 / p), least_s)
 
 
 @dataclass(frozen=True)
@@ -46,24 +75,21 @@ class KernelModel:
     own_errors: Annotated[tuple[Amount, ...], Meta(min_length=2)] = (0.0, 0.0)
     """`own_error` for the shorter half of the samples, and for the longer."""
 
-    def cost(
-        self, work: Work, units: int, stream_s: float, floor_s: float, uncached: float
-    ) -> LaunchCost:
-        """`stream_s` is the time to stream the working set, and `floor_s` that of the FLOPs."""
-        per_unit = -(-work.groups // units)
-        waves = -(-per_unit // self.resident)
-        counts = work.per_group
-        latency_s = waves * sum(map(mul, self.latency, (1, counts[0], counts[0] * uncached)))
-        throughput_s = per_unit * sum(map(mul, self.throughput, (1, *counts)))
-        memory_s = self.memory[0] * stream_s + self.memory[1] * work.moved_bytes
-        p = self.overlap
-        device_s = self.fixed_s + (latency_s**p + throughput_s**p + memory_s**p) ** (1 / p)
+    def cost(self, work: Work, limits: Limits) -> LaunchCost:
+        latency, throughput, memory = terms_of(work, self.resident, limits)
+        parts = (
+            self.fixed_s,
+            sum(map(mul, self.latency, latency)),
+            sum(map(mul, self.throughput, throughput)),
+            sum(map(mul, self.memory, memory)),
+        )
+        device_s = device_time(parts, self.overlap, max(limits.flops_s, limits.stream_s))
         quarter = bisect_left(self.quartiles_s, device_s)
         below, above = self.spreads[2 * quarter : 2 * quarter + 2]
         own, source = self.own_errors[quarter // 2], "calibrated"
         if device_s > _REACH * self.longest_s:
             below, above, own = below * _WIDENING, above * _WIDENING, own * _WIDENING
             source = "extrapolated"
-        bound = "compute" if floor_s > stream_s else "memory"
-        fill = min(1.0, work.groups / units)
-        return LaunchCost(max(device_s, floor_s, stream_s), below, above, own, source, bound, fill)
+        bound = "compute" if limits.flops_s > limits.stream_s else "memory"
+        fill = min(1.0, work.groups / limits.units)
+        return LaunchCost(device_s, below, above, own, source, bound, fill)

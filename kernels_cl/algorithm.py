@@ -1,8 +1,7 @@
 """What an operation and an algorithm tell the rest of clplan."""
 
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -24,11 +23,13 @@ class Problem(ABC):
     op: ClassVar[str]
     precision = "fp32"
     """With `tf32`, its factors may be rounded to that type."""
+    written: tuple[str, ...] = ("out",)
+    """The operands that are its results. They come last, and the others are only read."""
 
     @property
     @abstractmethod
     def operands(self) -> Mapping[str, Operand]:
-        """By the names that launches use. The result is `out`, and the others are only read."""
+        """By the names that launches use."""
 
     @property
     @abstractmethod
@@ -36,18 +37,24 @@ class Problem(ABC):
         """The useful floating-point operations."""
 
     @abstractmethod
-    def compute(self, inputs: Mapping[str, NDArray[Any]], out: NDArray[Any]) -> NDArray[Any]:
-        """The result by NumPy, for the host. It may be written into `out`, or be a new array."""
+    def compute(self, inputs: Mapping[str, NDArray[Any]], out: Any) -> Any:
+        """The result by NumPy, for the host. It may be written into `out`, or be a new array.
+        With several results, both are tuples, as for a ufunc."""
 
     @abstractmethod
     def numpy_counts(self) -> tuple[float, ...]:
         """What `compute` does, as the counts of a `Work`."""
 
-    def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
-        """The result in float64."""
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            result = self.compute(inputs, np.empty(self.operands["out"].shape))
-        return np.asarray(result, np.float64)
+    def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> Any:
+        """What `compute` gives, in float64."""
+        outs = [np.empty(self.operands[name].shape) for name in self.written]
+        with np.errstate(all="ignore"):
+            return self.compute(inputs, tuple(outs) if outs[1:] else outs[0])
+
+    def by_name(self, results: Any) -> dict[str, NDArray[Any]]:
+        """What `compute` or `reference` gave."""
+        each: Sequence[NDArray[Any]] = results if self.written[1:] else [results]
+        return dict(zip(self.written, each, strict=True))
 
     @abstractmethod
     def excerpt(self) -> Self | None:
@@ -82,7 +89,7 @@ class Problem(ABC):
     @property
     def dtype(self) -> str:
         """The type that its kernels are built for."""
-        return self.operands["out"].dtype
+        return self.operands[self.written[0]].dtype
 
     @property
     def type_label(self) -> str:

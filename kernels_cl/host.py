@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm, Candidate, Problem
+from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.kernel import Launch
-from kernels_cl.operand import arithmetic_of
 from kernels_cl.runtime.discovery import instruction_set
 
 HOST = "host"
@@ -73,11 +73,13 @@ class NumPy(Candidate):
 def run(problem: Problem, buffers: Mapping[str, NDArray[Any]]) -> None:
     """`buffers` are flat, and go by the names of the problem's operands."""
     views = {name: operand.view(buffers[name]) for name, operand in problem.operands.items()}
-    out = views.pop("out")
+    outs = {name: views.pop(name) for name in problem.written}
+    first, *others = outs.values()
     with np.errstate(all="ignore"):
-        result = problem.compute(views, out)
-        if result is not out:
-            np.copyto(out, result, "unsafe")
+        results = problem.compute(views, (first, *others) if others else first)
+        for name, result in problem.by_name(results).items():
+            if result is not outs[name]:
+                np.copyto(outs[name], result, "unsafe")
 
 
 def _candidates(problem: Problem, device: DeviceInfo) -> Iterator[NumPy]:

@@ -8,21 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from kernels_cl.dtypes import ITEM_BYTES
+
 Shape = tuple[int, ...]
-
-FLOAT_TYPES = ("float32", "float16", "float64")
-_INTEGER_TYPES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-ITEM_BYTES = {name: np.dtype(name).itemsize for name in (*FLOAT_TYPES, *_INTEGER_TYPES, "bool")}
-
-
-def arithmetic_of(dtype: str) -> str:
-    """The type that sums are kept in: float16 is for storage only."""
-    return "float64" if dtype == "float64" else "float32"
-
-
-def widened_type(dtype: str) -> str:
-    """The type that a value is held in."""
-    return "float32" if dtype == "float16" else dtype
 
 
 def widened(array: NDArray[Any]) -> NDArray[Any]:

@@ -4,7 +4,7 @@ from costmodels import DeviceInfo, PlannerError
 from costmodels.errors import unknown
 from kernels_cl import host
 from kernels_cl.algorithm import GPU_KINDS, Algorithm, Operation
-from kernels_cl.operand import FLOAT_TYPES
+from kernels_cl.dtypes import FLOAT_TYPES
 
 _operations: dict[str, Operation] = {}
 _algorithms: dict[str, list[Algorithm]] = {}

@@ -5,7 +5,7 @@ from kernels_cl.conv2d import Conv2dStrategy
 from kernels_cl.keys import AutotuneKey
 from planner import passes
 from planner.api.entry_points import estimate_graph_cost, pick_best_device, plan
-from planner.api.machine import verify
+from planner.api.machine import calibrate, cost_model, devices, verify
 from planner.api.operations.basic import (
     concatenate,
     erf,
@@ -24,7 +24,6 @@ from planner.api.operations.pools import avg_pool2d, max_pool2d
 from planner.api.operations.reductions import argmax, argmin, max, mean, min, prod, sum
 from planner.api.plans import Plan
 from planner.choosing.journal import ShortCircuit, TuningStep
-from planner.choosing.places import calibrate, cost_model, devices
 from planner.ir.graph import Spec
 from planner.onnx import from_onnx
 from planner.reporting.report import Report

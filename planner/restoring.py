@@ -1,5 +1,6 @@
 """`load`: from a saved plan to a `Plan`, as it was or planned again."""
 
+import copyreg
 import os
 import warnings
 from collections.abc import Sequence
@@ -10,15 +11,16 @@ from calibration import files
 from costmodels import PlannerError, PlannerWarning
 from kernels_cl.host import HOST
 from planner.api.checks import vetted
-from planner.api.pipeline import Decided, Decider, Options
+from planner.api.options import Options
+from planner.api.pipeline import Pipeline, Way
 from planner.api.plans import Plan
 from planner.api.saved_plans import Saved, kernel_keys, loads
 from planner.choosing.journal import Journal
-from planner.choosing.menus import Pins, choose
-from planner.choosing.places import Devices, Target, targets
+from planner.choosing.menus import Choice, fastest, menu_for
+from planner.choosing.pins import Pins
+from planner.choosing.places import Devices, Place, places_of
 from planner.lowering import lower
-from planner.passes import AutoParallelization, ChannelsLast
-from planner.scheduling.placement import split
+from planner.scheduling.placement import with_transfers
 from planner.scheduling.schedule import Schedule
 
 
@@ -36,29 +38,25 @@ def restore(data: bytes, source: str = "The pickle", device: Devices = "auto") -
     saved = loads(data, source)
     if device == "auto" and (on_host := [each.id == HOST for each in saved.devices]).count(True):
         device = HOST if all(on_host) else ["auto", HOST]
-    allowed = targets(device)
+    allowed = places_of(device)
     same = _matching(saved, allowed)
     found = _as_saved(saved, same) if same else _other_devices(saved, allowed)
     if isinstance(found, Schedule):
-        decided = Decided(saved.graph, vetted(found, same), tuple(same), 0.0)
-        return Plan(saved.options, decided, [])
+        return Plan(saved.source, saved.options, Way(saved.graph, vetted(found)), [])
 
-    graph, allowed = replace(saved.graph, slots=()), same or allowed
-    passes = [ChannelsLast(), *[AutoParallelization()] * saved.options.parallel]
-
-    def planned(pins: Pins) -> tuple[Options, Decider, list[Decided]]:
-        options = replace(saved.options, pins=pins)
-        decider = Decider(options, allowed, allowed, [True] * len(graph.inputs))
-        return options, decider, decider.fastest(graph, passes)
+    def planned(pins: Pins) -> tuple[Options, Pipeline, list[Way]]:
+        options, places = replace(saved.options, pins=pins), same or allowed
+        pipeline = Pipeline(options, places, places, [True] * len(saved.source.inputs))
+        return options, pipeline, pipeline.estimated(saved.source)
 
     dropped = ""
     try:
-        options, decider, ways = planned(saved.options.pins)
+        options, pipeline, ways = planned(saved.options.pins)
     except PlannerError:
-        options, decider, ways = planned({})
+        options, pipeline, ways = planned({})
         for key, pin in saved.options.pins.items():
             try:
-                options, decider, ways = planned({**options.pins, key: pin})
+                options, pipeline, ways = planned({**options.pins, key: pin})
             except PlannerError:
                 dropped += f" Its pin {key!r}: {pin!r} can't apply here, and is dropped."
     warnings.warn(
@@ -68,18 +66,18 @@ def restore(data: bytes, source: str = "The pickle", device: Devices = "auto") -
         stacklevel=3,
     )
     journal = Journal()
-    return Plan(options, decider.settled(ways, journal), journal.events)
+    return Plan(saved.source, options, pipeline.settled(ways, journal), journal.events)
 
 
-def _other_devices(saved: Saved, allowed: Sequence[Target]) -> str:
+def _other_devices(saved: Saved, allowed: Sequence[Place]) -> str:
     theirs, ours = [x.name for x in saved.devices], [x.info.with_driver for x in allowed]
     alike = ", with another instruction set or number of units" * {*theirs}.issubset(ours)
     return f"for {' and '.join(theirs)}, and here is {' and '.join(ours)}{alike}"
 
 
-def _matching(saved: Saved, allowed: Sequence[Target]) -> list[Target]:
+def _matching(saved: Saved, allowed: Sequence[Place]) -> list[Place]:
     """A device of the same kind for each that the plan ran on, or none."""
-    found: list[Target] = []
+    found: list[Place] = []
     for wanted in saved.devices:
         same = [x for x in allowed if x.info.fingerprint == wanted.fingerprint and x not in found]
         if not same:
@@ -88,23 +86,28 @@ def _matching(saved: Saved, allowed: Sequence[Target]) -> list[Target]:
     return found
 
 
-def _as_saved(saved: Saved, same: Sequence[Target]) -> Schedule | str:
+def _as_saved(saved: Saved, same: Sequence[Place]) -> Schedule | str:
     """Or what differs: a saved candidate is no longer offered, or its kernels have changed."""
-    places, limit = [target.place() for target in same], saved.options.memory_limit
-    program = lower(saved.graph, len(places) == 1, saved.options.precision)
+    program = lower(saved.graph, len(same) == 1, saved.options.precision)
     if len(saved.choices) != len(program.steps):
         return f"in {len(saved.choices)} steps, and takes {len(program.steps)} now"
-    choices = []
+    menus, slots = [], saved.slots
     for step, kept in zip(program.steps, saved.choices, strict=True):
-        choice = choose(step, *places[kept.place], room_bytes=kept.room_bytes, wanted=kept.name)
-        option = next((each for each in choice.ranked if each.name == kept.name), None)
-        if option is None:
-            why = next((why for x, why in choice.rejected if x.name == kept.name), "isn't offered")
+        menu = menu_for(step, same[kept.place], room_bytes=kept.room_bytes, wanted=kept.name)
+        if (option := menu.named(kept.name)) is None:
+            why = next((why for x, why in menu.rejected if x.name == kept.name), "isn't offered")
             return f"with {kept.name} for step {step.number}, which {why}"
         if kernel_keys(option) != kept.kernels:
             return f"with {kept.name} for step {step.number}, whose kernels have changed since"
-        choices.append(replace(choice, chosen=option, pin=kept.pin, settled_by=kept.settled_by))
-    if len(places) > 1:
+        menu = menu.won_by(kept.name, fastest(menu.ranked), {}, kept.settled_by)
+        menus.append(replace(menu, pin=kept.pin))
+    if len(same) > 1:
         placement = [kept.place for kept in saved.choices]
-        return split(program, places, choices, placement, limit) or "for another split"
-    return Schedule.of(program, places, choices, saved.graph.slots, limit)
+        program, menus, slots = with_transfers(program, same, menus, placement)
+    pairs = zip(program.steps, menus, strict=True)
+    choices = [Choice(step, menu, fastest(menu.ranked)) for step, menu in pairs]
+    return Schedule.of(program, same, choices, slots, saved.options.memory_limit)
+
+
+# Pickles name `restore`, so it stays here.
+copyreg.pickle(Plan, lambda plan: (restore, (plan._dumps(),)))

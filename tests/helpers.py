@@ -58,11 +58,11 @@ def wide(*arrays):
     return [array.astype(np.float64) for array in arrays]
 
 
-def run_python(*arguments, prefix=(), **environment):
+def run_python(*arguments, prefix=(), cwd=ROOT, **environment):
     return subprocess.run(
         [*prefix, sys.executable, *map(str, arguments)],
         env={**os.environ, **environment},
-        cwd=ROOT,
+        cwd=cwd,
         capture_output=True,
         text=True,
         timeout=900,

@@ -55,15 +55,9 @@ def test_of_four_calibrations_at_once_one_does_the_work(new_store, cpu):
     assert len(store.load_profile(cpu).kernels) == 2
 
 
-def test_a_new_driver_starts_uncalibrated_and_the_old_profile_stays(calibrated, cpu, monkeypatch):
+def test_a_new_driver_starts_uncalibrated_and_the_old_profile_stays(calibrated, cpu):
     updated = replace(cpu, driver=f"{cpu.driver}.1")
-    monkeypatch.setattr(
-        "planner.api.entry_points.targets", lambda _: [pl.choosing.places.Target(updated)]
-    )
-    monkeypatch.setattr(pl.choosing.places, "_warned", set())
-    with pytest.warns(pl.PlannerWarning, match="clplan calibrate"):
-        plan = pl.plan(np.matmul, pl.Spec((9, 9)), pl.Spec((9, 9)), effort="estimate")
-    assert set(plan.explain()["source"]) == {"uncalibrated"}
+    assert store.cost_model_of(updated).source() == "uncalibrated"
     assert store.load_profile(cpu).kernels
 
 

@@ -17,9 +17,14 @@ PAGES_WITH_SAMPLES = [
 ]
 
 
-def test_the_wheel_holds_every_kernel_and_page_and_runs_outside_the_checkout(tmp_path, calibrated):
-    done = run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
+def output_of(*arguments, **options):
+    done = run_python(*arguments, **options)
     assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_wheel_holds_every_kernel_and_page_and_runs_outside_the_checkout(tmp_path, calibrated):
+    output_of("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
     with zipfile.ZipFile(next(tmp_path.glob(f"clplan-{pl.__version__}-*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         sources = [
@@ -55,24 +60,24 @@ def test_the_command_and_the_changelog_name_this_version():
 def test_the_benchmarks_run(tmp_path, calibrated):
     workload = tmp_path / "tiny.csv"
     workload.write_text("m,n,k,trans_a\n20,30,40,1\n")
-    done = run_python("-m", "benchmarks.matmul", workload, "--device", "cpu")
-    assert re.search(r"numpy +\d+\.\d+×", done.stdout), done.stderr
-    done = run_python("-m", "benchmarks.matmul", workload, "--precision", "float16")
-    assert "k40 TN float16" in done.stdout, done.stderr
-    done = run_python("-m", "benchmarks.tuning", workload, "--device", "cpu")
-    assert "measured 0 candidates and compiled 0" in done.stdout, done.stderr
-    assert re.search(r"worst close calls:\n.*\nm20 n30 k40 TN", done.stdout), done.stdout
-    done = run_python("-m", "benchmarks.overheads", workload, "--device", "cpu")
-    assert "with out=" in done.stdout, done.stderr
+    printed = output_of("-m", "benchmarks.matmul", workload, "--device", "cpu")
+    assert re.search(r"numpy +\d+\.\d+×", printed)
+    printed = output_of("-m", "benchmarks.matmul", workload, "--precision", "float16")
+    assert "k40 TN float16" in printed
+    printed = output_of("-m", "benchmarks.tuning", workload, "--device", "cpu")
+    assert "measured 0 candidates and compiled 0" in printed
+    assert re.search(r"worst close calls:\n.*\nm20 n30 k40 TN", printed)
+    printed = output_of("-m", "benchmarks.overheads", workload, "--device", "cpu")
+    assert "with out=" in printed
     workload.write_text(
         "in_channels,height,width,out_channels,kernel_h,kernel_w,length\n4,9,9,8,3,3,\n,,,,,,5000\n"
     )
-    done = run_python("-m", "benchmarks.layers", workload, "--device", "cpu")
-    assert "time against the best" in done.stdout, done.stderr
+    printed = output_of("-m", "benchmarks.layers", workload, "--device", "cpu")
+    assert "time against the best" in printed
 
 
 @pytest.mark.parametrize(
-    ("command", "printed"),
+    ("command", "expected"),
     [
         ("graphs --device cpu --only MLP", "Over 1 programs"),
         ("fusion --device cpu --megabytes 1", "as long"),
@@ -81,17 +86,16 @@ def test_the_benchmarks_run(tmp_path, calibrated):
         ("devices --max-gflop 0.11", "256³ beside"),
     ],
 )
-def test_the_benchmarks_of_graphs_run(command, printed, calibrated):
-    done = run_python("-m", *f"benchmarks.{command}".split())
-    assert printed in done.stdout, done.stderr
+def test_the_benchmarks_of_graphs_run(command, expected, calibrated):
+    printed = output_of("-m", *f"benchmarks.{command}".split())
+    assert expected in printed
 
 
 @pytest.mark.parametrize("page", PAGES_WITH_SAMPLES)
-def test_the_samples_in_the_docs_run(page, calibrated):
+def test_the_samples_in_the_docs_run(page, calibrated, tmp_path):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert samples
-    done = run_python("-c", "\n".join(samples))
-    assert done.returncode == 0, done.stderr
+    output_of("-c", "\n".join(samples), cwd=tmp_path)
 
 
 def test_a_kernel_from_outside_is_calibrated_verified_and_chosen(new_store):
@@ -112,6 +116,6 @@ plan = pl.plan(lambda x: pl.max_pool2d(x, 2), x, device="cpu", effort="estimate"
 expected = x[:, :, :8].reshape(2, 3, 4, 2, 35, 2).max((3, 5))
 print(*plan.explain().loc[0, ["kernel", "source"]], np.array_equal(plan(x), expected, True))
 """
-    done = run_python("-c", script)
-    assert re.search(r"squares +12 +0\n", done.stdout), done.stdout + done.stderr
-    assert done.stdout.endswith("squares calibrated True\n")
+    printed = output_of("-c", script)
+    assert re.search(r"squares +12 +0\n", printed)
+    assert printed.endswith("squares calibrated True\n")

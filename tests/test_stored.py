@@ -11,11 +11,14 @@ from calibration import exchange, store
 from calibration.decisions import DecisionCache
 from calibration.files import VERSIONS
 from calibration.verdicts import Failure, Verdicts, verdicts_of
+from planner.choosing.cached import identity
 from tests.helpers import FIGURES, MADE_UP_GPU, ROOT
+from tests.planner.models import Steady
 from tests.planner.onnx.building import EXPORTS, assert_matches_onnxruntime
 
 STORED = ROOT / "tests" / "stored"
 FOLDERS = sorted(STORED.iterdir())
+STORES = [each for each in FOLDERS if (each / "devices").exists()]
 WEIGHTS = np.linspace(-1, 1, 144, dtype=np.float32).reshape(4, 4, 3, 3)
 
 
@@ -30,7 +33,7 @@ def test_every_version_has_its_files():
     assert {str(each) for each in VERSIONS.values()} <= {each.name for each in FOLDERS}
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda each: each.name)
+@pytest.mark.parametrize("folder", STORES, ids=lambda each: each.name)
 @pytest.mark.parametrize("way", ["store", "export"])
 def test_a_store_and_an_export_open_whole(folder, way, tmp_path, monkeypatch):
     monkeypatch.setenv("CLPLAN_HOME", str(tmp_path))
@@ -49,12 +52,26 @@ def test_a_store_and_an_export_open_whole(folder, way, tmp_path, monkeypatch):
     assert timing == ("problem 0", (samples[0].work,), 1.1e-5)
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda each: each.name)
+@pytest.mark.parametrize("folder", STORES, ids=lambda each: each.name)
 def test_verdicts_open_whole(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("CLPLAN_HOME", str(tmp_path))
     shutil.copytree(folder / "devices", tmp_path / "devices")
     failure = Failure(frozenset("k"), "problem 0", "wrong by 0.5")
     assert verdicts_of(MADE_UP_GPU) == Verdicts((failure,), frozenset([frozenset("ab")]))
+
+
+def test_problems_keep_the_digests_by_which_0_1_0_stored_decisions():
+    def every_operation(x):
+        y = pl.relu(pl.conv2d(x, WEIGHTS, padding=1))
+        y = pl.max_pool2d(pl.conv_transpose2d(y, WEIGHTS, stride=2), 2)
+        return np.tanh(y).max(-1), y.sum(-1), y @ y, np.exp(y)
+
+    unhurried = Steady(MADE_UP_GPU)
+    plan = pl.plan(every_operation, pl.Spec((1, 4, 8, 8)), device=unhurried, passes=[])
+    assert [identity(choice)[:8] for choice in plan._schedule.choices] == [
+        *("8cc9eb5a", "e2692fa0", "13cbb3dd", "d707d1fb", "9f7e686b"),
+        *("c48e8bb0", "e35f41d1", "3ac2895e", "b7f87e33"),
+    ]
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda each: each.name)

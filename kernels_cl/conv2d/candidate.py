@@ -6,12 +6,13 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.conv2d.problem import Convolution
+from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.epilogue import addend_arguments
 from kernels_cl.kernel import MAX_CPU_GROUPS, Kernel, Launch, kernel_at
 from kernels_cl.matmul.combine import SplitCandidate
 from kernels_cl.matmul.cpu_task import width_of
 from kernels_cl.matmul.product import Product
-from kernels_cl.operand import arithmetic_of, ceil_div
+from kernels_cl.operand import ceil_div
 
 Arguments = tuple[str | bytes | None, ...]
 

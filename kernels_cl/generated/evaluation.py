@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.activations import by_numpy
+from kernels_cl.dtypes import FLOAT_TYPES, TYPES
 from kernels_cl.faults import EXPONENTS, index_bounds
 from kernels_cl.generated.expression import FOLDS, Expression, Term, is_rounded
-from kernels_cl.operand import Shape, widened_type, without_repeats
+from kernels_cl.operand import Shape, without_repeats
 
 _Array = NDArray[Any]
 
@@ -23,7 +24,7 @@ def evaluate(
     """
 
     def held(dtype: str) -> str:
-        return "float64" if wide and dtype[0] == "f" else widened_type(dtype)
+        return "float64" if wide and dtype in FLOAT_TYPES else TYPES[dtype].held
 
     last_use = {arg: number for number, term in enumerate(expression) for arg in term.args}
     values: dict[int, _Array] = {}
@@ -62,7 +63,7 @@ def _value(term: Term, args: list[_Array], inputs: Sequence[_Array], space: Shap
         return _cast(args[0], term.dtype)
     if term.op in FOLDS:
         return _fold(term.op, np.broadcast_to(args[0], (*args[0].shape[:-1], space[-1])))
-    if term.op == "power" and term.dtype[0] == "i":
+    if term.op == "power" and TYPES[term.dtype].kind == "signed":
         EXPONENTS.check(args[1])
     return by_numpy(term.op)(*args)
 

@@ -7,10 +7,11 @@ from functools import cache, partial, reduce
 
 import numpy as np
 
+from kernels_cl.dtypes import ITEM_BYTES
 from kernels_cl.generated.expression import Expression, Term, Terms
 from kernels_cl.generated.functions import FUNCTIONS
 from kernels_cl.generated.problem import Elementwise, FusedReduce
-from kernels_cl.operand import ITEM_BYTES, Operand, Shape, round_up
+from kernels_cl.operand import Operand, Shape, round_up
 
 _Writer = Callable[[Terms, Callable[[int], int], Callable[[float], int]], int]
 """Adds an expression's terms, with the help of functions for a load and for a scalar."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernels_cl.dtypes import FLOAT_TYPES, TYPES
 from kernels_cl.generated.functions import FUNCTIONS
 
 FOLDS = ("sum", "prod", "min", "max", "argmin", "argmax")
@@ -118,14 +119,14 @@ def jumps(term: Term) -> bool:
     """Whether a rounding of its arguments can change its result by more than a rounding."""
     if term.op in FUNCTIONS:
         return FUNCTIONS[term.op].steps
-    return term.op.startswith("arg") or (term.op == "cast" and term.dtype[0] != "f")
+    return term.op.startswith("arg") or (term.op == "cast" and term.dtype not in FLOAT_TYPES)
 
 
 def bounded(expression: Expression) -> list[int]:
     """The terms whose last argument may be out of bounds: an index, or an integer's exponent."""
 
     def is_signed_power(term: Term) -> bool:
-        return term.op == "power" and term.dtype[0] == "i"
+        return term.op == "power" and TYPES[term.dtype].kind == "signed"
 
     return [
         number

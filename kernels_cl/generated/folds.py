@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
+from kernels_cl.dtypes import TYPES
 from kernels_cl.generated.expression import READS, Expression, Terms, folds_of, needed
 from kernels_cl.generated.problem import FusedReduce
 from kernels_cl.generated.sweep import Axes, Sweep, items_on, width_of
 from kernels_cl.generated.tiles import OneSweep
 from kernels_cl.kernel import Launch
-from kernels_cl.operand import Operand, ceil_div, round_up, widened_type
+from kernels_cl.operand import Operand, ceil_div, round_up
 from kernels_cl.parts import whole_parts
 
 _MOST_STEPS = 2**14
@@ -143,7 +144,7 @@ def _halves(
     problem: FusedReduce, device: DeviceInfo, fold: int, along: bool, team: int, parts: int
 ) -> TwoPass:
     kept, term = problem.out.shape, problem.expression[fold]
-    dtype = widened_type(term.dtype)
+    dtype = TYPES[term.dtype].held
     rank = len(kept)
     partial = Operand.dense(dtype, (*kept, parts), None if along else (rank, *range(rank)))
 

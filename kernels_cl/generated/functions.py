@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from kernels_cl.dtypes import TYPES
+
 
 class Function(NamedTuple):
     """In the templates, `{V}` is the vector type of the last argument and `{T}` its name.
@@ -20,7 +22,7 @@ class Function(NamedTuple):
     """Its result jumps, so it tells apart arguments that differ by a rounding."""
 
     def template(self, dtype: str) -> str:
-        return {"f": self.floats, "b": self.booleans}.get(dtype[0], self.integers)
+        return {"float": self.floats, "bool": self.booleans}.get(TYPES[dtype].kind, self.integers)
 
 
 def _everywhere(template: str, booleans: str = "") -> Function:

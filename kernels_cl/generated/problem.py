@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.algorithm import Problem
+from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.generated.evaluation import evaluate
 from kernels_cl.generated.expression import Expression, Term, folds_of, stages
 from kernels_cl.generated.functions import FUNCTIONS
@@ -94,7 +95,7 @@ class Generated(Problem):
     def example(self, rng: np.random.Generator, name: str) -> NDArray[np.float64]:
         """Inside the domain of nearly every function."""
         operand = self.operands[name]
-        return rng.integers(1, 8, operand.shape) / (8 if operand.dtype[0] == "f" else 1)
+        return rng.integers(1, 8, operand.shape) / (8 if operand.dtype in FLOAT_TYPES else 1)
 
     def excerpt(self) -> None:
         """An expression may be ill-conditioned on made-up data, so a spot check proves nothing."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kernels_cl.dtypes import C_INTEGERS, FLOAT_TYPES, TYPES
 from kernels_cl.generated.evaluation import integer_way
 from kernels_cl.generated.expression import (
     FOLDS,
@@ -19,20 +20,11 @@ from kernels_cl.generated.expression import (
 )
 from kernels_cl.generated.functions import FUNCTIONS
 from kernels_cl.kernel import Kernel, source_of
-from kernels_cl.operand import ITEM_BYTES
 
 _FRAME = Path(__file__).with_name("sweep.cl")
 _HEADERS = ("access.h", "floats.h", "integers.h", "fold.h")
-_SIGNED = {1: "char", 2: "short", 4: "int", 8: "long"}
-_HELD = {
-    "float16": "float",
-    "float32": "float",
-    "float64": "double",
-    "bool": "int",
-    **{f"int{8 * size}": name for size, name in _SIGNED.items()},
-    **{f"uint{8 * size}": f"u{name}" for size, name in _SIGNED.items()},
-}
-_KEPT = _HELD | {"float16": "half", "bool": "uchar"}
+_KEPT = {name: each.stored for name, each in TYPES.items()}
+_HELD = {name: _KEPT[each.held] for name, each in TYPES.items()} | {"bool": "int"}
 _MERGES = {
     "sum": "MERGED(a, b) (a + b)",
     "prod": "MERGED(a, b) (a * b)",
@@ -109,13 +101,13 @@ def _helpers(types: set[str], folds: list[tuple[str, str]]) -> Iterator[str]:
     if "bool" in types:
         types = types - {"bool"} | {"uint8", "int32"}
     for dtype in sorted(types):
-        floating = dtype[0] == "f"
+        floating = dtype in FLOAT_TYPES
         least, most = _limits(dtype)
         macros = {
             "F(name)": f"name##_{dtype}",
             "KEPT": _KEPT[dtype],
             "HELD": _HELD[dtype],
-            "SIGNED": _SIGNED[4 if dtype == "float16" else ITEM_BYTES[dtype]],
+            "SIGNED": C_INTEGERS[TYPES[TYPES[dtype].held].bits],
             "HALF": int(dtype == "float16"),
             "SINGLE": int(_HELD[dtype] == "float"),
             "LEAST": least,
@@ -132,10 +124,10 @@ def _helpers(types: set[str], folds: list[tuple[str, str]]) -> Iterator[str]:
 
 
 def _limits(dtype: str) -> tuple[str, str]:
-    if dtype[0] == "f":
+    if dtype in FLOAT_TYPES:
         return "(-INFINITY)", "INFINITY"
     name = _HELD[dtype].upper().replace("SHORT", "SHRT")
-    return "0" if dtype[0] == "u" else f"{name}_MIN", f"{name}_MAX"
+    return "0" if TYPES[dtype].kind == "unsigned" else f"{name}_MIN", f"{name}_MAX"
 
 
 def _row(expression: Expression, out: int, per_row: bool, parks: bool) -> Iterator[str]:
@@ -228,7 +220,7 @@ def _cast(x: str, given: str, wanted: str) -> str:
         return f"MASK({x} != ({_vector(given)})(0))"
     if given == "bool":
         x = f"{x} & 1"
-    elif given[0] == "f" and wanted[0] != "f":
+    elif given in FLOAT_TYPES and wanted not in FLOAT_TYPES:
         # OpenCL leaves a conversion that is out of range undefined.
         way = integer_way(wanted)
         low, high = (number(sign * float(np.iinfo(way).min)) for sign in (1, -1))

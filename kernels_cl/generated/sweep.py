@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 from costmodels import DeviceInfo, Work
+from kernels_cl.dtypes import ITEM_BYTES, arithmetic_of
 from kernels_cl.faults import EXPONENTS, index_bounds
 from kernels_cl.generated.evaluation import integer_way
 from kernels_cl.generated.expression import READS, Expression, bounded, folds_of, stages, structure
@@ -15,7 +16,7 @@ from kernels_cl.generated.functions import FUNCTIONS, Function
 from kernels_cl.generated.problem import Generated
 from kernels_cl.generated.source import family_key, kernel_for, scalar_arguments
 from kernels_cl.kernel import Launch
-from kernels_cl.operand import ITEM_BYTES, arithmetic_of, ceil_div, merge_axes
+from kernels_cl.operand import ceil_div, merge_axes
 from kernels_cl.parts import MAX_PART
 
 RANK = 8

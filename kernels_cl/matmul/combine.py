@@ -7,9 +7,10 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Candidate
+from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.matmul.product import Product
-from kernels_cl.operand import arithmetic_of, ceil_div
+from kernels_cl.operand import ceil_div
 
 _GROUPS_PER_UNIT = (1, 2, 3, 4, 6, 8, 12, 16)
 _MAX_RESULTS = 2**21

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernels_cl.dtypes import ITEM_BYTES
 from kernels_cl.epilogue import EXAMPLES, Epilogue
 from kernels_cl.matmul.problem import Matmul
-from kernels_cl.operand import ITEM_BYTES, Operand, Shape, round_up
+from kernels_cl.operand import Operand, Shape, round_up
 
 
 def dense_product(

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from costmodels import DeviceInfo, Work
+from kernels_cl.dtypes import ITEM_BYTES, arithmetic_of
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.matmul.cpu_task import Blocking
 from kernels_cl.matmul.product import Product
-from kernels_cl.operand import ITEM_BYTES, arithmetic_of, ceil_div, round_up
+from kernels_cl.operand import ceil_div, round_up
 
 
 class Panels(NamedTuple):

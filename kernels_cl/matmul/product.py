@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from costmodels import Work
+from kernels_cl.dtypes import ITEM_BYTES, arithmetic_of
 from kernels_cl.epilogue import Epilogue, addend_arguments
-from kernels_cl.operand import ITEM_BYTES, Operand, arithmetic_of, ceil_div, round_up
+from kernels_cl.operand import Operand, ceil_div, round_up
 
 
 class Matrix(NamedTuple):

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
+from kernels_cl.dtypes import ITEM_BYTES
 from kernels_cl.kernel import Launch
 from kernels_cl.matmul.combine import SplitCandidate, gpu_split_counts
 from kernels_cl.matmul.problem import Matmul
 from kernels_cl.matmul.product import Matrix, Product
-from kernels_cl.operand import ITEM_BYTES, ceil_div, round_up
+from kernels_cl.operand import ceil_div, round_up
 from kernels_cl.tensor import tiles
 from kernels_cl.tensor.tiles import TensorTile, kernel_of
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from costmodels import DeviceInfo
+from kernels_cl.dtypes import ITEM_BYTES
 from kernels_cl.kernel import Kernel, Launch
-from kernels_cl.operand import ITEM_BYTES
 from kernels_cl.tensor.tiles import HALF, TF32, TensorTile, kernel_of
 
 BUFFERS = ("a", "b", "bias", "residual", "out")

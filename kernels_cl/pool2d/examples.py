@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from kernels_cl.conv2d.geometry import Geometry, Pair
-from kernels_cl.operand import ITEM_BYTES, Operand
+from kernels_cl.dtypes import ITEM_BYTES
+from kernels_cl.operand import Operand
 from kernels_cl.pool2d.problem import POOLINGS, Pool2d
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm, Candidate
+from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.kernel import Kernel, Launch, kernel_at
-from kernels_cl.operand import arithmetic_of, ceil_div, round_up
+from kernels_cl.operand import ceil_div, round_up
 from kernels_cl.pool2d.problem import Pool2d
 
 _SOURCE = Path(__file__).with_suffix(".cl")

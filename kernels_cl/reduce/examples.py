@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernels_cl.operand import ITEM_BYTES, Operand, round_up
+from kernels_cl.dtypes import ITEM_BYTES
+from kernels_cl.operand import Operand, round_up
 from kernels_cl.reduce.problem import REDUCTIONS, Reduce
 
 

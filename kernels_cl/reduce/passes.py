@@ -9,8 +9,9 @@ from typing import ClassVar, Self
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Candidate
+from kernels_cl.dtypes import ITEM_BYTES, arithmetic_of
 from kernels_cl.kernel import Kernel, Launch, kernel_at
-from kernels_cl.operand import ITEM_BYTES, Operand, arithmetic_of, ceil_div, round_up
+from kernels_cl.operand import Operand, ceil_div, round_up
 from kernels_cl.parts import MAX_PART
 from kernels_cl.reduce.problem import Reduce
 

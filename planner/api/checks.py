@@ -1,38 +1,63 @@
-"""The last word on a schedule's kernels: none has failed a check, or is unchecked from outside."""
+"""Kernels that fail are taken off their menus, and the scheduler is asked again."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from calibration.verdicts import from_outside, kernels_of, verdicts_of
-from kernels_cl.host import HOST
-from planner.choosing.menus import Choice
-from planner.choosing.places import Target
+from kernels_cl.errors import KernelError
+from planner.choosing.menus import Choice, Option
+from planner.choosing.places import Place
 from planner.scheduling.schedule import Schedule
+from planner.scheduling.scheduler import rescheduled
 
 _log = logging.getLogger("clplan.tuning")
 
 
-def vetted(schedule: Schedule, targets: Sequence[Target]) -> Schedule:
-    """Tuning one step may have shown up a kernel that the model chose for another."""
-    doubts = [bool(verdicts_of(target.info).failed) for target in targets]
-    choices, changed = list(schedule.choices), False
-    for task in schedule.tasks:
-        choice, target = choices[task.step], targets[task.place]
-        suspect = doubts[task.place] or from_outside(choice.chosen.candidate)
-        while suspect and target.info.kind != HOST and (why := _failure_of(choice, target)):
-            _log.warning(
-                "%s is thrown out for %s: %s", choice.chosen.name, choice.step.problem, why
-            )
-            choice = choices[task.step] = choice.without({choice.chosen.name: why})
-            changed = True
-    return schedule.with_choices(choices) if changed else schedule
+def vetted(schedule: Schedule) -> Schedule:
+    """None of its kernels has failed a check, or is from outside and unchecked.
+
+    Tuning one step may have shown up a kernel that the model chose for another.
+    """
+    for choice, place in schedule.placed:
+        if from_outside(choice.chosen.candidate) and place.is_here:
+            _check_once(choice, place)
+    known = {place.info.id: verdicts_of(place.info) for place in schedule.places}
+    other = _without(schedule, lambda x, place: known[place.info.id].failure_of(x.candidate))
+    return schedule if other is None else vetted(other)
 
 
-def _failure_of(choice: Choice, target: Target) -> str | None:
-    known, candidate = verdicts_of(target.info), choice.chosen.candidate
-    unchecked = from_outside(candidate) and kernels_of(candidate) not in known.passed
-    if unchecked and target.is_here and not known.failure_of(candidate):
+def recovered(schedule: Schedule, error: KernelError) -> Schedule:
+    """Without the kernel that failed to build or to launch."""
+
+    def failure_of(option: Option, place: Place) -> str | None:
+        return str(error) if error.kernel_key in kernels_of(option.candidate) else None
+
+    if (other := _without(schedule, failure_of)) is None:
+        raise error
+    return vetted(other)
+
+
+def _check_once(choice: Choice, place: Place) -> None:
+    known, candidate = verdicts_of(place.info), choice.chosen.candidate
+    if kernels_of(candidate) not in known.passed and not known.failure_of(candidate):
         from calibration.verify import vet  # It is slow to import.
 
-        vet(target.session(), choice.step.problem, candidate)
-    return verdicts_of(target.info).failure_of(candidate)
+        vet(place.session(), choice.menu.problem, candidate)
+
+
+def _without(
+    schedule: Schedule, failure_of: Callable[[Option, Place], str | None]
+) -> Schedule | None:
+    """None unless a kernel that was chosen has a failure."""
+    menus, failed = [choice.menu for choice in schedule.choices], {}
+    for choice, place in schedule.placed:
+        if why := failure_of(choice.chosen, place):
+            failures = {x.name: each for x in choice.menu.ranked if (each := failure_of(x, place))}
+            menus[choice.step.number] = choice.menu.without(failures)
+            failed[choice.step.number] = choice.chosen.name, why
+    if not failed:
+        return None
+    schedule = rescheduled(schedule, menus, schedule.forks)
+    for step, (name, why) in failed.items():
+        _log.warning("%s takes over from %s. %s", schedule.choices[step].chosen.name, name, why)
+    return schedule

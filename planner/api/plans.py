@@ -19,12 +19,15 @@ from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.executable import Executable
 from kernels_cl.runtime.memories import return_freed_memory
 from kernels_cl.runtime.session import Session
-from planner.api.pipeline import Decided, Options
+from planner.api.checks import recovered
+from planner.api.options import Options
+from planner.api.pipeline import Way
 from planner.api.saved_plans import dumps
 from planner.choosing.journal import Event
 from planner.execution import calls
 from planner.execution.arguments import check_call, in_order
 from planner.execution.runner import Runner
+from planner.ir.graph import Graph
 from planner.ir.layouts import plain
 from planner.reporting import frames
 from planner.reporting.chrome_trace import chrome_trace
@@ -52,11 +55,12 @@ class Plan:
     It takes device memory and loads its kernels at the first call. Threads may share it.
     """
 
-    def __init__(self, options: Options, decided: Decided, events: list[Event]) -> None:
+    def __init__(self, source: Graph, options: Options, way: Way, events: list[Event]) -> None:
         self.events = events
         """A `TuningStep` for each candidate that was measured, and any `ShortCircuit`."""
-        self._options = options
-        self._graph, schedule, self._targets, _ = decided
+        self._source, self._options = source, options
+        """The graph from before the passes, from which it is planned for another device."""
+        self._graph, schedule = way
         self._schedule = schedule
         self._returns_tuple = schedule.program.returns_tuple
         self._inputs = len(schedule.program.inputs)
@@ -110,9 +114,9 @@ class Plan:
         if not isinstance(array, np.ndarray | np.generic):
             raise PlannerError(f"put takes a NumPy array, not a {type(array).__name__}.")
         array = plain(array)
-        if self._targets[0].info.kind == HOST:
+        if (home := self._schedule.places[0]).info.kind == HOST:
             return np.array(array, order="K")
-        return calls.put(self._targets[0].session(), array)
+        return calls.put(home.session(), array)
 
     def finish(self) -> None:
         """Wait for everything that has been enqueued on the plan's devices.
@@ -157,25 +161,19 @@ class Plan:
 
     def candidates(self, step: int | None = None, measure: bool = False) -> "pd.DataFrame":
         """One row for each candidate of a step or of all. `measure` times them on scratch data."""
-        choices = self._schedule.choices
-        targets = [self._targets[task.place] for task in self._schedule.tasks]
+        placed = self._schedule.placed
         if step is not None:
-            if step not in range(len(choices)):
+            if step not in range(len(placed)):
                 raise PlannerError(
-                    f"There is no step {step!r}: the plan has {len(choices)}, numbered from 0."
+                    f"There is no step {step!r}: the plan has {len(placed)}, numbered from 0."
                 )
-            choices, targets = choices[step : step + 1], targets[step : step + 1]
-        timings = time_candidates(choices, targets) if measure else None
-        return frames.candidates(choices, timings)
+            placed = placed[step : step + 1]
+        timings = time_candidates(placed) if measure else None
+        return frames.candidates([choice for choice, _ in placed], timings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan and its constants to one file, for `planner.load`."""
-        files.write(Path(path), dumps(self._graph, self._options, self._schedule))
-
-    def __reduce__(self) -> tuple[Callable[[bytes], "Plan"], tuple[bytes]]:
-        from planner.restoring import restore  # It makes plans, and so imports this module.
-
-        return restore, (dumps(self._graph, self._options, self._schedule),)
+        files.write(Path(path), self._dumps())
 
     def __repr__(self) -> str:
         table = [as_text(frames.overview(self._schedule))] if self._schedule.choices else []
@@ -185,15 +183,18 @@ class Plan:
         heading = html.escape(frames.heading(self._schedule)).replace("\n", "<br>")
         return f"<p>{heading}</p>{as_html(frames.overview(self._schedule))}"
 
+    def _dumps(self) -> bytes:
+        return dumps(self._source, self._graph, self._options, self._schedule)
+
     def _measured(
         self, arrays: Sequence[Any], exhaustive: bool
     ) -> tuple["pd.DataFrame", dict[str, BackendCostModel]]:
         """A report's steps, and the cost model of each device."""
         steps = self.profile(*arrays)
         if exhaustive:
-            found = losses(self._schedule, self._targets)
+            found = losses(self._schedule)
             steps = steps.assign(best_kernel=[x for x, _ in found], loss=[x for _, x in found])
-        return steps, {info.id: model for info, model in self._schedule.places}
+        return steps, {place.info.id: place.model for place in self._schedule.places}
 
     def _staged_call(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> list[Any]:
         program, executable = self._schedule.program, self._executable
@@ -204,7 +205,9 @@ class Plan:
         return self._on_working_kernels(lambda bound: calls.call(bound, arrays, out))
 
     def _sessions(self) -> list[Session | None]:
-        return [None if each.info.kind == HOST else each.session() for each in self._targets]
+        return [
+            None if each.info.kind == HOST else each.session() for each in self._schedule.places
+        ]
 
     def _on_working_kernels(self, use: Callable[[Runner], _T]) -> _T:
         """At the first use, a kernel that fails to build or launch gives way to the next."""
@@ -215,7 +218,7 @@ class Plan:
                     runner = Runner(self._schedule, self._sessions())
                     result = use(runner)
                 except KernelError as error:
-                    self._schedule = self._schedule.without(error)
+                    self._schedule = recovered(self._schedule, error)
                 else:
                     self._runner, self._executable = runner, runner.sole
                     for station in filter(None, runner.stations):

@@ -1,28 +1,33 @@
-"""A plan as bytes: a ZIP file of its graph and choices in JSON, and its constants as `.npy`."""
+"""A plan as bytes: a ZIP file of its graphs and choices in JSON, and its constants as `.npy`."""
 
 import io
 import zipfile
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any, NamedTuple, get_type_hints
 
+import msgspec
 import numpy as np
 
 from calibration import files
 from costmodels import PlannerError
-from kernels_cl.conv2d.geometry import Geometry
-from kernels_cl.epilogue import Epilogue
-from kernels_cl.generated.expression import FOLDS, READS, Term
+from costmodels.stored import parsed
+from kernels_cl.dtypes import TYPES
+from kernels_cl.generated.expression import FOLDS, READS
 from kernels_cl.generated.functions import FUNCTIONS
-from kernels_cl.operand import ITEM_BYTES, Operand
-from planner.api.pipeline import Options
+from planner.api.options import Options
 from planner.choosing.menus import Option
-from planner.ir.graph import Access, Formula, Graph, Node, Pooling, Slot
+from planner.ir.graph import Graph, Node
 from planner.ir.layouts import operand_like
-from planner.ir.views import Pick, View
+from planner.lowering.operations import OPERATIONS
+from planner.passes import default_passes
+from planner.scheduling.order import Slot
 from planner.scheduling.schedule import Schedule
-from planner.scheduling.transfers import Transfer
 
 _TERMS = {*FUNCTIONS, *FOLDS, *READS, "scalar", "cast"}
+_LINKS = ("inputs", "addends", "nodes", "outputs")
+"""The fields of a node or a graph that hold nodes, which are saved as their numbers."""
+_FIELDS: dict[type, dict[str, Any]] = {kind: get_type_hints(kind) for kind in (Node, Graph)}
 
 
 class SavedDevice(NamedTuple):
@@ -40,42 +45,44 @@ class SavedChoice(NamedTuple):
     room_bytes: float
 
 
-@dataclass(frozen=True)
-class Saved:
+class Saved(NamedTuple):
+    source: Graph
     graph: Graph
     options: Options
+    """Without the passes of the user's own, which are code."""
     devices: list[SavedDevice]
     choices: list[SavedChoice]
     """For each step but the transfers."""
+    slots: list[Slot]
 
 
 def kernel_keys(option: Option) -> list[str]:
     return [launch.kernel.key for launch in option.candidate.launches()]
 
 
-def dumps(graph: Graph, options: Options, schedule: Schedule) -> bytes:
-    """Equal plans give equal bytes."""
-    index = {node: number for number, node in enumerate((*graph.inputs, *graph.nodes))}
-    pins = [(key if isinstance(key, str) else int(key), pin) for key, pin in options.pins.items()]
+def dumps(source: Graph, graph: Graph, options: Options, schedule: Schedule) -> bytes:
+    """Equal plans give equal bytes. What both graphs hold is written once."""
+    nodes = dict.fromkeys((*source.inputs, *source.nodes, *graph.inputs, *graph.nodes))
+    index = {node: number for number, node in enumerate(nodes)}
+    built_in = {type(each) for each in default_passes()}
+    passes = [each.name for each in options.passes if type(each) in built_in]
     content = {
-        "nodes": [_entry(node, index) for node in index],
-        "outputs": [index[node] for node in graph.outputs],
-        "returns_tuple": graph.returns_tuple,
-        "index_limits": graph.index_limits,
-        "input_names": graph.input_names,
-        "output_names": graph.output_names,
-        "slots": graph.slots,
-        "options": asdict(options) | {"pins": pins},
-        "devices": [(x.id, x.with_driver, x.fingerprint) for x, _ in schedule.places],
+        "nodes": [_entry(node, index) for node in nodes],
+        "source": _entry(source, index),
+        "graph": _entry(graph, index),
+        "options": vars(options) | {"pins": list(options.pins.items()), "passes": passes},
+        "devices": [(x.info.id, x.info.with_driver, x.info.fingerprint) for x in schedule.places],
         "choices": [
-            (c.chosen.name, task.place, c.pin, c.settled_by, kernel_keys(c.chosen), c.room_bytes)
-            for c, task in zip(schedule.choices, schedule.tasks, strict=True)
-            if not isinstance(c.step.problem, Transfer)
+            (x.chosen.name, n, x.menu.pin, x.settled_by, kernel_keys(x.chosen), x.menu.room_bytes)
+            for x, (_, n, *_) in zip(schedule.choices, schedule.tasks, strict=True)
+            if x.chosen.work
         ],
+        "slots": schedule.slots if schedule.forks else (),
     }
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("plan.json"), files.encode("plan", content))
+        plain = msgspec.to_builtins(content, enc_hook=np.generic.item)
+        archive.writestr(zipfile.ZipInfo("plan.json"), files.encode("plan", plain))
         for node, number in index.items():
             if node.value is not None:
                 with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as file:
@@ -91,89 +98,55 @@ def loads(data: bytes, source: object) -> Saved:
             nodes: list[Node] = []
             for entry in content["nodes"]:
                 nodes.append(_node(entry, nodes, archive))
-        count = sum(node.op == "input" for node in nodes)
-        graph = Graph(
-            inputs=tuple(nodes[:count]),
-            nodes=tuple(nodes[count:]),
-            outputs=tuple(nodes[number] for number in content["outputs"]),
-            returns_tuple=content["returns_tuple"],
-            index_limits=tuple(map(tuple, content["index_limits"])),
-            input_names=tuple(content.get("input_names", ())),
-            output_names=tuple(content.get("output_names", ())),
-            slots=tuple(Slot(*each) for each in content["slots"]),
+        options, known = content["options"], {each.name: each for each in default_passes()}
+        passes = tuple(known[name] for name in options["passes"])
+        return Saved(
+            Graph(**_fields(Graph, content["source"], nodes)),
+            Graph(**_fields(Graph, content["graph"], nodes)),
+            Options(**options | {"pins": dict(options["pins"]), "passes": passes}),
+            parsed(content["devices"], list[SavedDevice]),
+            parsed(content["choices"], list[SavedChoice]),
+            parsed(content["slots"], list[Slot]),
         )
-        options = Options(**content["options"] | {"pins": dict(content["options"]["pins"])})
-        devices = [SavedDevice(*each) for each in content["devices"]]
-        return Saved(graph, options, devices, [SavedChoice(*each) for each in content["choices"]])
     except (*files.DAMAGE, zipfile.BadZipFile, EOFError, OSError, RuntimeError) as error:
         raise PlannerError(
             f"{source} isn't a whole saved plan ({error!r}). Make it again with plan.save."
         ) from error
 
 
-def _entry(node: Node, index: dict[Node, int]) -> dict[str, Any]:
-    formula, layout = node.formula, node.layout if node.value is None else operand_like(node.value)
-    if formula is not None:
-        terms = [(*term[:-1], term.value.hex()) for term in formula.expression]
+def _entry(item: Node | Graph, index: Mapping[Node, int]) -> dict[str, Any]:
+    """A constant's entry has the layout of its file."""
+    entry = {
+        x.name: value for x in fields(item) if (value := getattr(item, x.name)) is not x.default
+    }
+    if "value" in entry:
+        entry["layout"] = operand_like(entry.pop("value"))
+    return entry | {name: [index[each] for each in entry[name]] for name in _LINKS if name in entry}
+
+
+def _fields(kind: type, entry: Mapping[str, Any], nodes: Sequence[Node]) -> dict[str, Any]:
     return {
-        "op": node.op,
-        "shape": node.shape,
-        "dtype": node.dtype,
-        "inputs": [index[each] for each in node.inputs],
-        "addends": [index[each] for each in node.addends],
-        "epilogue": asdict(node.epilogue),
-        "view": node.view,
-        "formula": formula and (terms, *formula[1:]),
-        "geometry": node.geometry and asdict(node.geometry),
-        "pooling": node.pooling,
-        "axis": node.axis,
-        "layout": layout and asdict(layout),
-        "names": node.names,
-        "channels_last": node.channels_last,
+        name: tuple(nodes[n] for n in value)
+        if name in _LINKS
+        else parsed(value, _FIELDS[kind][name])
+        for name, value in entry.items()
     }
 
 
-def _node(entry: dict[str, Any], before: list[Node], archive: zipfile.ZipFile) -> Node:
-    layout, value = entry["layout"] and Operand(**_with_tuples(entry["layout"])), None
-    if entry["op"] == "constant":
+def _node(entry: Mapping[str, Any], before: Sequence[Node], archive: zipfile.ZipFile) -> Node:
+    given = _fields(Node, entry, before)
+    if given["op"] != "input":
+        given["attributes"] = parsed(given.get("attributes"), OPERATIONS[given["op"]].attributes)
+    if given["op"] == "constant":
         flat = np.load(io.BytesIO(archive.read(f"{len(before)}.npy")), allow_pickle=False)
+        layout = given.pop("layout")
         if (flat.size, flat.dtype) != (layout.size, layout.dtype):
             raise ValueError("a constant doesn't match its node")
-        value, layout = layout.view(flat), None
-    return Node(
-        op=entry["op"],
-        shape=tuple(entry["shape"]),
-        dtype=entry["dtype"],
-        inputs=tuple(before[number] for number in entry["inputs"]),
-        addends=tuple(before[number] for number in entry["addends"]),
-        epilogue=Epilogue(**entry["epilogue"]),
-        view=_view(entry["view"]),
-        formula=entry["formula"] and _formula(*entry["formula"]),
-        geometry=entry["geometry"] and Geometry(**_with_tuples(entry["geometry"])),
-        pooling=entry["pooling"] and Pooling(entry["pooling"][0], tuple(entry["pooling"][1])),
-        axis=entry["axis"],
-        layout=layout,
-        channels_last=bool(entry.get("channels_last")),
-        value=value,
-        names=tuple(entry.get("names", ())),
-    )
-
-
-def _formula(terms: Any, accesses: Any, space: Any, reduced: Any, plain: str) -> Formula:
-    """Its names and numbers go into a kernel's source, so only known ones pass."""
-    expression = tuple(
-        Term(op, dtype, tuple(map(int, args)), int(slot), bytes.fromhex(value))
-        for op, dtype, args, slot, value in terms
-    )
-    if not all(term.op in _TERMS and term.dtype in ITEM_BYTES for term in expression):
+        given["value"] = layout.view(flat)
+    node = Node(**given)
+    # A formula's names go into a kernel's source, so only known ones pass.
+    if node.formula and not all(
+        x.op in _TERMS and x.dtype in TYPES for x in node.formula.expression
+    ):
         raise ValueError("a formula has an unknown function or type")
-    reads = tuple(Access(_view(view), taken) for view, taken in accesses)
-    return Formula(expression, reads, tuple(space), tuple(reduced), plain)
-
-
-def _view(picks: Any) -> View:
-    return tuple(Pick(*each) for each in picks)
-
-
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(each) if isinstance(each, list) else each for name, each in fields.items()}
+    return node

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from calibration.decisions import Decision
 from costmodels import BackendCostModel
@@ -11,15 +10,21 @@ from planner.choosing.menus import Choice, Option
 
 
 def identity(choice: Choice) -> str:
-    """Equal for the very same problem under the same pin and the same limit on launches."""
+    """Equal for the very same problem under the same pin and the same limit on launches.
+
+    Stored decisions are found by it, so a problem's new field stays out of `repr` at its default.
+    """
     limit = [choice.most_launches] if choice.most_launches else []
-    return hashlib.sha256(repr((choice.step.problem, choice.pin, *limit)).encode()).hexdigest()[:16]
+    return hashlib.sha256(
+        repr((choice.step.problem, choice.menu.pin, *limit)).encode()
+    ).hexdigest()[:16]
 
 
 def bucket_key(choice: Choice) -> str:
     """Under a pin or a limit, or with no `AutotuneKey`, a decision holds for its own problem."""
     key = choice.step.problem.autotune_key()
-    return identity(choice) if key is None or choice.pin or choice.most_launches else key.to_json()
+    own = choice.menu.pin or choice.most_launches
+    return identity(choice) if key is None or own else key.to_json()
 
 
 def kernels_of(options: Iterable[Option]) -> set[str]:
@@ -29,7 +34,7 @@ def kernels_of(options: Iterable[Option]) -> set[str]:
 
 def recall(
     choice: Choice, rivals: Sequence[Option], stored: Sequence[Decision], model: BackendCostModel
-) -> Choice | None:
+) -> Decision | None:
     """A decision lapses when its winner or one of today's contenders is a kernel that it never
     saw, so an edited or added kernel touches only the decisions that it could change."""
     own = identity(choice)
@@ -39,5 +44,5 @@ def recall(
         if winner is None or not (contenders | kernels_of([winner])).issubset(decision.kernels):
             continue
         if decision.problem == own or (rivals and not clearly_worse(winner, choice.chosen, model)):
-            return replace(choice, chosen=winner, settled_by="cache")
+            return decision
     return None

@@ -36,9 +36,8 @@ def ratio_error(a: Option, b: Option, model: BackendCostModel) -> float:
     errors: list[dict[str, float]] = []
     for option in (a, b):
         by_kernel: dict[str, float] = defaultdict(float)
-        for work in option.work:
+        for work, cost in zip(option.work, option.costs, strict=True):
             if work not in shared:
-                cost = model.launch_cost(work)
                 share = (cost.device_s + roundtrip_s) / option.prediction.predicted_s
                 by_kernel[work.kernel] += cost.own_error * min(1.0, share)
         errors.append(by_kernel)

@@ -2,21 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 from calibration.decisions import Decision, DecisionCache, Timing
 from calibration.timing import Clock
 from calibration.workbench import Workbench
-from costmodels import BackendCostModel, DeviceInfo
 from kernels_cl.algorithm import Problem
-from kernels_cl.operand import arithmetic_of
-from kernels_cl.runtime.session import Session
+from kernels_cl.dtypes import arithmetic_of
 from planner.choosing.cached import bucket_key, identity, kernels_of, recall
 from planner.choosing.close_calls import close_calls
 from planner.choosing.journal import Journal
-from planner.choosing.menus import Choice, Option
+from planner.choosing.menus import Choice, Menu, Option, fastest
+from planner.choosing.places import Place
 from planner.choosing.race import Race, race
 
 _NEAR_LIMIT = 1.05
@@ -43,66 +41,58 @@ def race_options(
     return result
 
 
-def _contest(choice: Choice) -> object:
-    """Equal for steps that choose between the same candidates for the same problem."""
-    return choice.step.problem, choice.pin, tuple(option.name for option in choice.allowed)
-
-
 class Tuner:
-    """For one plan. It opens a session only if something has to be measured."""
+    """For one plan on one device. It opens a session only if something has to be measured."""
 
     def __init__(
-        self,
-        device: DeviceInfo,
-        session: Callable[[], Session],
-        model: BackendCostModel,
-        journal: Journal,
-        budget_s: float,
-        clock: Clock = time.perf_counter,
+        self, place: Place, journal: Journal, deadline: float, clock: Clock = time.perf_counter
     ) -> None:
-        self._session = session
-        self._model = model
+        self._place, self._model = place, place.model
         self._journal = journal
-        self._cache = DecisionCache(device)
-        self._clock = clock
-        self._deadline = clock() + budget_s
+        self._cache = DecisionCache(place.info)
+        self._deadline, self._clock = deadline, clock
 
-    def settle(self, choices: Sequence[Choice], exhaustive: bool) -> list[Choice]:
-        """Steps with one problem are settled together, the largest expected saving first."""
-        alike: dict[object, list[Choice]] = {}
-        for choice in choices:
-            alike.setdefault(_contest(choice), []).append(choice)
-        queue = []
-        for contest, (first, *rest) in alike.items():
-            calls = close_calls(first.chosen, first.allowed, self._model)
-            saving_s = (1 + len(rest)) * max((saving for _, saving in calls), default=0.0)
-            queue.append((saving_s, contest, first, [option for option, _ in calls]))
-        settled = {}
-        for _, contest, choice, rivals in sorted(queue, key=lambda entry: -entry[0]):
-            if len(choice.allowed) > 1:
-                choice = (
-                    self._exhaustive(choice) if exhaustive else self._close_call(choice, rivals)
-                )
-            settled[contest] = choice
-        return [replace(settled[_contest(c)], step=c.step) for c in choices]
+    def corrected(self, choices: Sequence[Choice], exhaustive: bool) -> list[Menu]:
+        """Each step's menu, with what is known of the rivals of the model's choice.
+
+        Steps with one problem are settled together, the largest expected saving first.
+        """
+        alike: dict[object, list[int]] = {}
+        for index, choice in enumerate(choices):
+            if len(allowed := choice.allowed) > 1:
+                contest = choice.menu.problem, choice.menu.pin, *(each.name for each in allowed)
+                alike.setdefault(contest, []).append(index)
+        queue, menus = [], [choice.menu for choice in choices]
+        for indices in alike.values():
+            choice = choices[indices[0]]
+            calls = close_calls(choice.chosen, choice.allowed, self._model)
+            saving_s = len(indices) * max((saving for _, saving in calls), default=0.0)
+            queue.append((saving_s, choice, indices, [option for option, _ in calls]))
+        for _, choice, indices, rivals in sorted(queue, key=lambda entry: -entry[0]):
+            if exhaustive:
+                rivals = [option for option in choice.allowed if option is not choice.chosen]
+            menu = None if exhaustive else self._recalled(choice, rivals)
+            if menu := menu or (self._measured(choice, rivals, exhaustive) if rivals else None):
+                for index in indices:
+                    menus[index] = menu
+        return menus
 
     @cached_property
     def _bench(self) -> Workbench:
-        return Workbench(self._session())
+        return Workbench(self._place.session())
 
-    def _close_call(self, choice: Choice, rivals: Sequence[Option]) -> Choice:
-        stored = self._cache.decisions(bucket_key(choice))
-        if (recalled := recall(choice, rivals, stored, self._model)) is not None:
-            return recalled
-        return self._measured(choice, rivals, exhaustive=False) if rivals else choice
+    def _recalled(self, choice: Choice, rivals: Sequence[Option]) -> Menu | None:
+        """With the timings of the race too, so that the scheduler decides as it did then."""
+        decision = recall(choice, rivals, self._cache.decisions(bucket_key(choice)), self._model)
+        if decision is None:
+            return None
+        stored = {x.launches: x.wall_s for x in self._cache.timings(str(choice.menu.problem))}
+        timings_s = {x.name: stored[x.work] for x in choice.allowed if stored.get(x.work)}
+        return choice.menu.won_by(decision.winner, choice.chosen, timings_s, "cache")
 
-    def _exhaustive(self, choice: Choice) -> Choice:
-        others = [option for option in choice.allowed if option is not choice.chosen]
-        return self._measured(choice, others, exhaustive=True)
-
-    def _measured(self, choice: Choice, rivals: Sequence[Option], exhaustive: bool) -> Choice:
+    def _measured(self, choice: Choice, rivals: Sequence[Option], exhaustive: bool) -> Menu:
         """Where every entrant fails, the model's next in line is tried, and so on."""
-        problem = choice.step.problem
+        problem = choice.menu.problem
         entrants, tried = [choice.chosen, *rivals], list[Option]()
         unbeatable_s = 0.0 if exhaustive else _NEAR_LIMIT * self._limit_s(choice)
         while self._affordable(problem, entrants[:2]):
@@ -111,25 +101,24 @@ class Tuner:
             )
             self._journal.raced(choice, result)
             tried += entrants
-            choice = choice.without(result.failures)
-            name = result.fastest() if exhaustive else result.winner(choice.chosen.name)
+            choice = choice._replace(menu=choice.menu.without(result.failures))
+            leader = choice.menu.named(choice.chosen.name) or fastest(choice.allowed)
+            name = result.fastest() if exhaustive else result.winner(leader.name)
             if name is None and result.failures:
-                entrants = [choice.chosen]
+                entrants = [leader]
                 continue
             compared = result.complete or len(result.bursts) + len(result.failures) > 1
             if name is None or not compared:
                 break
-            by_name = {option.name: option for option in entrants}
+            timed = {each: x for each, x in result.seconds.items() if math.isfinite(x)}
             timings = [
-                Timing(str(problem), by_name[each].work, seconds)
-                for each, seconds in result.seconds.items()
-                if math.isfinite(seconds)
+                Timing(str(problem), x.work, timed[x.name]) for x in entrants if x.name in timed
             ]
             kernels = tuple(sorted(kernels_of(tried)))
             decision = Decision(bucket_key(choice), identity(choice), str(problem), name, kernels)
             self._cache.store([decision] if result.complete else [], timings)
-            return replace(choice, chosen=by_name[name], settled_by="measured")
-        return choice
+            return choice.menu.won_by(name, leader, timed, "measured")
+        return choice.menu
 
     def _affordable(self, problem: Problem, options: Sequence[Option]) -> bool:
         """Whether these would each get a turn. A race that can't compare two only wastes time."""
@@ -139,7 +128,7 @@ class Tuner:
 
     def _limit_s(self, choice: Choice) -> float:
         """The least that the calibrated device allows. A guessed limit stops nothing."""
-        model, problem = self._model, choice.step.problem
+        model, problem = self._model, choice.menu.problem
         if model.source() != "calibrated":
             return 0.0
         compute_ns = problem.flops / model.ceiling_gflops(arithmetic_of(problem.dtype))

@@ -9,9 +9,9 @@ import pandas as pd
 from calibration.accuracy import relative_error
 from costmodels import PlannerError
 from planner.api.entry_points import plan
+from planner.api.machine import calibrate
 from planner.api.operations.convolutions import conv2d
 from planner.api.operations.pools import max_pool2d
-from planner.choosing import places
 from planner.ir.layouts import operand_like
 from planner.lowering.evaluation import evaluate
 from planner.reporting.summaries import summary
@@ -29,7 +29,7 @@ Product = tuple[Callable[..., Any], list[tuple[int, ...]]]
 
 def demonstrate(device: str) -> tuple[str, pd.DataFrame, str]:
     """A heading, every step's profile, and the closing lines. A wrong result is an error."""
-    chosen = places.calibrate(device, op=_OPS, dtype="float32").device()
+    chosen = calibrate(device, op=_OPS, dtype="float32").device()
     rng = np.random.default_rng(0)
     frames, runs = [], []
     for batch in _BATCH_SIZES:

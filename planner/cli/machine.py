@@ -26,7 +26,7 @@ def devices(form: FormatOption = None, output: OutputOption = None) -> None:
 
     from calibration.store import cost_model_of
     from kernels_cl.runtime.discovery import survey
-    from planner.choosing import places
+    from planner.api import machine
 
     destination = Output(form, output)
     rows = [
@@ -40,7 +40,7 @@ def devices(form: FormatOption = None, output: OutputOption = None) -> None:
             "float64": info.float64,
             "calibrated": cost_model_of(info).source() == "calibrated",
         }
-        for info in places.devices()
+        for info in machine.devices()
     ]
     for failure in survey().failures:
         typer.echo(f"warning: {failure} `clplan doctor` says more.", err=True)
@@ -60,17 +60,18 @@ def calibrate(
 ) -> None:
     """Measure every device and store its profile. Only what is missing or stale is done."""
     from calibration.progress import progress_bars
-    from planner.choosing import places
+    from planner.api.machine import calibrate_place
+    from planner.choosing.places import places_of
 
-    for target in places.targets(device):
+    for place in places_of(device):
         try:
             with progress_bars() as bars:
-                outcome = places.calibrate_target(target, op, dtype, force, bars, refit)
+                outcome = calibrate_place(place, op, dtype, force, bars, refit)
         except KeyboardInterrupt:
             named = f" --device {device}" * (device != "auto")
             typer.echo(f"Stopped. `clplan calibrate{named}` goes on from here.", err=True)
             raise typer.Exit(130) from None
-        typer.echo(f"{target.info}\n{_describe(outcome)}")
+        typer.echo(f"{place.info}\n{_describe(outcome)}")
 
 
 def _describe(outcome: "Calibration") -> str:

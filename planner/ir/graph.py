@@ -7,21 +7,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from costmodels import PlannerError
+from costmodels import DeviceInfo, PlannerError
 from kernels_cl.conv2d.geometry import Geometry, Pair
+from kernels_cl.dtypes import ITEM_BYTES
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.generated.expression import Expression
-from kernels_cl.operand import ITEM_BYTES, Operand, Shape
+from kernels_cl.operand import Operand, Shape
 from planner.ir.limits import check_rank
 from planner.ir.views import View, composed, identity, unit_reshape
-
-if TYPE_CHECKING:
-    from planner.scheduling.estimator import Estimator
 
 PRODUCTS = ("matmul", "conv2d", "conv_transpose2d")
 """The operations that end in an epilogue."""
@@ -88,14 +86,15 @@ class Formula(NamedTuple):
 class Pooling(NamedTuple):
     kind: str
     window: Pair
+    geometry: Geometry
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Node:
     """One value. Nodes compare by identity.
 
-    `op` is `input`, `constant`, `view`, `reshape`, `concatenate`, `formula`, `pool2d` or one of
-    `PRODUCTS`, whose bias and residual are `addends`. Each uses the fields that it has need of.
+    `op` is `input`, or a key of `lowering.operations.OPERATIONS`. The bias and the residual of one
+    of `PRODUCTS` are its `addends`.
     """
 
     op: str
@@ -106,9 +105,10 @@ class Node:
     epilogue: Epilogue = field(default=Epilogue())
     view: View = ()
     formula: Formula | None = None
-    geometry: Geometry | None = None
-    pooling: Pooling | None = None
-    axis: int = 0
+    attributes: Any = None
+    """What is particular to its operation, such as a convolution's geometry. Frozen."""
+    results: tuple[Spec, ...] = ()
+    """Where it has several. It then has no shape or type, and `result` nodes read them."""
     layout: Operand | None = None
     """Of an input."""
     channels_last: bool = False
@@ -144,6 +144,24 @@ def constant(values: NDArray[Any]) -> Node:
     return Node("constant", values.shape, type_name(values.dtype), value=values)
 
 
+def results_of(node: Node) -> list[Node]:
+    """The nodes by which its several results are read."""
+    specs = enumerate(node.results)
+    return [Node("result", x.shape, x.dtype, (node,), attributes=index) for index, x in specs]
+
+
+def views_down_to_base(node: Node) -> list[Node]:
+    """The first node under it that is no view, and then the views that lead back to it."""
+    chain = [node]
+    while chain[-1].is_view:
+        chain.append(chain[-1].inputs[0])
+    return chain[::-1]
+
+
+def base_of(node: Node) -> Node:
+    return views_down_to_base(node)[0]
+
+
 def same_bits(a: NDArray[Any], b: NDArray[Any]) -> bool:
     bits = f"u{a.itemsize}"
     return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
@@ -166,13 +184,18 @@ def reshape_of(source: Node, shape: Shape) -> Node:
     return Node("reshape", shape, source.dtype, (source,))
 
 
-class Slot(NamedTuple):
-    """Where a step runs, and on which candidate if the scheduler chose one."""
+class Prices(Protocol):
+    """What a pass may ask about the device that a graph is being planned for."""
 
-    step: int
-    place: int = 0
-    queue: int = 0
-    kernel: str = ""
+    @property
+    def device(self) -> DeviceInfo: ...
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether pins or a limit on memory rule kernels out, which no price shows."""
+
+    def seconds(self, *nodes: Node) -> float:
+        """What these nodes add to a call. Infinite if the device can't run one."""
 
 
 @dataclass(frozen=True)
@@ -187,10 +210,9 @@ class Graph:
     input_names: tuple[str, ...] = ()
     """A model has them, and a function doesn't."""
     output_names: tuple[str, ...] = ()
-    slots: tuple[Slot, ...] = ()
-    """Its steps in the order of dispatch. Without them, they run in order on one queue."""
-    estimator: "Estimator | None" = field(default=None, compare=False)
-    """Prices its parts on the device that it is being planned for."""
+    parallel: bool = False
+    """Whether its independent branches may run on several queues."""
+    estimator: Prices | None = field(default=None, compare=False)
 
     def has(self, *ops: str) -> bool:
         return any(node.op in ops for node in self.nodes)
@@ -227,7 +249,7 @@ class Graph:
             tuple(placed)[len(self.inputs) :],
             tuple(map(made.__getitem__, self.outputs)),
         )
-        return replace(self, nodes=nodes, outputs=outputs, slots=())
+        return replace(self, nodes=nodes, outputs=outputs)
 
     def pruned(self) -> "Graph":
         """Without the nodes that no output depends on."""
@@ -236,7 +258,7 @@ class Graph:
             if node in needed:
                 needed.update(node.sources)
         nodes = tuple(node for node in self.nodes if node in needed)
-        return self if len(nodes) == len(self.nodes) else replace(self, nodes=nodes, slots=())
+        return self if len(nodes) == len(self.nodes) else replace(self, nodes=nodes)
 
 
 def with_sources(node: Node, new: Callable[[Node], Node]) -> Node:

@@ -1,14 +1,17 @@
 """The layouts of the arrays that users bring."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from costmodels import PlannerError
+from kernels_cl.conv2d.problem import NHWC
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.opencl import Array
-from planner.ir.graph import Spec, type_name
+from planner.ir.graph import Node, Spec, type_name, views_down_to_base
+from planner.ir.views import viewed
 
 _ARITHMETIC = ("__array_ufunc__", "__array_function__", "__mul__")
 
@@ -95,3 +98,35 @@ def lies_as(array: NDArray[Any], operand: Operand) -> bool:
     pairs = zip(array.shape, array.strides, operand.byte_strides, strict=True)
     alike = all(length == 1 or given == wanted for length, given, wanted in pairs)
     return alike and array.nbytes == operand.buffer_bytes
+
+
+def seen_through(view: Node, operand: Operand) -> Operand | None:
+    """A view or a reshape of this. None where that takes a copy."""
+    reshapes = view.op == "reshape"
+    return operand.reshape(view.shape) if reshapes else viewed(operand, view.view, view.shape)
+
+
+def layout_of(node: Node) -> Operand:
+    """Where a value will lie, unless lowering writes it straight into another."""
+    base, *views = views_down_to_base(node)
+    layout = base.layout or Operand.dense(
+        base.dtype, base.shape, NHWC if node.channels_last else None
+    )
+    if base.value is not None:
+        layout = replace(operand_like(base.value), constant=True)
+    for each in views:
+        layout = seen_through(each, layout) or Operand.dense(each.dtype, each.shape)
+    return layout
+
+
+def view_of_constant(node: Node) -> NDArray[Any]:
+    """With no copy, where NumPy needs none."""
+    base, *views = views_down_to_base(node)
+    values = np.asarray(base.value)
+    for each in views:
+        if each.op == "reshape":
+            values = values.reshape(each.shape)
+        else:
+            operand = operand_like(values)
+            values = viewed(operand, each.view, each.shape).view(as_buffer(values, operand))
+    return values

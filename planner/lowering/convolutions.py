@@ -25,9 +25,8 @@ def lower_convolution(
         out = builder.result(node.dtype, node.shape)
     results = replace(out.operand, layout=CHANNELS_LAST) if node.channels_last else out.operand
     kind = Conv2d if node.op == Conv2d.op else ConvTranspose2d
-    assert node.geometry is not None
     extras = tuple(each.operand for each in addends)
-    problem = kind(x.operand, w.operand, results, node.geometry, extras, node.epilogue)
+    problem = kind(x.operand, w.operand, results, node.attributes, extras, node.epilogue)
     problem.check_limits()
     return builder.add(problem, x, w, *addends, out)
 
@@ -35,9 +34,7 @@ def lower_convolution(
 def lower_pooling(builder: Builder, node: Node, sources: list[Value], out: Value | None) -> Value:
     if out is None or not keeps_rows(out.operand):
         out = builder.result(node.dtype, node.shape)
-    assert node.geometry is not None
-    assert node.pooling is not None
-    (x,), (kind, window) = sources, node.pooling
-    problem = Pool2d(x.operand, out.operand, window, node.geometry, kind)
+    (x,), (kind, window, geometry) = sources, node.attributes
+    problem = Pool2d(x.operand, out.operand, window, geometry, kind)
     problem.check_limits()
     return builder.add(problem, x, out)

@@ -28,9 +28,9 @@ def destinations(graph: Graph, builder: Builder, in_place: bool) -> dict[Node, V
 
 
 def pieces_of(node: Node, whole: Value) -> Iterator[Value]:
-    picks, start = list(map(range, node.shape)), 0
+    picks, start, axis = list(map(range, node.shape)), 0, node.attributes
     for source in node.inputs:
-        picks[node.axis] = range(start, start := start + source.shape[node.axis])
+        picks[axis] = range(start, start := start + source.shape[axis])
         yield whole.as_(whole.operand.every(picks))
 
 

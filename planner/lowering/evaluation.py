@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from kernels_cl import host
 from planner.ir.graph import Graph, Node, place
-from planner.ir.layouts import as_buffer, operand_like
-from planner.ir.views import viewed
+from planner.ir.layouts import as_buffer
 from planner.lowering import lower
 
 
@@ -29,28 +28,3 @@ def value_of(node: Node) -> NDArray[Any]:
     nodes: dict[Node, None] = {}
     place(node, nodes)
     return evaluate(Graph((), tuple(nodes), (node,), False))[0]
-
-
-def views_down_to_base(node: Node) -> list[Node]:
-    """The first node under it that is no view, and then the views that lead back to it."""
-    chain = [node]
-    while chain[-1].is_view:
-        chain.append(chain[-1].inputs[0])
-    return chain[::-1]
-
-
-def base_of(node: Node) -> Node:
-    return views_down_to_base(node)[0]
-
-
-def view_of_constant(node: Node) -> NDArray[Any]:
-    """With no copy, where NumPy needs none."""
-    base, *views = views_down_to_base(node)
-    values = np.asarray(base.value)
-    for each in views:
-        if each.op == "reshape":
-            values = values.reshape(each.shape)
-        else:
-            operand = operand_like(values)
-            values = viewed(operand, each.view, each.shape).view(as_buffer(values, operand))
-    return values

@@ -36,6 +36,14 @@ class Step:
     names: tuple[str, ...] = ()
     """Of the nodes of a model that it does the work of."""
 
+    @property
+    def reads(self) -> list[str]:
+        return [name for role, name in self.buffers.items() if role not in self.problem.written]
+
+    @property
+    def writes(self) -> list[str]:
+        return [self.buffers[role] for role in self.problem.written]
+
     def __str__(self) -> str:
         return f"Step {self.number} ({' + '.join(self.names) or self.problem})"
 
@@ -85,11 +93,15 @@ class Builder:
 
     def add(self, problem: Problem, *values: Value) -> Value:
         """`values` are in the order of the problem's operands. Gives the last, now written."""
+        return self.add_several(problem, *values)[-1]
+
+    def add_several(self, problem: Problem, *values: Value) -> list[Value]:
+        """Gives each of the results."""
         buffers = dict(zip(problem.operands, (each.buffer for each in values), strict=True))
-        after = tuple({writer for each in values[:-1] for writer in each.writers})
-        problem = problem.at(self._precision)
-        self.steps.append(Step(len(self.steps), problem, buffers, after, self.names))
-        return values[-1]._replace(writers=frozenset([len(self.steps) - 1]))
+        reads, number = len(values) - len(problem.written), len(self.steps)
+        after = tuple({writer for each in values[:reads] for writer in each.writers})
+        self.steps.append(Step(number, problem.at(self._precision), buffers, after, self.names))
+        return [Value(each.buffer, each.operand, frozenset([number])) for each in values[reads:]]
 
     def copy(self, value: Value, out: Value | None = None) -> Value:
         out = out or self.result(value.operand.dtype, value.operand.shape)

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernels_cl.operand import Operand, arithmetic_of
+from kernels_cl.dtypes import arithmetic_of
+from kernels_cl.operand import Operand
 from kernels_cl.reduce import Reduce
 from planner.ir.formulas import formula_of
 from planner.ir.graph import Node

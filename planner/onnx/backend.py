@@ -13,8 +13,8 @@ from onnx.backend import base
 
 from costmodels import PlannerError
 from costmodels.errors import unknown
+from planner.api.machine import devices
 from planner.api.plans import Plan
-from planner.choosing.places import devices
 from planner.execution.arguments import in_order
 from planner.ir.graph import Spec
 from planner.onnx import opened, plan_of

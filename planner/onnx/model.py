@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
 from costmodels import PlannerError
-from kernels_cl.operand import ITEM_BYTES
+from kernels_cl.dtypes import ITEM_BYTES
 from planner.common.paths import expanded
 from planner.ir.limits import check_nodes
 from planner.onnx.outline import inlined, outline

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from planner.ir.formulas import copy_of
-from planner.ir.graph import Graph, Node
+from planner.ir.graph import Graph, Node, Prices
 from planner.passes.base import OptimizationPass
-from planner.scheduling.estimator import Estimator
 
 
 class ChannelsLast(OptimizationPass):
@@ -17,9 +16,7 @@ class ChannelsLast(OptimizationPass):
     def apply(self, graph: Graph) -> Graph:
         """It gives way to pins and limits: fewer kernels take that layout, and it needs copies."""
         graph, estimator = with_channels_last(graph, ()), graph.estimator
-        if estimator is None or estimator.place.info.kind != "cpu":
-            return graph
-        if estimator.pins or estimator.memory_limit is not None:
+        if estimator is None or estimator.device.kind != "cpu" or estimator.is_constrained:
             return graph
         runs = list(_runs(graph, estimator))
         trial = with_channels_last(graph, {node for run in runs for node in run})
@@ -43,7 +40,7 @@ def with_channels_last(graph: Graph, chosen: Collection[Node]) -> Graph:
     return graph.rewritten(marked)
 
 
-def _runs(graph: Graph, estimator: Estimator) -> Iterator[list[Node]]:
+def _runs(graph: Graph, estimator: Prices) -> Iterator[list[Node]]:
     """Sets of two or more convolutions that read each other, and have kernels for that layout."""
     convolutions = {x for x in graph.nodes if x.op == "conv2d" and x.dtype == "float32"}
     links = [

@@ -2,8 +2,8 @@
 
 import math
 
-from planner.ir.graph import Graph, Node, constant
-from planner.lowering.evaluation import base_of, value_of
+from planner.ir.graph import Graph, Node, base_of, constant
+from planner.lowering.evaluation import value_of
 from planner.passes.base import OptimizationPass
 
 _SMALL = 2**16
@@ -20,8 +20,8 @@ class ConstantFolding(OptimizationPass):
 def _folded(old: Node, node: Node) -> Node:
     if node.is_view or node.value is not None:
         return node
-    bases = list(map(base_of, node.sources))
-    if any(each.value is None for each in bases):
+    bases = list(map(base_of, (node.inputs[0] if node.op == "result" else node).sources))
+    if node.results or any(each.value is None for each in bases):
         return node
     if math.prod(node.shape) > max(_SMALL, sum(math.prod(each.shape) for each in bases)):
         return node

@@ -15,10 +15,10 @@ from planner.ir.formulas import (
     is_map,
     without_views,
 )
-from planner.ir.graph import Graph, Node, with_sources
+from planner.ir.graph import Graph, Node, Prices, with_sources
+from planner.ir.layouts import layout_of
 from planner.ir.views import inverse
 from planner.passes.base import OptimizationPass
-from planner.scheduling.estimator import Estimator, layout_of
 
 _MOST_COPIES = 4
 _CLEARLY = 1.15
@@ -60,7 +60,7 @@ def _with_copies(graph: Graph) -> Graph:
 
     copies = {node: copy_of(node) for node in graph.outputs if is_copied(node)}
     outputs = tuple(copies.get(node, node) for node in graph.outputs)
-    return replace(graph, nodes=(*graph.nodes, *copies.values()), outputs=outputs, slots=())
+    return replace(graph, nodes=(*graph.nodes, *copies.values()), outputs=outputs)
 
 
 def _swept(graph: Graph, decide: _Decide) -> Graph:
@@ -112,7 +112,7 @@ def _if_free(producer: Node, users: Sequence[Node]) -> Sequence[Node] | None:
 
 
 def _if_faster(
-    estimator: Estimator | None, repeating: bool, producer: Node, users: Sequence[Node]
+    estimator: Prices | None, repeating: bool, producer: Node, users: Sequence[Node]
 ) -> Sequence[Node] | None:
     repeats = _repeats(producer, users)
     if repeats and not repeating:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from planner.ir.formulas import copy_of
 from planner.ir.graph import PRODUCTS, Graph, Node
+from planner.ir.layouts import layout_of
 from planner.passes.base import OptimizationPass
-from planner.scheduling.estimator import layout_of
 
 
 class LayoutChanges(OptimizationPass):

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.generated.expression import jumps
-from kernels_cl.operand import FLOAT_TYPES, without_repeats
+from kernels_cl.operand import without_repeats
 from planner.ir.formulas import formula_of, is_map
-from planner.ir.graph import Graph, Node, view_of
-from planner.lowering.evaluation import base_of, view_of_constant
+from planner.ir.graph import Graph, Node, base_of, view_of
+from planner.ir.layouts import view_of_constant
 
 
 class Call(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernels_cl.operand import arithmetic_of
-from planner.ir.graph import PRODUCTS, Graph, Node, constant, names_of, with_sources
-from planner.lowering.evaluation import base_of, view_of_constant
+from kernels_cl.dtypes import arithmetic_of
+from planner.ir.graph import PRODUCTS, Graph, Node, base_of, constant, names_of, with_sources
+from planner.ir.layouts import view_of_constant
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import Affine, affine, compact, judged
 
@@ -106,8 +106,7 @@ def _with_output_scale(product: Node, chain: Affine) -> Node | None:
     else:
         weights, scale = view_of_constant(product.inputs[side]), chain.scale.ravel()
         if product.op == "conv_transpose2d":
-            assert product.geometry is not None
-            groups = product.geometry.groups
+            groups = product.attributes.groups
             scale = scale.reshape(groups, -1, 1, 1).repeat(len(weights) // groups, axis=0)
         elif product.op == "conv2d" or side == 0:
             scale = scale.reshape(-1, *[1] * (3 if product.op == "conv2d" else 1))

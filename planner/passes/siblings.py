@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from planner.ir.graph import Graph, Node, constant, names_of, view_of, with_sources
+from planner.ir.graph import Graph, Node, base_of, constant, names_of, view_of, with_sources
+from planner.ir.layouts import view_of_constant
 from planner.ir.views import along, identity
-from planner.lowering.evaluation import base_of, view_of_constant
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import compact
 

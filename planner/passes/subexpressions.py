@@ -30,5 +30,5 @@ def _key(node: Node) -> Hashable:
     if node.value is not None:
         glimpse = node.value.flat[:: max(1, node.value.size // _GLIMPSE)]
         return node.shape, node.dtype, glimpse.tobytes()
-    options = node.view, node.formula, node.geometry, node.pooling, node.axis, node.epilogue
+    options = node.view, node.formula, node.attributes, node.epilogue
     return node.op, node.shape, node.inputs, node.addends, options

@@ -44,9 +44,9 @@ def candidates(choices: Sequence[Choice], timings: Sequence[Race] | None) -> "pd
         seconds, failures = raced.seconds, raced.failures
         entries = [
             (each.candidate, each.prediction.predicted_s, failures.get(each.candidate.name))
-            for each in choice.ranked
+            for each in choice.menu.ranked
         ]
-        entries += [(candidate, math.nan, why) for candidate, why in choice.rejected]
+        entries += [(candidate, math.nan, why) for candidate, why in choice.menu.rejected]
         for candidate, predicted_s, why in entries:
             names = choice.step.number, candidate.strategy, candidate.name
             chosen = candidate.name == choice.chosen.candidate.name
@@ -88,12 +88,13 @@ def _with_names(frame: "pd.DataFrame", schedule: Schedule) -> "pd.DataFrame":
 
 def _row(schedule: Schedule, task: Task) -> tuple[Any, ...]:
     choice, device = schedule.choices[task.step], schedule.places[task.place].info
-    problem, (candidate, _, predicted) = choice.step.problem, choice.chosen
+    problem, chosen = choice.step.problem, choice.chosen
+    candidate, predicted = chosen.candidate, chosen.prediction
     return (
         *(task.step, problem.kind, str(problem), device.id, task.queue),
         *(candidate.strategy, candidate.name, predicted.predicted_s, predicted.low_s),
         *(predicted.high_s, predicted.bound, choice.decided_by, predicted.source),
-        sum(candidate.scratch().values()),
+        chosen.scratch_bytes,
     )
 
 

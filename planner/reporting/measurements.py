@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,14 @@ from costmodels.simulation import Span
 from kernels_cl.host import HOST
 from kernels_cl.runtime.recording import recording, spans_of
 from kernels_cl.runtime.results import check
-from planner.choosing.menus import Choice, choose
-from planner.choosing.places import Target
+from planner.choosing.menus import Choice, menu_for
+from planner.choosing.places import Place
 from planner.choosing.race import Race
 from planner.choosing.tuner import race_options
 from planner.execution.calls import staged
 from planner.execution.runner import Runner
 from planner.scheduling.order import Task
 from planner.scheduling.schedule import Schedule
-from planner.scheduling.transfers import Transfer
 
 _ROUNDS = 5
 _WARM_UPS = 2
@@ -87,47 +86,40 @@ def time_call(runner: Runner, arrays: Sequence[Any]) -> float:
         return measure([run], _ROUNDS)[0]
 
 
-def losses(schedule: Schedule, targets: Sequence[Target]) -> list[tuple[str, float]]:
-    """For each step, its fastest candidate, and the share by which the chosen one takes longer.
-
-    The two are timed afresh, since the fastest of many timings is partly the luckiest.
-    """
-    benches = {x: Workbench(x.session()) for x in targets if x.info.kind != HOST}
-    found: dict[object, tuple[str, float]] = {}
-    keys = []
-    for choice, task in zip(schedule.choices, schedule.tasks, strict=True):
-        problem, chosen, bench = (
-            choice.step.problem,
-            choice.chosen,
-            benches.get(targets[task.place]),
-        )
-        keys.append(key := (problem, chosen.name, task.place))
-        if key in found:
-            continue
-        found[key] = chosen.name, 0.0
-        if bench is not None and not isinstance(problem, Transfer):
-            place = schedule.places[task.place]
-            every = choose(choice.step, *place, None, choice.room_bytes, every_way=True).ranked
-            fastest = race_options(bench, problem, every).fastest() if len(every) > 1 else None
-            if best := [x for x in every if x.name == fastest != chosen.name]:
-                seconds = race_options(bench, problem, [chosen, *best]).seconds
-                if (
-                    loss := seconds.get(chosen.name, 0.0) / seconds.get(best[0].name, math.inf) - 1
-                ) > 0:
-                    found[key] = best[0].name, loss
+def losses(schedule: Schedule) -> list[tuple[str, float]]:
+    """For each step, its fastest candidate, and the share by which the chosen one takes longer."""
+    benches, found, keys = _benches(schedule.places), {}, []
+    for choice, place in schedule.placed:
+        keys.append(key := (choice.menu.problem, choice.chosen.name, place))
+        if key not in found:
+            timed = choice.chosen.work and place in benches
+            found[key] = _loss(choice, place, benches[place]) if timed else (key[1], 0.0)
     return [found[key] for key in keys]
 
 
-def time_candidates(choices: Sequence[Choice], targets: Sequence[Target]) -> list[Race]:
-    """`targets` has the device of each choice."""
-    benches = {x: Workbench(x.session()) for x in set(targets) if x.info.kind != HOST}
-    races = []
-    for choice, target in zip(choices, targets, strict=True):
-        problem = choice.step.problem
-        if isinstance(problem, Transfer):
+def time_candidates(placed: Sequence[tuple[Choice, Place]]) -> list[Race]:
+    benches, races = _benches({place for _, place in placed}), []
+    for (_, menu, chosen, _), place in placed:
+        if not chosen.work:
             races.append(Race())
-        elif target in benches:
-            races.append(race_options(benches[target], problem, choice.ranked))
+        elif place in benches:
+            races.append(race_options(benches[place], menu.problem, menu.ranked))
         else:
-            races.append(Race({choice.chosen.name: measure([host_runner(problem)])}))
+            races.append(Race({chosen.name: measure([host_runner(menu.problem)])}))
     return races
+
+
+def _benches(places: Iterable[Place]) -> dict[Place, Workbench]:
+    return {place: Workbench(place.session()) for place in places if place.info.kind != HOST}
+
+
+def _loss(choice: Choice, place: Place, bench: Workbench) -> tuple[str, float]:
+    """The two are timed afresh, since the fastest of many timings is partly the luckiest."""
+    step, chosen = choice.step, choice.chosen
+    menu = menu_for(step, place, None, choice.menu.room_bytes, every_way=True)
+    name = race_options(bench, step.problem, menu.ranked).fastest() if menu.ranked[1:] else None
+    if name != chosen.name and (best := menu.named(name or "")):
+        seconds = race_options(bench, step.problem, [chosen, best]).seconds
+        if (loss := seconds.get(chosen.name, 0.0) / seconds.get(best.name, math.inf) - 1) > 0:
+            return best.name, loss
+    return chosen.name, 0.0

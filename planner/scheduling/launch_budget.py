@@ -1,10 +1,9 @@
 """Where the host can't dispatch launches as fast as the device runs them, a step's fastest
 candidate may not be the program's: one launch less can be worth a slower kernel."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from costmodels import BackendCostModel
+from costmodels.dispatch import Overheads
 from planner.choosing.menus import Choice, Option
 
 _PRICES = (0.3, 1.0)
@@ -12,57 +11,49 @@ _PRICES = (0.3, 1.0)
 _WORTH_HAVING = 1.03
 
 
-def trimmed(
-    choices: Sequence[Choice], order: Sequence[int], model: BackendCostModel
+def within_budget(
+    choices: list[Choice], order: Sequence[int], overheads: Overheads
 ) -> list[Choice]:
-    """A step that gives up launches keeps that limit, so that measuring it alone can't undo it.
+    """A step that gives up launches keeps that limit, so that no time is spent on measuring others.
 
     If the host still bounds the program, no step may gain a launch.
     """
-    if len(choices) < 2:
-        return list(choices)
-    dispatch_s, gap_s = 1e-9 * model.dispatch_overhead_ns(), 1e-9 * model.launch_gap_ns()
-    device_s = dict[int, float]()
-
-    def seconds(option: Option) -> float:
-        if id(option) not in device_s:
-            device_s[id(option)] = sum(model.launch_cost(work).device_s for work in option.work)
-        return device_s[id(option)]
-
-    def mean_launch_s(picks: Sequence[Choice]) -> float:
-        launches = sum(len(each.chosen.work) for each in picks)
-        return sum(seconds(each.chosen) for each in picks) / max(1, launches)
 
     def total_s(picks: Sequence[Choice]) -> float:
-        return model.predict(
-            [work for step in order for work in picks[step].chosen.work]
-        ).predicted_s
+        costs = (cost for step in order for cost in picks[step].chosen.expected_costs)
+        return overheads.call_s + overheads.stream_s(costs) + overheads.roundtrip_s
 
-    if mean_launch_s(choices) > 2 * dispatch_s:
-        return list(choices)
+    dispatch_s = overheads.dispatch_s
+    if len(choices) < 2 or _mean_launch_s(choices) > 2 * dispatch_s:
+        return choices
     if any(len(choice.chosen.work) > 1 for choice in choices):
-        others = [[_at_price(x, price * dispatch_s, seconds) for x in choices] for price in _PRICES]
-        least_s, best = min(zip(map(total_s, others), others, strict=True), key=lambda x: x[0])
-        if _WORTH_HAVING * least_s < total_s(choices):
+        best = min(([_at_price(x, n * dispatch_s) for x in choices] for n in _PRICES), key=total_s)
+        if _WORTH_HAVING * total_s(best) < total_s(choices):
             choices = best
-    return list(map(_held, choices) if mean_launch_s(choices) + gap_s < dispatch_s else choices)
+    host_bound = _mean_launch_s(choices) + overheads.gap_s < dispatch_s
+    return list(map(_held, choices)) if host_bound else choices
 
 
-def _at_price(choice: Choice, price_s: float, seconds: Callable[[Option], float]) -> Choice:
+def _device_s(option: Option) -> float:
+    return sum(cost.device_s for cost in option.expected_costs)
+
+
+def _mean_launch_s(choices: Sequence[Choice]) -> float:
+    launches = sum(len(each.chosen.work) for each in choices)
+    return sum(_device_s(each.chosen) for each in choices) / max(1, launches)
+
+
+def _at_price(choice: Choice, price_s: float) -> Choice:
     chosen = choice.chosen
     if len(chosen.work) < 2:
         return choice
-    fewer = (
-        each
-        for each in choice.allowed
-        if len(each.work) < len(chosen.work) and each.prediction.source != "uncalibrated"
-    )
-    best = min((chosen, *fewer), key=lambda each: seconds(each) + price_s * len(each.work))
-    return choice if best is chosen else replace(choice, chosen=best, most_launches=len(best.work))
+    fewer = (x for x in choice.allowed if len(x.work) < len(chosen.work) and not x.guessed)
+    best = min((chosen, *fewer), key=lambda each: _device_s(each) + price_s * len(each.work))
+    return choice if best is chosen else choice._replace(chosen=best, most_launches=len(best.work))
 
 
 def _held(choice: Choice) -> Choice:
     """A limit that rules nothing out would only keep a decision from serving similar shapes."""
     launches = len(choice.chosen.work)
     binds = any(len(each.work) > launches for each in choice.allowed)
-    return replace(choice, most_launches=launches) if binds else choice
+    return choice._replace(most_launches=launches) if binds else choice

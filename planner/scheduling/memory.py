@@ -74,10 +74,10 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
     last_use: dict[str, int] = {}
     before_writes: dict[str, Sequence[int]] = {}
     for position, task in enumerate(tasks):
-        own = program.steps[task.step].buffers
-        last_use.update(dict.fromkeys(own.values(), position))
-        known = before_writes.get(own["out"], task.clock)
-        before_writes[own["out"]] = list(map(min, known, task.clock))
+        step = program.steps[task.step]
+        last_use.update(dict.fromkeys(step.buffers.values(), position))
+        for name in step.writes:
+            before_writes[name] = list(map(min, before_writes.get(name, task.clock), task.clock))
 
     buffers, names, read_at_calls, weight_bytes = _Buffers(), {}, set[str](), {}
     packings = {}
@@ -145,10 +145,6 @@ def _while_packing(
         held[place] += sum(sizes[name] for name in names - counted)
         counted |= names
         yield place, held[place] + sum(sizes[name] for name in names & passing)
-
-
-def limit_bytes(device: DeviceInfo, memory_limit: int | None) -> int:
-    return device.memory_bytes if memory_limit is None else min(memory_limit, device.memory_bytes)
 
 
 def excess_bytes(memory: Memory, devices: Sequence[DeviceInfo], memory_limit: int | None) -> int:

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from costmodels import BackendCostModel
-from costmodels.simulation import Activity, simulate
+from costmodels.dispatch import Dispatcher
 from planner.choosing.menus import Choice, Option
-from planner.ir.graph import Slot
+from planner.choosing.places import Place
 from planner.lowering import Program
+from planner.scheduling.order import Slot, longest_paths
 
 _WORTH_HAVING = 1.15
 """Launches that share a device are predicted less well than those that have it to themselves."""
@@ -22,7 +22,8 @@ _LONG = 100
 class _Job(NamedTuple):
     """A step on one of its candidates."""
 
-    kernel: str
+    option: Option
+    doubt: float
     seconds: float
     busy_s: float
     """Its time on a device that it filled."""
@@ -39,23 +40,25 @@ class _State(NamedTuple):
 
 class _Outcome(NamedTuple):
     seconds: float
-    order: list[tuple[int, int, str]]
-    """The index, the queue and the kernel of each step."""
+    order: list[tuple[int, int, Option]]
+    """The index, the queue and the candidate of each step."""
     state: _State
 
 
-def slots_on_queues(
-    program: Program, choices: Sequence[Choice], model: BackendCostModel
-) -> tuple[Slot, ...]:
+def on_queues(
+    program: Program, choices: Sequence[Choice], place: Place
+) -> tuple[list[Choice], list[Slot]]:
     """Each stretch between two points where all branches meet is scheduled on its own."""
-    scheduler, state, slots = _Scheduler(model), _State(0.0, 1), list[Slot]()
+    lister, state, slots, choices = _Lister(place), _State(0.0, 1), list[Slot](), list(choices)
     for steps in _stretches(program):
         index = {step: position for position, step in enumerate(steps)}
         after = tuple(tuple(index[n] for n in program.steps[s].after if n in index) for s in steps)
         ends = (not slots) + (len(slots) + len(steps) == len(choices))
-        _, order, state = scheduler.best([choices[step] for step in steps], after, state, ends)
-        slots += (Slot(steps[position], 0, queue, kernel) for position, queue, kernel in order)
-    return tuple(slots)
+        _, order, state = lister.best([choices[step] for step in steps], after, state, ends)
+        for position, queue, option in order:
+            slots.append(Slot(step := steps[position], 0, queue))
+            choices[step] = choices[step]._replace(chosen=option)
+    return choices, slots
 
 
 def _stretches(program: Program) -> Iterator[Sequence[int]]:
@@ -74,15 +77,11 @@ def _stretches(program: Program) -> Iterator[Sequence[int]]:
     return (program.order[start:end] for start, end in itertools.pairwise([*cuts, len(follows)]))
 
 
-class _Scheduler:
-    def __init__(self, model: BackendCostModel) -> None:
-        self._model = model
-        self._dispatch_s = 1e-9 * model.dispatch_overhead_ns()
-        self._gap_s = 1e-9 * model.launch_gap_ns()
-        self._event_s = 2e-9 * model.event_overhead_ns()
-        """A wait, and the flush before it."""
-        self._fork_s = 1e-9 * model.fork_overhead_ns()
-        self._jobs: dict[int, _Job] = {}
+class _Lister:
+    def __init__(self, place: Place) -> None:
+        self._queues, self._overheads = place.model.concurrent_queues(), place.overheads
+        self._dispatch_s = place.overheads.dispatch_s
+        self._jobs: dict[tuple[int, float], _Job] = {}
 
     def best(
         self, choices: Sequence[Choice], after: Sequence[Sequence[int]], state: _State, ends: int
@@ -98,38 +97,39 @@ class _Scheduler:
         if _WORTH_HAVING * max(least_busy_s, least_host_s - state.lead_s) > serial.seconds:
             return serial
 
-        below, above = _paths(alone, after)
-        through = [a + b - job.seconds for a, b, job in zip(above, below, alone, strict=True)]
-        picks = {tuple(alone): None}
+        indices, seconds, above = range(len(alone)), [job.seconds for job in alone], list[float]()
+        for own_s, earlier in zip(seconds, after, strict=True):
+            above.append(own_s + max((above[n] for n in earlier), default=0.0))
+        below = longest_paths(seconds, after, indices)
+        through = [a + b - own_s for a, b, own_s in zip(above, below, seconds, strict=True)]
+        picks = [alone]
         for stretch in _STRETCHES[:: 2 if len(choices) > _LONG else 1]:
             deadline_s = stretch * max(through)
-            limits = (job.seconds * deadline_s / s for job, s in zip(alone, through, strict=True))
-            picks[tuple(map(self._leanest, offered, limits))] = None
+            limits = (own_s * deadline_s / s for own_s, s in zip(seconds, through, strict=True))
+            if (jobs := list(map(self._leanest, offered, limits))) not in picks:
+                picks.append(jobs)
 
-        most = min(self._model.concurrent_queues(), len(choices))
-        outcomes = []
+        most, outcomes = min(self._queues, len(choices)), []
         for jobs, queues in itertools.product(picks, {most, most if len(choices) > _LONG else 2}):
-            rank = _paths(jobs, after)[0]
-            order = sorted(range(len(jobs)), key=lambda index: -rank[index])
+            paths = longest_paths([job.seconds for job in jobs], after, indices)
+            order = sorted(indices, key=paths.__getitem__, reverse=True)
             outcomes.append(self._listed(jobs, after, queues, state, order))
         best = min(outcomes, key=lambda outcome: (outcome.seconds, outcome.state.queues))
-        pays = _WORTH_HAVING * (best.seconds + ends * self._fork_s / 2) < serial.seconds
+        pays = _WORTH_HAVING * (best.seconds + ends * self._overheads.fork_s / 2) < serial.seconds
         return best if pays and best.state.queues > 1 else serial
 
-    def _job(self, option: Option) -> _Job:
-        if id(option) not in self._jobs:
-            costs = list(map(self._model.launch_cost, option.work))
+    def _job(self, option: Option, doubt: float = 1.0) -> _Job:
+        if (key := (id(option), doubt)) not in self._jobs:
+            costs = option.expected_costs
             busy_s = sum(cost.device_s * cost.fill for cost in costs)
-            seconds = sum(cost.device_s + self._gap_s for cost in costs) + 1e-12
-            self._jobs[id(option)] = _Job(option.name, seconds, busy_s, len(costs))
-        return self._jobs[id(option)]
+            seconds = sum(cost.device_s + self._overheads.gap_s for cost in costs) + 1e-12
+            self._jobs[key] = _Job(option, doubt, doubt * seconds, doubt * busy_s, len(costs))
+        return self._jobs[key]
 
     def _offered(self, choice: Choice) -> list[_Job]:
-        """A guessed time is no ground to give up a calibrated one."""
-        known = (each for each in choice.allowed if each.prediction.source != "uncalibrated")
-        others = (self._job(each) for each in known if each is not choice.chosen)
-        doubted = (x._replace(seconds=_DOUBT * x.seconds, busy_s=_DOUBT * x.busy_s) for x in others)
-        return [self._job(choice.chosen), *doubted]
+        """A guessed time is no ground to give up a known one."""
+        others = (x for x in choice.allowed if not x.guessed and x is not choice.chosen)
+        return [self._job(choice.chosen), *(self._job(each, _DOUBT) for each in others)]
 
     def _leanest(self, jobs: Sequence[_Job], limit_s: float) -> _Job:
         """Of those that are fast enough, the one that asks least of the device and of the host."""
@@ -146,48 +146,29 @@ class _Scheduler:
         state: _State,
         order: Sequence[int],
     ) -> _Outcome:
-        """Each step goes to the queue where it starts first. Times count from the end of the work
-        before, and a simulation then adds what the steps take from each other."""
-        host_s, free_s = -state.lead_s, list[float]()
-        queue_of, end_s, position = [0] * len(jobs), [0.0] * len(jobs), [0] * len(jobs)
-        activities, placed = list[Activity](), list[tuple[int, int, str]]()
+        """Each step goes to the queue where it starts first, with a bias against events."""
+        overheads, dispatcher, placed = self._overheads, Dispatcher(state.lead_s), []
+        queue_of, last = [0] * len(jobs), [0] * len(jobs)
         for index in order:
-            job, earlier = jobs[index], after[index]
-            ready_s = max((end_s[n] for n in earlier), default=0.0)
-            sources, options = {queue_of[n] for n in earlier}, []
-            for queue in range(min(queues, len(free_s) + 1)):
-                opens = queue == len(free_s)
-                waits = len(sources - {queue})
-                if opens and not sources:
-                    waits = state.queues - (queue < state.queues)
-                released_s = host_s + waits * self._event_s
-                start_s = max(released_s, ready_s, 0.0 if opens else free_s[queue])
-                options.append(
-                    (start_s + (waits + opens) * self._event_s, queue, start_s, released_s)
+            sources = {queue_of[n]: last[n] for n in sorted(after[index], key=last.__getitem__)}
+            used, ways = len(dispatcher.latest), []
+            for queue in range(min(queues, used + 1)):
+                waits = [launch for other, launch in sources.items() if other != queue]
+                # The stretch before this one has ended, on each of its queues.
+                before = (
+                    state.queues - (queue < state.queues) if queue == used and not sources else 0
                 )
-            _, queue, start_s, released_s = min(options)
-            host_s = released_s + job.launches * self._dispatch_s
-            # Its last launch can't start before the host has got to it.
-            spread_s = (job.launches - 1) * self._dispatch_s + job.seconds / job.launches
-            released_s += max(0.0, spread_s - job.seconds)
-            end_s[index] = max(start_s, released_s) + job.seconds
-            free_s[queue : queue + 1] = [end_s[index]]
-            queue_of[index], position[index] = queue, len(placed)
-            placed.append((index, queue, job.kernel))
-            follows = tuple((position[n], 0.0) for n in earlier)
-            share = job.busy_s / job.seconds
-            activities.append(Activity(queue, job.seconds, follows, released_s, None, share))
-        device_s = max(span.end_s for span in simulate(activities)) if free_s[1:] else free_s[0]
-        seconds = max(device_s, host_s + (len(free_s) - 1) * self._event_s)
-        return _Outcome(seconds, placed, _State(seconds - host_s, len(free_s)))
-
-
-def _paths(jobs: Sequence[_Job], after: Sequence[Sequence[int]]) -> tuple[list[float], list[float]]:
-    """For each step, the longest path that starts with it, and the longest that ends with it."""
-    below, above = [job.seconds for job in jobs], list[float]()
-    for job, earlier in zip(jobs, after, strict=True):
-        above.append(job.seconds + max((above[n] for n in earlier), default=0.0))
-    for index in reversed(range(len(jobs))):
-        for n in after[index]:
-            below[n] = max(below[n], jobs[n].seconds + below[index])
-    return below, above
+                start_s = dispatcher.start_s(overheads, queue, waits, 2 * before)
+                bias_s = 2 * overheads.event_s * (len(waits) + before + (queue == used))
+                ways.append((start_s + bias_s, queue, waits, before))
+            _, queue, waits, before = min(ways)
+            dispatcher.wait(overheads, waits, 2 * before)
+            option, doubt, *_ = jobs[index]
+            for cost in option.expected_costs:
+                dispatcher.launch(overheads, queue, doubt * cost.device_s, waits, None, cost.fill)
+            queue_of[index], last[index] = queue, dispatcher.latest[queue]
+            placed.append((index, queue, option))
+        used, host_s = len(dispatcher.latest), dispatcher.host_s
+        device_s = max(span.end_s for span in dispatcher.spans()) + overheads.gap_s
+        seconds = max(device_s, host_s + (used - 1) * 2 * overheads.event_s)
+        return _Outcome(seconds, placed, _State(seconds - host_s, used))

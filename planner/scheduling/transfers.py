@@ -1,39 +1,23 @@
 """A copy from one device to another, as a step of a plan."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 
-from costmodels import BackendCostModel, DeviceInfo, Prediction, Work
+from costmodels import Prediction, Work
 from costmodels.work import SOURCES, LaunchCost
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.host import HOST
 from kernels_cl.kernel import Launch
 from kernels_cl.operand import Operand
-from planner.choosing.menus import Choice, Option
+from planner.choosing.menus import Menu, Option
+from planner.choosing.places import Place
 from planner.common.units import format_bytes
-from planner.lowering import Step
 
 _SPREAD = math.log(2)
-
-
-class Place(NamedTuple):
-    """A device, and what it costs."""
-
-    info: DeviceInfo
-    model: BackendCostModel
-
-    @property
-    def shares_memory(self) -> bool:
-        return self.info.kind in ("cpu", HOST)
-
-    def stream_s(self, launches: Iterable[Work]) -> float:
-        """What they add to a stream of launches, without the wait."""
-        dispatch_s = 1e-9 * self.model.dispatch_overhead_ns()
-        return sum(self.model.launch_cost(work).device_s + dispatch_s for work in launches)
 
 
 @dataclass(frozen=True)
@@ -87,7 +71,7 @@ def transfer_cost(size_bytes: int, source: Place, target: Place) -> LaunchCost:
     """Memory that the host shares is mapped and unmapped, and any other is read or written."""
     seconds = 0.0
     for place, to_device in ((source, False), (target, True)):
-        roundtrip_s = 1e-9 * place.model.roundtrip_overhead_ns()
+        roundtrip_s = place.overheads.roundtrip_s
         if not place.shares_memory:
             seconds += roundtrip_s + place.model.transfer_s(size_bytes, to_device)
         elif place.info.kind != HOST:
@@ -98,6 +82,6 @@ def transfer_cost(size_bytes: int, source: Place, target: Place) -> LaunchCost:
     return LaunchCost(seconds, _SPREAD, _SPREAD, 0.0, rests_on, "transfer", 0.0)
 
 
-def transfer_choice(step: Step, cost: LaunchCost) -> Choice:
-    option = Option(Copy(), (), Prediction.of(cost.device_s, [cost], 0.0))
-    return Choice(step, (option,), (), option, None, "model")
+def transfer_menu(problem: Transfer, cost: LaunchCost) -> Menu:
+    whole = Prediction.of(cost.device_s, [cost], 0.0)
+    return Menu(problem, (Option(Copy(), (), (cost,), whole, False, cost.device_s, (cost,)),))

@@ -38,7 +38,7 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Traced:
             )
     shape = (*before, sum(each.shape[axis] for each in values), *after)
     pieces = tuple(cast(recorder, each, dtype).node for each in values)
-    return recorder.add(Node("concatenate", shape, dtype, pieces, axis=axis))
+    return recorder.add(Node("concatenate", shape, dtype, pieces, attributes=axis))
 
 
 @implements(np.stack)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
+from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.generated.expression import Terms
-from kernels_cl.operand import FLOAT_TYPES
 from kernels_cl.runtime.opencl import Array
 from planner.ir import shapes
 from planner.ir.graph import Access, Formula, Node, type_name

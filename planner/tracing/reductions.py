@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cl.dtypes import FLOAT_TYPES, arithmetic_of
 from kernels_cl.generated.expression import Terms
-from kernels_cl.operand import FLOAT_TYPES, arithmetic_of
 from kernels_cl.parts import MAX_PART
 from kernels_cl.reduce.problem import REDUCTIONS
 from planner.ir import shapes

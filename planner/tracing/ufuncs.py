@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
+from kernels_cl.dtypes import FLOAT_TYPES, TYPES
 from kernels_cl.faults import EXPONENTS
 from kernels_cl.generated.expression import Terms
 from kernels_cl.generated.functions import FUNCTIONS
-from kernels_cl.operand import widened_type
 from planner.ir.graph import type_name
 from planner.tracing import products
 from planner.tracing.pointwise import cast, filled, kind_of, mapped, where
@@ -66,7 +66,7 @@ def _elementwise(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> Traced:
     if len(set(given)) > 1 or not FUNCTIONS[op].template(given[0]):
         unsupported(f"np.{name} of {' and '.join(given)}", "Convert them with astype first.")
     if op == "power" and not isinstance(values[1], Traced):
-        if wanted[0] != "f":
+        if wanted not in FLOAT_TYPES:
             EXPONENTS.check(np.asarray(values[1]))
         if np.ndim(values[1]) == 0 and float(values[1]) in (*_POWERS, *range(3, _MOST_FACTORS + 1)):
             return _small_power(values[0], float(values[1]), wanted)
@@ -113,7 +113,7 @@ def _small_power(x: Traced, exponent: float, dtype: str) -> Traced:
     def write(terms: Terms, base: int) -> int:
         if exponent in _POWERS:
             return terms.call(_POWERS[exponent], base)
-        base = terms.cast(base, widened_type(dtype))
+        base = terms.cast(base, TYPES[dtype].held)
         square = terms.call("square", base)
         return terms.cast(terms.call("multiply", square, base if exponent == 3 else square), dtype)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from costmodels import BackendCostModel, PlannerError
 from costmodels.errors import unknown
+from kernels_cl.dtypes import FLOAT_TYPES
 from planner.api.plans import Plan
 from planner.common.paths import check_apart, expanded
 from planner.onnx import Shapes, graph_of, opened, plan_of
@@ -81,6 +82,6 @@ def planned_model(
     rng, arrays = np.random.default_rng(0), dict(inputs)
     for name, node in zip(graph.input_names, graph.inputs, strict=True):
         if name not in arrays:
-            values = (rng.standard_normal if node.dtype[0] == "f" else np.zeros)(node.shape)
+            values = (rng.standard_normal if node.dtype in FLOAT_TYPES else np.zeros)(node.shape)
             arrays[name] = values.astype(node.dtype)
     return plan_of(graph, **options), [arrays[name] for name in graph.input_names]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from costmodels import PlannerError
-from kernels_cl.operand import FLOAT_TYPES
+from kernels_cl.dtypes import FLOAT_TYPES
 from planner.common.units import format_bytes
 from planner.ir import limits
 from planner.workloads.cells import Cell, Cells

@@ -11,9 +11,9 @@ from calibration import calibrate, host, sampling, store
 from calibration.families import builds_of
 from calibration.progress import progress_bars
 from costmodels.profile import Curve, Profile
+from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.home import device_folder
 from kernels_cl.host import host_device
-from kernels_cl.operand import FLOAT_TYPES
 from kernels_cl.pool2d import pixels
 from kernels_cl.registry import operations
 from tests.helpers import FIGURES, run_python

@@ -1,101 +1,129 @@
-import math
+"""The fit, on timings that calibration recorded on an NVIDIA H200 and on two Zen 3 vCPUs."""
+
+import heapq
+import json
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from calibration.store import samples_from_json
+from costmodels.calibrated import CalibratedCostModel
 from costmodels.fit import fit_kernel
+from costmodels.profile import Profile
 from costmodels.work import Sample, Work
-from tests.helpers import FIGURES
+from tests.helpers import FIGURES, MADE_UP_GPU
 
-UNITS = 40
-
-
-def made_up_launches(count, seed):
-    rng = np.random.default_rng(seed)
-    for _ in range(count):
-        groups, steps = (int(math.exp(rng.uniform(0, top))) for top in (7, 6))
-        size = groups * steps * 100.0
-        yield Work("k", groups, (steps,), size, "float32", size, size)
+MEDIAN_ERROR = {"h200": 0.05, "zen3": 0.2}
+MADE_UP = CalibratedCostModel(Profile(MADE_UP_GPU, FIGURES))
 
 
-def true_s(work):
-    """A device that holds three groups on a unit."""
-    per_unit = math.ceil(work.groups / UNITS)
-    return 2e-6 + work.per_group[0] * (math.ceil(per_unit / 3) * 5e-7 + per_unit * 1e-7)
+@cache
+def recorded(name):
+    """The device with no kernel fitted, and each kernel's samples."""
+    content = json.loads((Path(__file__).with_name("recorded") / f"{name}.json").read_text())
+    kernels = samples_from_json(content["samples"]).values()
+    device = CalibratedCostModel(Profile.from_json(content["profile"]))
+    return device, [list(each.values()) for each in kernels]
 
 
-def fitted(disturb):
-    samples = [
-        Sample(work, tuple(factor * (1e-5 + true_s(work)) for factor in disturb(index)))
-        for index, work in enumerate(made_up_launches(120, seed=1))
-    ]
-    return fit_kernel(samples, UNITS, FIGURES).model
+def fitted(device, samples):
+    kernels = {samples[0].work.kernel: fit_kernel(samples, device).model}
+    return CalibratedCostModel(replace(device.profile, kernels=kernels))
 
 
-def cost(model, work):
-    stream_s, uncached = FIGURES.streaming(work.unique_bytes)
-    return model.cost(work, UNITS, stream_s, 0, uncached)
+def errors(model, samples):
+    """Predicted over measured, as logarithms."""
+    roundtrip_s = 1e-9 * model.roundtrip_overhead_ns()
+    predicted_s = [model.launch_cost(each.work).device_s + roundtrip_s for each in samples]
+    return np.log(predicted_s) - np.log([each.typical_s(roundtrip_s) for each in samples])
 
 
-def worst_error(model):
-    works = made_up_launches(200, seed=2)
-    return max(abs((cost(model, w).device_s + 1e-5) / (true_s(w) + 1e-5) - 1) for w in works)
+def unseen(name, spoil=lambda index, sample: sample):
+    """For each kernel, a third of its samples, with a model of the others."""
+    device, kernels = recorded(name)
+    for samples in kernels:
+        seen = [spoil(n, each) for n, each in enumerate(samples) if n % 3]
+        yield fitted(device, seen), samples[::3]
 
 
-def test_finds_the_waves_and_predicts_unseen_launches():
-    model = fitted(lambda index: [1.0])
-    assert model.resident == 3
-    assert worst_error(model) < 0.02
-    assert min(model.fixed_s, *model.latency, *model.throughput, *model.memory) >= 0
+def median_error(pairs):
+    return np.median(np.abs(np.concatenate([errors(*pair) for pair in pairs])))
 
 
-def test_a_step_that_waits_longer_for_memory_than_for_the_cache_is_fitted():
-    """Samples that nearly all fit the cache say nothing of that."""
-    cached, uncached = FIGURES.bandwidth.x[0], FIGURES.bandwidth.x[-1]
-
-    def time_s(work):
-        return 1e-5 + work.per_group[0] * (1e-4 if work.unique_bytes == cached else 3e-4)
-
-    def fitted_with(outside):
-        sizes = [uncached] * outside + [cached] * (40 - outside)
-        works = [Work("k", 9, (20 + n % 13,), 1, "float32", x, 1) for n, x in enumerate(sizes)]
-        return fit_kernel([Sample(x, (time_s(x),)) for x in works], UNITS, FIGURES).model
-
-    model = fitted_with(outside=20)
-    for size in (cached, uncached):
-        work = Work("k", 9, (400,), 1, "float32", size, 1)
-        assert cost(model, work).device_s == pytest.approx(time_s(work), rel=0.1)
-    assert len(fitted_with(outside=2).latency) == 2
+@pytest.mark.parametrize("name", MEDIAN_ERROR)
+def test_unseen_launches_are_predicted_far_better_than_by_the_roofline(name):
+    device, kernels = recorded(name)
+    error = median_error(unseen(name))
+    assert error < MEDIAN_ERROR[name]
+    assert error < median_error((device, each) for each in kernels) / 2
 
 
-def test_a_few_disturbed_timings_hardly_move_the_fit():
-    assert worst_error(fitted(lambda index: [5.0 if index % 15 == 0 else 1.0])) < 0.05
-
-
-def test_the_interval_holds_nine_new_measurements_in_ten():
-    rng = np.random.default_rng(3)
-    model = fitted(lambda index: np.exp(rng.normal(0, 0.1, 2)))
+@pytest.mark.parametrize("name", MEDIAN_ERROR)
+def test_the_interval_holds_about_nine_unseen_timings_in_ten(name):
     inside = []
-    for work in made_up_launches(1000, seed=4):
-        predicted = cost(model, work)
-        off = math.log((true_s(work) + 1e-5) / (predicted.device_s + 1e-5)) + rng.normal(0, 0.1)
-        inside.append(-predicted.below <= off <= predicted.above)
-    assert 0.83 < np.mean(inside) < 0.96
-    assert model.median_error == pytest.approx(0.06, abs=0.025)
+    for model, samples in unseen(name):
+        for work, timings_s, *_ in samples:
+            cost = model.launch_cost(work)
+            late = np.log(timings_s) - np.log(cost.device_s + 1e-9 * model.roundtrip_overhead_ns())
+            inside += list((-cost.below <= late) & (late <= cost.above))
+    assert 0.78 < np.mean(inside) < 0.97
 
 
-def test_a_launch_far_past_the_samples_is_extrapolated_and_wider():
-    model = fitted(lambda index: [1.0, 1.1])
-    near, far = (cost(model, Work("k", n, (300,), 1, "float32", 1e6, 1e6)) for n in (500, 10**6))
-    assert (near.source, far.source) == ("calibrated", "extrapolated")
-    assert far.above > near.above
+@pytest.mark.parametrize("name", MEDIAN_ERROR)
+def test_a_few_disturbed_timings_hardly_move_the_fit(name):
+    def disturbed(index, sample):
+        timings_s = tuple(5 * each for each in sample.timings_s)
+        return sample if index % 14 else sample._replace(timings_s=timings_s)
+
+    assert median_error(unseen(name, disturbed)) < 1.3 * median_error(unseen(name))
 
 
 def test_a_roundtrip_that_drifts_isnt_taken_for_the_kernels_time():
-    """The figures were measured at 10 µs, and the samples at 6 or 15."""
-    samples = []
-    for index, work in enumerate(made_up_launches(120, seed=1)):
-        roundtrips_s = (6e-6, 15e-6 if index % 3 else 6e-6)
-        timings_s = tuple(each + true_s(work) for each in roundtrips_s)
-        samples.append(Sample(work, timings_s, "", roundtrips_s))
-    assert worst_error(fit_kernel(samples, UNITS, FIGURES).model) < 0.02
+    def drifted(index, sample):
+        timings_s, roundtrips_s = (tuple(np.add(x, 9e-6 * (index % 2))) for x in sample[1::2])
+        return sample._replace(timings_s=timings_s, roundtrips_s=roundtrips_s)
+
+    assert median_error(unseen("h200", drifted)) == pytest.approx(
+        median_error(unseen("h200")), 0.02
+    )
+
+
+def test_held_out_errors_are_those_of_the_prediction_with_its_floors():
+    """With ceilings that are a fifth of the real ones, many launches are predicted at theirs."""
+    device, (samples, *_) = recorded("h200")
+    figures = device.profile.figures
+    slow = replace(figures, peak_gflops={name: x / 5 for name, x in figures.peak_gflops.items()})
+    device = CalibratedCostModel(replace(device.profile, figures=slow))
+    held_out, found = fit_kernel(samples, device).held_out, errors(fitted(device, samples), samples)
+    assert np.sum(found > 0.5) > 10
+    assert held_out[found > 0.5] == pytest.approx(found[found > 0.5])
+
+
+def test_a_launch_far_past_the_samples_is_extrapolated_and_wider():
+    model, samples = next(unseen("h200"))
+    work = max(samples, key=lambda each: each.timings_s).work
+    near, far = map(model.launch_cost, (work, work._replace(groups=1000 * work.groups)))
+    assert (near.source, far.source) == ("calibrated", "extrapolated")
+    assert far.below > near.below
+
+
+def test_it_finds_how_many_groups_a_unit_holds():
+    """The device is simulated group by group: each takes the first of 120 slots that is free."""
+    rng, samples = np.random.default_rng(0), []
+    for groups, steps in np.exp(rng.uniform(0, (7, 6), (100, 2))).astype(int).tolist():
+        free_s = [0.0] * 3 * MADE_UP_GPU.compute_units
+        for seconds in 5e-7 * steps * rng.uniform(0.98, 1.02, groups):
+            heapq.heapreplace(free_s, free_s[0] + seconds)
+        samples.append(
+            Sample(Work("k", groups, (steps,), 1, "float32", 1, 1), (1e-5 + max(free_s),))
+        )
+    assert fit_kernel(samples, MADE_UP).model.resident == 3
+
+
+def test_the_wait_for_memory_is_fitted_only_with_samples_inside_and_outside_the_cache():
+    device, (samples, *_) = recorded("h200")
+    cached = [each for each in samples if device.limits(each.work).uncached < 0.5]
+    assert [len(fit_kernel(x, device).model.latency) for x in (samples, cached)] == [3, 2]

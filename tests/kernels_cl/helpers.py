@@ -5,7 +5,8 @@ from tests.kernels_cl.gpu_subset import GPU_SUBSET, among, as_gpu
 def assert_all_right(session, problem, candidates):
     results = list(check(session, problem, candidates))
     assert results
-    assert [(str(problem), r.candidate.name, r.failure) for r in results if r.failure] == []
+    failures = [(each.candidate.name, each.failure) for each in results if each.failure]
+    assert not failures, f"{problem}: {failures}"
 
 
 def every_style(problem, cpu):

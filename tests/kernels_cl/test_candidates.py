@@ -10,8 +10,8 @@ from calibration.families import builds_of, cases_of, families_of
 from calibration.verify import every_form
 from calibration.workbench import Workbench
 from kernels_cl import host
+from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.offers import applicable
-from kernels_cl.operand import FLOAT_TYPES
 from kernels_cl.registry import operations
 from tests.helpers import MADE_UP_GPU
 from tests.kernels_cl.gpu_subset import GPU_SUBSET, as_gpu, check_subset

@@ -10,13 +10,11 @@ from hypothesis import strategies as st
 
 from calibration.accuracy import relative_error
 from kernels_cl.conv2d import Conv2d, Conv2dStrategy
-from kernels_cl.conv2d.cpu import cpu_blocks
 from kernels_cl.conv2d.examples import dense
 from kernels_cl.conv2d.geometry import Geometry
 from kernels_cl.conv2d.problem import NHWC
 from kernels_cl.conv_transpose2d import ConvTranspose2d
 from kernels_cl.offers import applicable, offers
-from kernels_cl.operand import FLOAT_TYPES, ceil_div
 from kernels_cl.registry import operations
 from tests import references
 from tests.helpers import MADE_UP_GPU
@@ -181,43 +179,3 @@ def test_a_small_gpu_keeps_something(runs):
     candidates = applicable(problem, small)
     assert {each.strategy for each in candidates} == {"direct", "gemm"}
     assert_all_right(runs, problem, candidates)
-
-
-@settings(max_examples=400)
-@given(
-    data=st.data(),
-    kind=st.sampled_from([Conv2d, ConvTranspose2d]),
-    dtype=st.sampled_from(FLOAT_TYPES),
-    vector_bytes=st.sampled_from([8, 16, 32, 64]),
-    units=st.sampled_from([1, 2, 12, 96]),
-    side=st.sampled_from([8, 60, 3000]),
-)
-def test_cpu_blocks_fit_their_private_arrays(cpu, data, kind, dtype, vector_bytes, units, side):
-    registers = 32 if vector_bytes == 64 else 16
-    device = replace(
-        cpu, vector_bytes=vector_bytes, vector_registers=registers, compute_units=units
-    )
-    strategy = data.draw(st.sampled_from(["", "implicit_gemm"]))
-    problem = data.draw(layers(kind, strategy, dtype, side, most_channels=30_000 // side))
-    assume(max(each.size for each in problem.operands.values()) < 2**30)
-    for each in applicable(problem, device, shortlist=lambda ways: []):
-        blocks, tile, size = each.blocks, each.tile, problem.product.real_bytes
-        depth = blocks.channels * blocks.taps_y * blocks.taps_x
-        pixels, m = blocks.images * blocks.rows * blocks.columns, blocks.m
-        inputs = blocks.channels * blocks.channel_reals(problem)
-        if each.strategy == "implicit_gemm":
-            assert pixels <= cpu_blocks.MAX_PIXELS
-            sums = (
-                ceil_div(pixels, tile.rows) * tile.rows * ceil_div(m, tile.columns) * tile.columns
-            )
-        else:
-            if each.strategy == "direct":
-                flat = (blocks.rows - 1) * blocks.patch(problem)[2] + blocks.columns
-                pitch = (ceil_div(flat, tile.columns) * tile.vectors | 1) * tile.width
-            else:
-                pitch = ((ceil_div(pixels, tile.columns) * tile.vectors + 1) | 1) * tile.width
-                inputs = depth * pitch
-            sums = ceil_div(m, tile.rows) * tile.rows * pitch
-        assert depth <= cpu_blocks.MAX_DEPTH, each.name
-        assert inputs * size <= cpu_blocks.PATCH_BYTES, each.name
-        assert sums * size <= cpu_blocks.SUM_BYTES, each.name

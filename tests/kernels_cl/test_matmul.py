@@ -7,10 +7,8 @@ from hypothesis import strategies as st
 
 from calibration.accuracy import relative_error
 from kernels_cl.epilogue import EXAMPLES
-from kernels_cl.matmul import blocked
 from kernels_cl.matmul.examples import dense_product
 from kernels_cl.offers import applicable, offers
-from kernels_cl.operand import FLOAT_TYPES, ceil_div
 from tests.helpers import MADE_UP_GPU
 from tests.kernels_cl.helpers import assert_all_right, every_style, results
 
@@ -80,35 +78,6 @@ def test_nan_and_infinity_stay_in_their_rows_and_columns(runs, cpu):
         expected = np.maximum((a[:, :, None] * b).sum(axis=1), 0)
     for name, out in products(runs, cpu, a, b, epilogue=EXAMPLES[1]):
         assert np.array_equal(out, expected, equal_nan=True), name
-
-
-@settings(max_examples=300)
-@given(
-    sizes=st.tuples(*[st.floats(0, 5).map(lambda power: int(10**power))] * 3),
-    flags=st.tuples(st.booleans(), st.booleans()),
-    dtype=st.sampled_from(FLOAT_TYPES),
-    vector_bytes=st.sampled_from([8, 16, 32, 64]),
-    units=st.sampled_from([1, 2, 12, 96]),
-)
-def test_cpu_blocks_fit_their_private_arrays(cpu, sizes, flags, dtype, vector_bytes, units):
-    registers = 32 if vector_bytes == 64 else 16
-    device = replace(
-        cpu, vector_bytes=vector_bytes, vector_registers=registers, compute_units=units
-    )
-    for each in applicable(dense_product(dtype, *sizes, *flags), device):
-        if each.strategy == "blocked":
-            p, tile, (m, n, k, _) = each.product, each.tile, each.blocking
-            vector = tile.width * p.real_bytes
-            tiles_m, tiles_n = ceil_div(m, tile.rows), ceil_div(n, tile.columns)
-            assert tiles_m * tiles_n * tile.rows * tile.vectors * vector <= blocked._SUM_BYTES
-            copied = {"packed": 0, "streamed": tiles_n, "inplace": 1}[each.source]
-            assert copied * (k * tile.vectors | 1) * vector <= blocked._B_BYTES
-            high = ceil_div(tile.rows, tile.width)
-            if p.a.across != 1:
-                panels = ceil_div(tiles_m, high * tile.width // tile.rows)
-                assert panels * (k * high | 1) * vector <= blocked._A_BYTES
-            elif dtype == "float16":
-                assert m * (ceil_div(k, tile.width) | 1) * vector <= blocked._A_BYTES
 
 
 def test_a_small_gpu_rejects_what_it_cant_launch_and_keeps_something(runs):

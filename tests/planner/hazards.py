@@ -44,10 +44,11 @@ def check_schedule(plan):
     writes, users = {}, {}
     for task, step in zip(schedule.tasks, program.steps, strict=True):
         assert START in before[step.number], "a call starts after the one before"
-        written = addresses(step.problem.operands["out"])
-        for _, others in writes.setdefault(step.buffers["out"], []):
-            assert not written & others, "nothing is written twice"
-        writes[step.buffers["out"]].append((step.number, written))
+        for role in step.problem.written:
+            written = addresses(step.problem.operands[role])
+            for _, others in writes.setdefault(step.buffers[role], []):
+                assert not written & others, "nothing is written twice"
+            writes[step.buffers[role]].append((step.number, written))
         scratch = schedule.choices[step.number].chosen.candidate.scratch()
         for role, name in memory.names[step.number].items():
             value = step.buffers.get(role, (step.number, role))
@@ -59,7 +60,10 @@ def check_schedule(plan):
 
     for step in program.steps:
         for role, name in step.buffers.items():
-            if role != "out" and name not in program.inputs and name not in program.constants:
+            if role not in step.problem.written and name not in {
+                *program.inputs,
+                *program.constants,
+            }:
                 left = addresses(step.problem.operands[role])
                 for writer, written in writes.get(name, ()):
                     assert not left & written or writer in before[step.number], (

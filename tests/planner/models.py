@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
-from planner.api import pipeline
+from planner.api.pipeline import Pipeline
 from planner.choosing import places
+from planner.scheduling import placement
 from tests.helpers import FIGURES
 
 ROOMY = replace(FIGURES, dispatch_ns=1e3, launch_gap_ns=0, queues=4, fork_ns=1e3, event_ns=100)
@@ -33,8 +34,8 @@ def split_at_random(patch):
     def placed(program, places, offers):
         rng = random.Random(len(offers))
         homes = {name: rng.randrange(len(places)) for name in program.sizes}
-        return [homes[step.buffers["out"]] for step in program.steps]
+        return [homes[step.writes[0]] for step in program.steps]
 
     use_models(patch, Steady)
-    patch.setattr(pipeline, "placed", placed)
-    patch.setattr(pipeline.Decider, "_beats", staticmethod(lambda *_: True))
+    patch.setattr(placement, "placed", placed)
+    patch.setattr(Pipeline, "_beats", lambda *_: True)

@@ -22,10 +22,11 @@ from kernels_cl.conv2d.candidate import (
 )
 from kernels_cl.conv2d.problem import BOTH_LAYOUTS, Conv2d
 from kernels_cl.conv2d.strategy import Conv2dStrategy
+from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.kernel import Launch
 from kernels_cl.matmul.cpu_task import width_of
 from kernels_cl.matmul.problem import MAX_LENGTH, Matmul
-from kernels_cl.operand import Operand, arithmetic_of, ceil_div, round_up
+from kernels_cl.operand import Operand, ceil_div, round_up
 
 STAGES = ("filters", "inputs", "outputs")
 """Each names its buffer too."""

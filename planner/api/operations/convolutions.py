@@ -58,7 +58,7 @@ def _convolution(op: str, options: dict[str, Any], x: Any, w: Any, bias: Any) ->
         bias_shape = biases[0].shape if biases else None
         geometry, shape = windows.convolution(op, batch.shape, weights.shape, bias_shape, options)
         addends = tuple(each.reshape(-1, 1, 1).node for each in biases)
-        node = Node(op, shape, dtype, (batch.node, weights.node), addends, geometry=geometry)
+        node = Node(op, shape, dtype, (batch.node, weights.node), addends, attributes=geometry)
         result = recorder.add(node)
         return result.reshape(shape[1:]) if image.ndim == 3 else result
 

@@ -6,12 +6,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from calibration.store import cost_model_of
 from calibration.verdicts import verdicts_of
 from kernels_cl.runtime.opencl import Array, cl
 from planner.api.entry_points import plan
 from planner.api.plans import Plan
-from planner.choosing.places import targets
+from planner.choosing.places import places_of
 from planner.ir.layouts import plain, planned_layout
 from planner.lowering.evaluation import evaluate
 from planner.tracing import Traced, is_tracing, trace
@@ -48,5 +47,5 @@ def trace_or_run(name: object, function: Callable[..., Any], *values: Any) -> An
 
 def _grounds(queues: Sequence[cl.CommandQueue | None]) -> object:
     """What choices rest on. Calibrating or verifying changes it, in any process."""
-    allowed = targets(next(filter(None, queues), "auto"))
-    return [(cost_model_of(each.info), verdicts_of(each.info)) for each in allowed]
+    allowed = places_of(next(filter(None, queues), "auto"))
+    return [(each.model, verdicts_of(each.info)) for each in allowed]

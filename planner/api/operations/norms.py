@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
-from kernels_cl.operand import arithmetic_of
+from kernels_cl.dtypes import arithmetic_of
 from planner.api.operations.eager import trace_or_run
 from planner.ir import shapes
 from planner.tracing.pointwise import cast, result_type

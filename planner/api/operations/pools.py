@@ -43,8 +43,8 @@ def pool(name: str, kind: str, x: Any, options: dict[str, Any]) -> Any:
     def record(image: Traced) -> Traced:
         batch = image.reshape(1, *image.shape) if image.ndim == 3 else image
         window, geometry, shape = windows.pooling(name, batch.shape, options)
-        dtype, pooling = float_type(name, image), Pooling(kind, window)
-        node = Node("pool2d", shape, dtype, (batch.node,), geometry=geometry, pooling=pooling)
+        dtype, pooling = float_type(name, image), Pooling(kind, window, geometry)
+        node = Node("pool2d", shape, dtype, (batch.node,), attributes=pooling)
         result = image.recorder.add(node)
         return result.reshape(shape[1:]) if image.ndim == 3 else result
 

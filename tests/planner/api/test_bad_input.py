@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
@@ -6,8 +7,7 @@ import pytest
 
 import planner as pl
 from kernels_cl.runtime.session import BoundLaunch
-from planner.api import entry_points
-from planner.choosing.places import Target
+from tests.planner.models import Steady
 
 S = pl.Spec
 X = np.ones((4, 4), np.float32)
@@ -84,9 +84,8 @@ def test_bad_calls_fail_before_any_kernel_runs(plan, monkeypatch, on_device):
             planned(*arrays, out=out)
 
 
-def test_limits_of_the_device(plan, cpu, monkeypatch):
-    small = replace(cpu, float64=False, memory_bytes=10**6)
-    monkeypatch.setattr(entry_points, "targets", lambda device: [Target(small)])
+def test_limits_of_the_device(cpu):
+    plan = partial(pl.plan, device=Steady(replace(cpu, float64=False, memory_bytes=10**6)))
     with pytest.raises(pl.PlannerError, match=r"can't compute in float64.*never narrows"):
         plan(lambda x: x @ x, S((4, 4), float))
     with pytest.raises(pl.PlannerError, match=r"of memory, and cpu:0 .* has 977 KiB"):

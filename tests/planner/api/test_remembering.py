@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 import planner as pl
 from kernels_cl.home import device_folder
 from planner.cli import app
-from tests.helpers import assert_close, run_python, wide
+from tests.helpers import MADE_UP_GPU, assert_close, run_python, wide
+from tests.planner.models import Steady
 
 
 @pytest.fixture(autouse=True)
@@ -147,6 +148,32 @@ def test_elsewhere_it_is_planned_again_and_says_so(saved, cpu):
         assert loaded.explain()["decided_by"][1] == "pinned"
 
 
+def test_elsewhere_the_passes_run_again_on_the_source_graph(cpu, normal, tmp_path):
+    """A machine that is slow to dispatch joins the products, and one that charges by size can't."""
+
+    class ByWidth(Steady):
+        def launch_cost(self, work):
+            return super().launch_cost(work)._replace(device_s=work.unique_bytes**3)
+
+    x, w = normal(4, 16), normal(3, 16, 16)
+
+    def program(x):
+        return (x @ w[0]) * (x @ w[1]) * (x @ w[2])
+
+    planned = pl.plan(program, x, device=Steady(MADE_UP_GPU, launch_s=1))
+    planned.save(tmp_path / "plan")
+    with pytest.warns(pl.PlannerWarning, match="planned again"):
+        loaded = pl.load(tmp_path / "plan", device=ByWidth(cpu))
+    assert [each.explain()["op"].tolist().count("matmul") for each in (planned, loaded)] == [1, 3]
+    assert_close(loaded(x), program(*wide(x)))
+
+
+def test_weights_that_the_passes_leave_alone_are_saved_once(normal, tmp_path):
+    w = normal(300, 300)
+    pl.plan(lambda x: pl.relu(x @ w), pl.Spec((2, 300)), effort="estimate").save(tmp_path / "plan")
+    assert (tmp_path / "plan").stat().st_size < 1.1 * w.nbytes
+
+
 def test_only_a_pin_that_cannot_apply_is_dropped(tmp_path):
     pin = {0: "blocked", "reduce": "two_pass"}
     pl.plan(lambda x: (x @ x).sum(), pl.Spec((900, 900)), device="cpu", pin=pin).save(
@@ -161,7 +188,7 @@ def test_a_damaged_or_newer_saved_plan_is_an_error(saved):
     path = saved[2]
     data = path.read_bytes()
     with pytest.raises(pl.PlannerError, match="format version 99"):
-        pl.load(edited(path, '"version": 1', '"version": 99'))
+        pl.load(edited(path, '"version": 2', '"version": 99'))
     middle = len(data) // 2
     for content in (b"", data[:middle], data[:middle] + b"\0\1\2\3" + data[middle + 4 :]):
         path.write_bytes(content)

@@ -19,7 +19,8 @@ sys.path.insert(0, sys.argv[1])
 import own_kernel
 {before}
 x = np.random.default_rng(0).standard_normal((1, 32, 112, 112), np.float32)
-pl.choosing.menus.leader = lambda ranked: min(ranked, key=lambda each: each.name != "squares")
+from planner.scheduling import scheduler
+scheduler.fastest = lambda ranked: min(ranked, key=lambda x: x.name != "squares")
 plan = pl.plan(lambda x: pl.max_pool2d(x, 2), x, device="cpu", effort="estimate")
 print(np.array_equal(plan(x), x.reshape(1, 32, 56, 2, 56, 2).max((3, 5))))
 print(*plan.candidates().set_index("kernel").loc["squares", ["chosen", "rejected"]])

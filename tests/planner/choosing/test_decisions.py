@@ -10,7 +10,8 @@ from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
 from kernels_cl.matmul.examples import dense_product
 from kernels_cl.runtime.session import Session
-from planner.choosing.menus import choose
+from planner.choosing.menus import fastest, menu_for
+from planner.choosing.places import Place
 from planner.lowering import Step
 from tests.fakes import BODIES, register_fakes
 from tests.helpers import FIGURES, MADE_UP_GPU, assert_close, wide
@@ -143,7 +144,7 @@ def test_a_kernel_that_fails_at_the_first_call_gives_way(
 ):
     register_fakes(monkeypatch, tmp_path, "matmul", [fault])
     monkeypatch.setattr("planner.api.checks.from_outside", lambda candidate: False)
-    monkeypatch.setattr("planner.choosing.menus.leader", lambda ranked: ranked[0])
+    monkeypatch.setattr("planner.scheduling.scheduler.fastest", lambda ranked: ranked[0])
     a, b = normal(1, 4, 1, 480), normal(1, 4, 480, 2560)
     planned = plan(np.matmul, a, b)
     assert planned.explain()["strategy"][0] == "fake"
@@ -155,7 +156,11 @@ def test_a_kernel_that_fails_at_the_first_call_gives_way(
 
 def test_even_a_roofline_splits_a_long_sum_and_not_a_large_product():
     def pick(m, n, k):
-        return choose(Step(0, dense_product("float32", m, n, k), {}), MADE_UP_GPU, ROOFLINE).chosen
+        step, place = (
+            Step(0, dense_product("float32", m, n, k), {}),
+            Place(MADE_UP_GPU, None, ROOFLINE),
+        )
+        return fastest(menu_for(step, place).ranked)
 
     assert pick(32, 32, 10**6).candidate.splits > 1
     assert pick(4096, 4096, 4096).candidate.splits == 1

@@ -1,7 +1,7 @@
 """The rule, the sampler and the budget, on made-up profiles, a fake clock and fake kernels."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
 
@@ -16,7 +16,8 @@ from kernels_cl.errors import KernelError
 from kernels_cl.matmul.examples import dense_product
 from planner.choosing.close_calls import close_calls, ratio_error
 from planner.choosing.journal import Journal
-from planner.choosing.menus import Choice, Option
+from planner.choosing.menus import Choice, Menu, Option, fastest
+from planner.choosing.places import Place
 from planner.choosing.race import race
 from planner.choosing.tuner import Tuner
 from planner.lowering import Step
@@ -50,13 +51,21 @@ MODEL = model_with()
 class Named(Candidate):
     strategy = "made_up"
     label: str
+    works: tuple
     name = property(lambda self: self.label)
-    work = launches = None
+    launches = None
+
+    def work(self):
+        return self.works
+
+
+def made_of(name, work, model):
+    return Option.of(Named(name, work), Place(MADE_UP_GPU, given=model))
 
 
 def option(name, ms, model=MODEL, kernel=None, before=()):
     work = (*before, Work(kernel or name, 40, (ms,), 1e9, "float32", 1, 1))
-    return Option(Named(name), work, model.predict(work))
+    return made_of(name, work, model)
 
 
 def rivals(options, model=MODEL):
@@ -103,7 +112,7 @@ def test_a_further_launch_makes_a_close_call_only_of_short_candidates(ms, expect
         for kernel, steps in (("a", ms), ("c", ms), ("b", 2.04 * ms + 0.001))
     )
     ways = {"a": (first, second), "b": (whole,)}
-    options = [Option(Named(name), work, sure.predict(work)) for name, work in ways.items()]
+    options = [made_of(name, work, sure) for name, work in ways.items()]
     assert options[0].prediction < options[1].prediction
     assert rivals(options, sure) == expected
 
@@ -165,14 +174,17 @@ class FakeDevice:
 
     def settle(self, choices, budget_s=100.0):
         self.journal, self.built = Journal(), []
-        tuner = Tuner(MADE_UP_GPU, None, MODEL, self.journal, budget_s, self.clock)
+        place, deadline = Place(MADE_UP_GPU, given=MODEL), self.clock.now + budget_s
+        tuner = Tuner(place, self.journal, deadline, self.clock)
         tuner._bench = self
-        return [(each.chosen.name, each.decided_by) for each in tuner.settle(choices, False)]
+        self.menus = tuner.corrected(choices, exhaustive=False)
+        after = (Choice(None, menu, fastest(menu.allowed)) for menu in self.menus)
+        return [(each.chosen.name, each.decided_by) for each in after]
 
 
 def choice(m, *options):
     step = Step(0, dense_product("float32", m, 64, 64), {})
-    return Choice(step, options, (), options[0], None, "model")
+    return Choice(step, Menu(step.problem, options), options[0])
 
 
 @pytest.fixture(autouse=True)
@@ -195,6 +207,18 @@ def test_a_decision_is_measured_once_and_then_remembered():
     assert device.settle([choice(256, *CLOSE)]) == [("b", "measured")]
 
 
+def test_timings_correct_the_menu_only_against_each_other_and_alike_from_the_cache():
+    """The machine is three times as slow as when it was calibrated, and `c` isn't a close call."""
+    device, menus = FakeDevice(a=90, b=75), []
+    for _ in range(2):
+        device.settle([choice(128, *CLOSE, option("c", 40))])
+        menus += device.menus
+    for menu in menus:
+        assert [x.expected_s for x in menu.ranked] == pytest.approx([0.030, 0.025, 0.040], 2e-3)
+        assert [x.prediction for x in menu.ranked[:2]] == [x.prediction for x in CLOSE]
+    assert [each.settled_by for each in menus] == ["measured", "cache"]
+
+
 def test_a_cached_winner_is_checked_again_for_the_exact_shape():
     device = FakeDevice(a=30, b=25, c=28)
     device.settle([choice(128, *CLOSE)])
@@ -214,7 +238,7 @@ def test_an_edited_kernel_lapses_only_the_decisions_that_involved_it():
     )
     device.settle([choice(128, *CLOSE), other])
     edited = option("b", 30.3, kernel="b2")
-    far_behind = replace(other, ranked=(*other.ranked, option("b", 90, kernel="b2")))
+    far_behind = choice(512, *other.menu.ranked, option("b", 90, kernel="b2"))
     settled = device.settle([choice(128, CLOSE[0], edited), far_behind])
     assert settled == [("b", "measured"), ("d", "cache")]
 

@@ -15,29 +15,19 @@ from costmodels.profile import Curve
 from kernels_cl.runtime import link
 from kernels_cl.runtime.moves import End, move
 from kernels_cl.runtime.session import Session
-from planner.api import entry_points
-from planner.choosing.places import Target
 from tests.helpers import MADE_UP_GPU, assert_close, clplan, wide
 from tests.planner.hazards import check_schedule
-from tests.planner.models import Steady, use_models
+from tests.planner.models import Steady
 
 FREE = Curve((1.0, 1e12), (1.0, 1e12))
 
 
 @pytest.fixture
-def machine(cpu, monkeypatch):
+def machine(cpu):
     """A CPU, and two GPUs that are fifty times as fast behind a bus of 10 GB/s."""
     slow = {"peak_gflops": {"float32": 100.0}, "upload": FREE, "download": FREE}
     gpus = [MADE_UP_GPU, replace(MADE_UP_GPU, id="gpu:1")]
-    models = {cpu.id: Steady(cpu, 0, 1, **slow), **{x.id: Steady(x, 0, 1) for x in gpus}}
-
-    def targets(device):
-        names = [cpu.id, "gpu:0"] if device == "auto" else np.atleast_1d(device)
-        return [Target(models[name].info()) for name in names]
-
-    monkeypatch.setattr(entry_points, "targets", targets)
-    use_models(monkeypatch, lambda info: models[info.id])
-    return models
+    return {cpu.id: Steady(cpu, 0, 1, **slow), **{x.id: Steady(x, 0, 1) for x in gpus}}
 
 
 def square(x):
@@ -54,21 +44,25 @@ def estimated(function, *specs, **options):
 )
 def test_small_work_stays_and_large_work_goes(machine, function, side, device):
     for x in (pl.Spec((side, side)), np.zeros((side, side), np.float32)):
-        costs = {name: pl.estimate_graph_cost(function, x, device=name) for name in machine}
-        assert min(costs, key=costs.get) == pl.pick_best_device(function, x) == device
-        assert estimated(function, x).explain()["device"][0] == device
-        assert pl.estimate_graph_cost(function, x) == costs[device]
+        costs = {
+            name: pl.estimate_graph_cost(function, x, device=machine[name]) for name in machine
+        }
+        every = list(machine.values())
+        assert min(costs, key=costs.get) == pl.pick_best_device(function, x, device=every) == device
+        assert estimated(function, x, device=every).explain()["device"][0] == device
+        assert pl.estimate_graph_cost(function, x, device=every) == costs[device]
     moved_s = sum(machine["gpu:0"].transfer_s(x.nbytes, way) for way in (True, False))
     moved_s += 2e-9 * machine["gpu:0"].call_overhead_ns()
-    on_device_s = estimated(function, x, device="gpu:0").predicted_s
+    on_device_s = estimated(function, x, device=machine["gpu:0"]).predicted_s
     assert costs["gpu:0"] == pytest.approx(on_device_s + moved_s)
 
 
 def test_a_guess_never_beats_a_calibration(machine):
     machine["gpu:0"].rests_on = "uncalibrated"
     x = pl.Spec((2000, 2000))
-    assert pl.pick_best_device(square, x) == "cpu:0"
-    planned = estimated(lambda x: (x @ x, x.T @ x), x, device=["gpu:0", "cpu:0"])
+    both = [machine["gpu:0"], machine["cpu:0"]]
+    assert pl.pick_best_device(square, x, device=both) == "cpu:0"
+    planned = estimated(lambda x: (x @ x, x.T @ x), x, device=both)
     assert set(planned.explain()["device"]) == {"cpu:0"}
 
 
@@ -82,10 +76,10 @@ def test_a_split_is_returned_only_where_it_is_predicted_faster(machine, devices,
     def function(x):
         return x @ x @ x @ x, x.T @ x @ x @ x
 
-    x = pl.Spec((side, side))
-    alone_s = min(pl.estimate_graph_cost(function, x, device=each) for each in devices)
-    together_s = pl.estimate_graph_cost(function, x, device=devices)
-    planned = estimated(function, x, device=devices)
+    x, models = pl.Spec((side, side)), [machine[name] for name in devices]
+    alone_s = min(pl.estimate_graph_cost(function, x, device=each) for each in models)
+    together_s = pl.estimate_graph_cost(function, x, device=models)
+    planned = estimated(function, x, device=models)
     table = planned.explain()
     if side == 8000 and "cpu:0" not in devices:
         assert together_s < 0.75 * alone_s
@@ -98,12 +92,11 @@ def test_a_split_is_returned_only_where_it_is_predicted_faster(machine, devices,
     assert together_s <= alone_s
 
 
-def test_devices_that_share_the_cores_gain_nothing_from_each_other(cpu, monkeypatch):
+def test_devices_that_share_the_cores_gain_nothing_from_each_other(cpu):
     twins = [replace(cpu, id=name, compute_units=4096) for name in ("cpu:0", "cpu:1")]
-    monkeypatch.setattr(entry_points, "targets", lambda device: list(map(Target, twins)))
     for share, devices in ((1.0, 1), (0.5, 2)):
-        use_models(monkeypatch, lambda info, share=share: Steady(info, 1, share, queues=1))
-        planned = estimated(lambda x: (x @ x, x.T @ x), pl.Spec((9, 9)), device=["cpu:0", "cpu:1"])
+        models = [Steady(info, 1, share, queues=1) for info in twins]
+        planned = estimated(lambda x: (x @ x, x.T @ x), pl.Spec((9, 9)), device=models)
         assert planned.explain()["device"].nunique() == devices
 
 

@@ -7,11 +7,10 @@ import pyopencl as cl
 import pytest
 
 import planner as pl
-from planner.api import entry_points
-from planner.api.pipeline import EFFORTS
-from planner.choosing.places import Target
+from planner.api.options import BUDGETS_S
 from tests import references
 from tests.helpers import assert_close
+from tests.planner.models import Steady
 
 LARGE = pl.Spec((1, 128, 768, 1024)), pl.Spec((64, 128, 7, 7))
 
@@ -27,10 +26,9 @@ def test_no_scratch_memory_is_hidden(plan, pin):
     assert planned.candidates().set_index("kernel")["rejected"]["im2col"].startswith("needs")
 
 
-def test_without_a_limit_the_devices_own_holds(plan, cpu, monkeypatch):
+def test_without_a_limit_the_devices_own_holds(cpu):
     small = replace(cpu, memory_bytes=2**30, max_buffer_bytes=2**29)
-    monkeypatch.setattr(entry_points, "targets", lambda device: [Target(small)])
-    planned = plan(padded, *LARGE, pin={0: "gemm"})
+    planned = pl.plan(padded, *LARGE, device=Steady(small), pin={0: "gemm"})
     assert 0 < planned.explain()["scratch_bytes"][0] <= 2**29
     assert planned.peak_bytes <= 2**30
 
@@ -44,7 +42,7 @@ def test_gemm_works_in_chunks(plan, normal, room):
     assert_close(planned(x, w), references.conv2d(x, w))
 
 
-@pytest.mark.parametrize("effort", EFFORTS)
+@pytest.mark.parametrize("effort", BUDGETS_S)
 def test_the_limit_rules_candidates_out_and_holds_for_a_chain(plan, normal, effort):
     x, w = normal(1, 64, 30, 30), normal(64, 64, 3, 3) / 24
 

@@ -10,6 +10,7 @@ import pytest
 
 import planner as pl
 from kernels_cl.runtime.session import Session
+from planner.scheduling.scheduler import rescheduled
 from tests.helpers import MADE_UP_GPU, assert_close, wide
 from tests.planner.hazards import check_schedule
 from tests.planner.models import Steady, use_models
@@ -58,26 +59,41 @@ def test_the_longest_branch_goes_first_and_a_chain_stays_on_one_queue(plan):
     assert schedule.prediction.predicted_s == pytest.approx(4e-3, rel=0.05)
 
 
-def test_the_scheduler_picks_kernels_that_leave_room_for_the_others(monkeypatch):
-    class Gpu(Steady):
-        def launch_cost(self, work):
-            seconds = 1e-9 * work.flops / min(work.groups, 40) / 100
-            fill = min(1, work.groups / 40)
-            return super().launch_cost(work)._replace(device_s=1e-6 + seconds, fill=fill)
+class Gpu(Steady):
+    def launch_cost(self, work):
+        seconds = 1e-9 * work.flops / min(work.groups, 40) / 100
+        fill = min(1, work.groups / 40)
+        return super().launch_cost(work)._replace(device_s=1e-6 + seconds, fill=fill)
 
-    def products(*xs):
-        return [x @ x.T for x in xs]
 
-    specs = [pl.Spec((32, 2048 - 8 * n)) for n in range(8)]
-    use_models(monkeypatch, lambda info: Gpu(info, queues=8, dispatch_ns=5e3))
-    monkeypatch.setattr(
-        "planner.api.entry_points.targets", lambda _: [pl.choosing.places.Target(MADE_UP_GPU)]
-    )
+def eight_products(*xs):
+    return [x @ x.T for x in xs]
+
+
+GPU = Gpu(MADE_UP_GPU, queues=8, dispatch_ns=5e3)
+SPECS = [pl.Spec((32, 2048 - 8 * n)) for n in range(8)]
+
+
+def test_the_scheduler_picks_kernels_that_leave_room_for_the_others():
     parallel, serial = (
-        pl.plan(products, *specs, effort="estimate", parallel=x) for x in (True, False)
+        pl.plan(eight_products, *SPECS, device=GPU, parallel=x) for x in (True, False)
     )
     assert parallel.predicted_s < 0.8 * serial.predicted_s
     assert parallel.explain()["kernel"].tolist() != serial.explain()["kernel"].tolist()
+
+
+def test_the_scheduler_trades_kernels_by_their_measured_times():
+    """It gives up a winner for rivals that were as fast as predicted, and not for slower ones."""
+    serial = pl.plan(eight_products, *SPECS, device=GPU, parallel=False)._schedule
+    kept = []
+    for slowdown in (1, 50):
+        menus = []
+        for _, menu, chosen, _ in serial.choices:
+            timings_s = {x.name: x.expected_s * (x is chosen or slowdown) for x in menu.ranked}
+            menus.append(menu.won_by(chosen.name, chosen, timings_s, "measured"))
+        choices = rescheduled(serial, menus, parallel=True).choices
+        kept.append([each.decided_by for each in choices].count("measured"))
+    assert kept[0] < kept[1] == 8
 
 
 @pytest.mark.usefixtures("roomy")
@@ -147,12 +163,6 @@ def test_a_saved_plan_keeps_its_queues(plan, effort):
     assert loaded.explain().equals(planned.explain())
     assert loaded.explain()["queue"].nunique() == 4
     assert pickle.dumps(loaded) == pickle.dumps(planned)
-
-
-def test_the_simulation_of_one_queue_agrees_with_the_formula(plan):
-    schedule = plan(branches, EYE, parallel=False)._schedule
-    simulated = schedule.timeline().prediction
-    assert simulated[:3] == pytest.approx(schedule.prediction[:3])
 
 
 @pytest.mark.usefixtures("roomy")

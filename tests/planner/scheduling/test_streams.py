@@ -10,7 +10,7 @@ from tests.planner.models import Steady
 
 
 def schedule_of(function, spec, model):
-    return pl.api.entry_points._estimated(function, [spec], model, spread=False).schedule
+    return pl.plan(function, spec, device=model)._schedule
 
 
 @pytest.mark.parametrize(("dispatch_ns", "launches"), [(100, 2), (9_000, 1)])
@@ -58,9 +58,6 @@ def test_weights_that_the_program_pushes_out_of_the_cache_are_waited_for():
             return x
 
         schedule = schedule_of(layers, pl.Spec((4, 256)), Cached(MADE_UP_GPU))
-        assert schedule.timeline().prediction.predicted_s == pytest.approx(
-            schedule.prediction.predicted_s
-        )
         return schedule.prediction.predicted_s / count
 
     assert seconds_a_layer(20) - seconds_a_layer(4) == pytest.approx(1e-9 * weights[0].nbytes, 0.05)

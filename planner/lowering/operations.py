@@ -1,0 +1,69 @@
+"""The table of operations: what a node's `op` may be, and how it becomes steps.
+
+Saving, memory and scheduling know no operation. A new one is its folder in `kernels_cl`, an entry
+here, and the rule in `tracing` or `api.operations` that makes its node.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kernels_cl.conv2d.geometry import Geometry
+from planner.ir.graph import Node, Pooling
+from planner.ir.layouts import seen_through
+from planner.lowering.convolutions import lower_convolution, lower_pooling
+from planner.lowering.destinations import pieces_of
+from planner.lowering.formulas import lower_formula
+from planner.lowering.products import lower_matmul
+from planner.lowering.program import Builder, Value
+
+
+class Operation(NamedTuple):
+    lower: Callable[[Builder, Node, list[Value], Value | None], Value | list[Value]]
+    """From the values of its sources, and where its result is wanted, which it needn't heed.
+    It gives a list for a node that has `results`."""
+    attributes: Any = None
+    """The type of its nodes' `attributes`, by which they are saved and checked."""
+
+
+def _lower_constant(builder: Builder, node: Node, sources: list[Value], out: object) -> Value:
+    assert node.value is not None
+    return builder.constant(node.value)
+
+
+def _lower_view(builder: Builder, node: Node, sources: list[Value], out: object) -> Value:
+    operand = seen_through(node, sources[0].operand)
+    return builder.reshaped(sources[0], node.shape) if operand is None else sources[0].as_(operand)
+
+
+def _lower_concatenate(
+    builder: Builder, node: Node, sources: list[Value], out: Value | None
+) -> Value:
+    out, writers = out or builder.result(node.dtype, node.shape), set[int]()
+    for source, piece in zip(sources, pieces_of(node, out), strict=True):
+        there = source.buffer == piece.buffer and source.operand.same_places(piece.operand)
+        writers.update((source if there else builder.copy(source, piece)).writers)
+    return out._replace(writers=frozenset(writers))
+
+
+OPERATIONS = {
+    "constant": Operation(_lower_constant),
+    "view": Operation(_lower_view),
+    "reshape": Operation(_lower_view),
+    "result": Operation(lambda builder, node, results, out: results[node.attributes], int),
+    "concatenate": Operation(_lower_concatenate, int),
+    "formula": Operation(lower_formula),
+    "matmul": Operation(lower_matmul),
+    "conv2d": Operation(lower_convolution, Geometry),
+    "conv_transpose2d": Operation(lower_convolution, Geometry),
+    "pool2d": Operation(lower_pooling, Pooling),
+}
+
+
+def lower_node(
+    builder: Builder, node: Node, sources: list[Value], out: Value | None = None
+) -> list[Value]:
+    """One value for each of its results. `sources` has those of each source in turn."""
+    if 0 in node.shape and node.value is None:
+        return [builder.result(node.dtype, node.shape)]
+    values = OPERATIONS[node.op].lower(builder, node, sources, out)
+    return values if isinstance(values, list) else [values]
