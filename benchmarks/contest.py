@@ -17,6 +17,9 @@ import pandas as pd
 import planner as pl
 from calibration.timing import Run, measure
 from kernels_cl.home import home
+from kernels_cl.operand import Operand
+from planner.lowering import lower
+from planner.tracing import trace
 from planner.workloads import Row, read_workload
 
 Contestant = tuple[str, Sequence[Run], float]
@@ -28,8 +31,13 @@ TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "float16": 5e-3}
 _ROUNDS = 2
 
 
+def gflop_of(row: Row) -> float:
+    graph = trace(row.function, [Operand.dense(each.dtype, each.shape) for each in row.specs])
+    return 1e-9 * sum(step.problem.flops for step in lower(graph).steps)
+
+
 def float32_rows(workload: Path, max_gflop: float, ops: Collection[str]) -> list[Any]:
-    rows = [row for row in read_workload(workload) if row.gflop <= max_gflop]
+    rows = [row for row in read_workload(workload) if gflop_of(row) <= max_gflop]
     if not rows or any(row.dtype != "float32" or row.op not in ops for row in rows):
         sys.exit(f"The benchmark needs a row at least, and only float32 {' or '.join(ops)}.")
     return rows

@@ -16,7 +16,7 @@ import pandas as pd
 import typer
 
 import planner as pl
-from benchmarks.contest import contest, empty_tuning_cache, float32_rows, speed_line
+from benchmarks.contest import contest, empty_tuning_cache, float32_rows, gflop_of, speed_line
 from benchmarks.operands import OWN_WORKLOAD, Operands, matrices
 from calibration.accuracy import relative_error
 from calibration.timing import Run
@@ -35,7 +35,7 @@ def main(
     os.environ.update(DEV="CL", CACHELEVEL="0")
     from tinygrad import Device
 
-    rows = sorted(float32_rows(workload, max_gflop, {"matmul"}), key=lambda row: row.gflop)
+    rows = sorted(float32_rows(workload, max_gflop, {"matmul"}), key=gflop_of)
     info = pl.calibrate(device, op="matmul", dtype="float32").info()
     print(info, info.driver, "| tinygrad on", Device["CL"].device_name)
     data = Operands.of(rows, info.id)

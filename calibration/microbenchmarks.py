@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -28,15 +28,6 @@ _OVERHEAD_ROUNDS = 5
 _QUIET = 0.25
 _QUEUES = 8
 _PAGE_BYTES = 4096
-
-
-class Overheads(TypedDict):
-    dispatch_ns: float
-    roundtrip_ns: float
-    launch_gap_ns: float
-    call_ns: float
-    fork_ns: float
-    event_ns: float
 
 
 def builds(device: DeviceInfo) -> list[Build]:
@@ -107,7 +98,7 @@ class Microbenchmarks:
         burst(self._overhead_runs[2], 0)
         self._overhead_rounds.append(measure(self._overhead_runs, rounds=1))
 
-    def overheads(self) -> Overheads:
+    def overheads(self) -> dict[str, Any]:
         """They drift with the host's load, so differences are taken within a round.
 
         Waiting depends on sleeping threads, and there the typical round counts. What the host
@@ -125,14 +116,14 @@ class Microbenchmarks:
         # A CPU's threads sleep more deeply during the checks, which only an empty launch feels.
         if self._session.info.kind != "cpu":
             call = max(call, float(np.median(called - one)))
-        return Overheads(
-            dispatch_ns=dispatch,
-            roundtrip_ns=float(np.median(one)),
-            launch_gap_ns=min(max(gap, 0.0), dispatch),
-            call_ns=call,
-            fork_ns=max(0.0, float(np.median(two_forked - two)) - 3 * event),
-            event_ns=event,
-        )
+        return {
+            "dispatch_ns": dispatch,
+            "roundtrip_ns": float(np.median(one)),
+            "launch_gap_ns": min(max(gap, 0.0), dispatch),
+            "call_ns": call,
+            "fork_ns": max(0.0, float(np.median(two_forked - two)) - 3 * event),
+            "event_ns": event,
+        }
 
     def _runner(self, launches: Sequence[Launch], **buffers: cl.Buffer) -> Run:
         bound = [self._session.bind(launch, self._buffers | buffers) for launch in launches]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from costmodels import DeviceInfo, Work
+from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.kernel import Launch
 from kernels_cl.keys import AutotuneKey
 from kernels_cl.operand import Operand
@@ -56,9 +57,9 @@ class Problem(ABC):
         each: Sequence[NDArray[Any]] = results if self.written[1:] else [results]
         return dict(zip(self.written, each, strict=True))
 
-    @abstractmethod
     def excerpt(self) -> Self | None:
         """A problem on the same buffers whose result is a few scattered elements of this one's."""
+        return None
 
     @abstractmethod
     def __str__(self) -> str:
@@ -99,6 +100,11 @@ class Problem(ABC):
     def unique_bytes(self) -> int:
         return sum(operand.unique_bytes for operand in self.operands.values())
 
+    def work(self, kernel: str, groups: int, counts: Iterable[float], flops: float) -> Work:
+        """Of a launch that moves each byte once."""
+        size_bytes, arithmetic = self.unique_bytes, arithmetic_of(self.dtype)
+        return Work(kernel, groups, tuple(counts), flops, arithmetic, size_bytes, size_bytes)
+
 
 class Candidate(ABC):
     """One way to run one problem on one device. Subclasses are frozen dataclasses."""
@@ -112,9 +118,9 @@ class Candidate(ABC):
     """By type, its relative error in norm, if it rounds more than a plain loop does."""
 
     @property
-    @abstractmethod
     def name(self) -> str:
         """Unique among a problem's candidates. `pin` takes it."""
+        return self.strategy
 
     def rejected(self) -> str | None:
         """Why it doesn't apply. The other methods are called only when this gives None."""

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm, Candidate, Problem
-from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.kernel import Launch
 from kernels_cl.runtime.discovery import instruction_set
 
@@ -56,15 +55,9 @@ class NumPy(Candidate):
 
     problem: Problem
 
-    @property
-    def name(self) -> str:
-        return self.strategy
-
     def work(self) -> tuple[Work, ...]:
-        problem = self.problem
-        key, arithmetic = key_of(problem.op, problem.dtype), arithmetic_of(problem.dtype)
-        counts, sizes = problem.numpy_counts(), [problem.unique_bytes] * 2
-        return (Work(key, 1, counts, problem.flops, arithmetic, *sizes),)
+        p = self.problem
+        return (p.work(key_of(p.op, p.dtype), 1, p.numpy_counts(), p.flops),)
 
     def launches(self) -> tuple[Launch, ...]:
         return ()
@@ -82,9 +75,5 @@ def run(problem: Problem, buffers: Mapping[str, NDArray[Any]]) -> None:
                 np.copyto(outs[name], result, "unsafe")
 
 
-def _candidates(problem: Problem, device: DeviceInfo) -> Iterator[NumPy]:
-    yield NumPy(problem)
-
-
 def algorithm_for(op: str) -> Algorithm:
-    return Algorithm(op, NumPy.strategy, (HOST,), _candidates)
+    return Algorithm(op, NumPy.strategy, (HOST,), lambda problem, device: [NumPy(problem)])

@@ -10,9 +10,9 @@ _operations: dict[str, Operation] = {}
 _algorithms: dict[str, list[Algorithm]] = {}
 
 
-def register_operation(operation: Operation) -> None:
+def register_operation(operation: Operation, *algorithms: Algorithm) -> None:
     _operations[operation.name] = operation
-    _algorithms[operation.name] = [host.algorithm_for(operation.name)]
+    _algorithms[operation.name] = [host.algorithm_for(operation.name), *algorithms]
 
 
 def register(algorithm: Algorithm) -> None:

@@ -4,9 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from costmodels import PlannerError
 from kernels_cl.operand import Operand, ceil_div
 
 Pair = tuple[int, int]
+MAX_REACH = 2**28
+"""Of a side, a stride, a padding and a dilated window, so that their sums fit 32 bits."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,4 +134,13 @@ class Axis(NamedTuple):
         return (
             *(self.length, self.out, self.taps, self.pad, self.pitch, self.dilation, self.step),
             *(reach, tap_step, out_step, self.phases, self.phase_outputs, self.period, self.shift),
+        )
+
+
+def check_reach(op: str, axes: tuple[Axis, Axis]) -> None:
+    reach = max(max(a.length, a.out, a.stride, a.pad, a.taps * a.dilation) for a in axes)
+    if reach > MAX_REACH:
+        raise PlannerError(
+            f"{op} takes sides, strides, paddings and dilated windows of up to {MAX_REACH:,}, "
+            f"not {reach:,}. Compute it in parts."
         )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.algorithm import Problem
-from kernels_cl.conv2d.geometry import Axis, Geometry
+from kernels_cl.conv2d.geometry import Axis, Geometry, check_reach
 from kernels_cl.epilogue import ADDENDS, Epilogue
 from kernels_cl.keys import AutotuneKey
 from kernels_cl.matmul.problem import MAX_LENGTH
@@ -24,8 +24,6 @@ CHANNELS_LAST = "channels_last"
 """The tag on `out` where it and `x` have their channels contiguous."""
 BOTH_LAYOUTS = ("strided", CHANNELS_LAST)
 NHWC = (0, 2, 3, 1)
-MAX_REACH = 2**28
-"""Of a side, a stride, a padding and a dilated window, so that their sums fit 32 bits."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +52,7 @@ class Convolution(Problem):
                     f"{self.op} takes arrays of up to {MAX_LENGTH:,} elements, and its {name} of "
                     f"shape {operand.shape} spans {span:,}. Compute it in parts of the batch."
                 )
-        for a in self.axes:
-            reach = max(a.length, a.out, a.stride, a.pad, a.taps * a.dilation)
-            if reach > MAX_REACH:
-                raise PlannerError(
-                    f"{self.op} takes sides, strides, paddings and dilated windows of up to "
-                    f"{MAX_REACH:,}, not {reach:,}. Compute it in parts."
-                )
+        check_reach(self.op, self.axes)
 
     @cached_property
     def operands(self) -> Mapping[str, Operand]:

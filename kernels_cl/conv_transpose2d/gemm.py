@@ -1,12 +1,10 @@
 """Transposed convolution as a planned matmul and then col2im, on any device."""
 
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from costmodels import DeviceInfo, Work
-from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.compound import Compound
 from kernels_cl.conv2d.candidate import arguments, streaming_build, streaming_launch, streaming_work
 from kernels_cl.conv2d.cpu.cpu_blocks import at_most
@@ -101,10 +99,3 @@ class Gemm(Compound):
         return streaming_launch(
             kernel, tasks, (*given, struct.pack("4i", high, wide, share, tasks))
         )
-
-
-def _candidates(problem: ConvTranspose2d, device: DeviceInfo) -> Iterator[Gemm]:
-    yield Gemm(problem, device)
-
-
-ALGORITHMS = (Algorithm("conv_transpose2d", Gemm.strategy, ("cpu", *GPU_KINDS), _candidates),)

@@ -46,10 +46,6 @@ class OneSweep(Candidate):
 class Tiles(OneSweep):
     strategy = "tiles"
 
-    @property
-    def name(self) -> str:
-        return self.strategy
-
 
 def _candidates(problem: Elementwise, device: DeviceInfo) -> Iterator[Tiles]:
     axes = Axes.of(problem, range(len(problem.space)), -1).padded(2)

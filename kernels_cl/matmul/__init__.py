@@ -3,10 +3,9 @@
 from kernels_cl.algorithm import Operation
 from kernels_cl.matmul import blocked, dots, examples, skinny, tensor, tiled
 from kernels_cl.matmul.problem import Matmul
-from kernels_cl.registry import register, register_operation
+from kernels_cl.registry import register_operation
 
 __all__ = ["Matmul"]
 
-register_operation(Operation(Matmul.op, examples.sample, examples.cases))
-for _module in (tiled, skinny, tensor, blocked, dots):
-    register(_module.ALGORITHM)
+_ALGORITHMS = (each.ALGORITHM for each in (tiled, skinny, tensor, blocked, dots))
+register_operation(Operation(Matmul.op, examples.sample, examples.cases), *_ALGORITHMS)

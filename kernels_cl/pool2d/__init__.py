@@ -3,10 +3,9 @@
 from kernels_cl.algorithm import Operation
 from kernels_cl.pool2d import examples, pixels, separable
 from kernels_cl.pool2d.problem import Pool2d
-from kernels_cl.registry import register, register_operation
+from kernels_cl.registry import register_operation
 
 __all__ = ["Pool2d"]
 
-register_operation(Operation(Pool2d.op, examples.sample, examples.cases))
-for _module in (separable, pixels):
-    register(_module.ALGORITHM)
+_OPERATION = Operation(Pool2d.op, examples.sample, examples.cases)
+register_operation(_OPERATION, separable.ALGORITHM, pixels.ALGORITHM)

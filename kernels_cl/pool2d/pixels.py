@@ -7,7 +7,6 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm, Candidate
-from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.operand import ceil_div
 from kernels_cl.pool2d.problem import Pool2d
@@ -24,20 +23,13 @@ class Pixels(Candidate):
     items: int
     run: int
 
-    @property
-    def name(self) -> str:
-        return self.strategy
-
     def work(self) -> tuple[Work, ...]:
         problem, (rows, columns) = self.problem, self.problem.axes
         taps, mean = rows.taps * columns.taps, problem.pooling != "max"
         spread = min(8, abs(columns.stride * columns.pitch) - 1)
         each = (taps, rows.taps, 1, taps * spread, mean * (rows.taps + columns.taps), mean)
-        counts, sizes = tuple(self.run * n for n in each), [problem.unique_bytes] * 2
-        arithmetic = arithmetic_of(problem.dtype)
-        return (
-            Work(self._kernel().key, self._groups(), counts, problem.flops, arithmetic, *sizes),
-        )
+        counts = (self.run * n for n in each)
+        return (problem.work(self._kernel().key, self._groups(), counts, problem.flops),)
 
     def launches(self) -> tuple[Launch, ...]:
         arguments = ("x", "out", self.problem.pack(), struct.pack("q", self.run))

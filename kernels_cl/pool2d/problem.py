@@ -10,10 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from costmodels import PlannerError
 from kernels_cl.algorithm import Problem
 from kernels_cl.conv2d.geometry import Axis, Geometry, Pair
-from kernels_cl.conv2d.problem import MAX_REACH
 from kernels_cl.operand import Operand, scattered
 
 POOLINGS = ("max", "mean", "mean_with_padding")
@@ -33,14 +31,6 @@ class Pool2d(Problem):
     window: Pair
     geometry: Geometry
     pooling: str
-
-    def check_limits(self) -> None:
-        reach = max(max(a.length, a.stride, a.pad, a.taps * a.dilation) for a in self.axes)
-        if reach > MAX_REACH:
-            raise PlannerError(
-                f"Pooling takes sides, strides, paddings and dilated windows of up to "
-                f"{MAX_REACH:,}, not {reach:,}. Compute it in parts."
-            )
 
     @cached_property
     def operands(self) -> Mapping[str, Operand]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm, Candidate
-from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.operand import ceil_div, round_up
 from kernels_cl.pool2d.problem import Pool2d
@@ -24,10 +23,6 @@ class Separable(Candidate):
     problem: Pool2d
     width: int
     share: int
-
-    @property
-    def name(self) -> str:
-        return self.strategy
 
     def rejected(self) -> str | None:
         if self.problem.axes[1].pitch != 1:
@@ -47,10 +42,9 @@ class Separable(Candidate):
             columns.out * (columns.out < self.width),
             1,
         )
-        counts, sizes = tuple(self.share * n for n in each), [problem.unique_bytes] * 2
+        counts = [self.share * n for n in each]
         flops = self._groups() * self.width * (counts[0] + counts[1])
-        arithmetic = arithmetic_of(problem.dtype)
-        return (Work(self._kernel().key, self._groups(), counts, flops, arithmetic, *sizes),)
+        return (problem.work(self._kernel().key, self._groups(), counts, flops),)
 
     def launches(self) -> tuple[Launch, ...]:
         sizes = struct.pack("q", self.share), struct.pack("i", self._used())

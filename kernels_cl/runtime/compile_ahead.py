@@ -2,12 +2,13 @@
 
 import os
 import pickle
-import queue
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from subprocess import Popen
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -35,45 +36,33 @@ def compile_ahead(session: Session, builds: Sequence[Build]) -> Iterator[tuple[B
     """Yields each build as it ends, with the reason if it failed."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     workers = min(cores, _MAX_WORKERS, -(-len(builds) // _BUILDS_PER_WORKER))
-    waiting: queue.SimpleQueue[Build | None] = queue.SimpleQueue()
-    ended: queue.SimpleQueue[tuple[Build, str | None]] = queue.SimpleQueue()
-    for build in (*builds, *[None] * workers):
-        waiting.put(build)
-    stop = threading.Event()
-    address = address_of(session.queue.device) if builds else ()
+    address, children = address_of(session.queue.device), dict[int, "Popen[bytes]"]()
 
-    def serve() -> None:
-        build = waiting.get()
-        while build is not None and not stop.is_set():
-            with start_module(__name__, *address, keep_errors=False) as child:
-                assert child.stdin is not None
-                assert child.stdout is not None
-                while build is not None and not stop.is_set():
-                    try:
-                        pickle.dump((session.info, build), child.stdin)
-                        child.stdin.flush()
-                        ended.put((build, pickle.load(child.stdout)))
-                    except (OSError, EOFError, pickle.UnpicklingError):
-                        ended.put((build, "The compiler or the first launch ended the process."))
-                        build = waiting.get()
-                        break
-                    build = waiting.get()
-                child.kill()
-
-    with ThreadPoolExecutor(max(1, workers)) as pool:
-        servers = [pool.submit(serve) for _ in range(workers)]
+    def built(build: Build) -> tuple[Build, str | None]:
+        """Each thread has a child of its own, so a crash is put down to one build."""
+        if (thread := threading.get_ident()) not in children:
+            children[thread] = start_module(__name__, *address, keep_errors=False)
+        child: Any = children[thread]
         try:
-            left = len(builds)
-            while left:
-                try:
-                    yield ended.get(timeout=0.5)
-                    left -= 1
-                except queue.Empty:
-                    for server in servers:
-                        if server.done():
-                            server.result()
-        finally:
-            stop.set()
+            pickle.dump((session.info, build), child.stdin)
+            child.stdin.flush()
+            return build, pickle.load(child.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            _end(children.pop(thread))
+            return build, "The compiler or the first launch ended the process."
+
+    pool = ThreadPoolExecutor(workers)
+    try:
+        yield from (each.result() for each in as_completed(pool.submit(built, x) for x in builds))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for child in children.values():
+            _end(child)
+
+
+def _end(child: "Popen[bytes]") -> None:
+    child.kill()
+    child.communicate()
 
 
 def _main() -> None:

@@ -51,6 +51,22 @@ class Port:
         self.offset = operand.offset * operand.item_bytes
         most = min(max(_SPARE_BYTES // (self.size_bytes or 1), _FEWEST_SPARES), _MOST_SPARES)
         self.spares: Spares = deque(maxlen=most)
+        self._plain = self.size_bytes == self.size * self.dtype.itemsize > 0
+        self._plain &= min(self.strides, default=1) > 0
+
+    def takes(self, array: Any, context: cl.Context | None) -> bool:
+        """Whether it is such a buffer as it lies: in this context, or with None, on the host."""
+        if context is None:
+            placed = type(array) is np.ndarray and self._plain and array.flags.aligned
+        else:
+            placed = type(array) in _ARRAYS and array.offset == self.offset
+            placed = placed and (array.context is context or array.context == context)
+        return (
+            placed
+            and array.shape == self.shape
+            and array.strides == self.strides
+            and array.dtype == self.dtype
+        )
 
 
 class Executable:
@@ -122,14 +138,7 @@ class Executable:
         """Whether these inputs, and outputs if any follow, can be passed to `run` as they are."""
         context = self.session.context
         for array, port in zip(arrays, self._ports, strict=False):
-            if not (
-                type(array) in _ARRAYS
-                and array.shape == port.shape
-                and array.strides == port.strides
-                and array.dtype == port.dtype
-                and array.offset == port.offset
-                and (array.context is context or array.context == context)
-            ):
+            if not port.takes(array, context):
                 return False
         if len(arrays) > len(self.inputs):
             buffers, inputs = [place_of(array)[0] for array in arrays], len(self.inputs)

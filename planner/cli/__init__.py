@@ -9,7 +9,7 @@ import typer
 
 from costmodels import PlannerError
 from planner import __version__
-from planner.cli import cache, demo, doctor, machine, manual, models, verify, workloads
+from planner.cli import cache, demo, doctor, machine, manual, models, workloads
 
 __all__ = ["main"]
 
@@ -28,7 +28,7 @@ for _command in (
     workloads.explain,
     models.run,
     workloads.report,
-    verify.verify,
+    machine.verify,
     manual.manual,
 ):
     app.command()(_command)

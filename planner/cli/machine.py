@@ -1,4 +1,4 @@
-"""`clplan devices` and `clplan calibrate`."""
+"""The commands about this machine: `devices`, `calibrate` and `verify`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -89,3 +89,24 @@ def _describe(outcome: "Calibration") -> str:
         "this run": f"{work} in {outcome.duration_s:.1f} s",
     }
     return "\n".join(f"  {name:<20}{value}" for name, value in lines.items())
+
+
+def verify(
+    device: DeviceOption = "auto",
+    op: OpOption = None,
+    dtype: DtypeOption = None,
+    form: FormatOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Check every candidate against a float64 reference. Exits with 1 on a mismatch."""
+    from planner.api import machine
+
+    destination = Output(form, output)
+    frame = machine.verify(device, op=op, dtype=dtype)
+    checks, failed = frame["checks"].sum(), frame[frame["failures"] > 0]
+    closing = f"{checks - failed['failures'].sum()} of {checks} checks passed."
+    destination.write(frame, frame.drop(columns="first_failure"), closing)
+    for device_id, failure in zip(failed["device"], failed["first_failure"], strict=True):
+        typer.echo(f"mismatch: {device_id} {failure}", err=True)
+    if len(failed):
+        raise typer.Exit(1)

@@ -8,11 +8,11 @@ import numpy as np
 from costmodels import PlannerError
 from costmodels.errors import unknown
 from kernels_cl.errors import FaultError
+from kernels_cl.faults import index_bounds
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.memories import HOST_MEMORY, may_be_map_of, place_of
 from kernels_cl.runtime.opencl import Array
 from planner.ir.layouts import operand_of, plain
-from planner.ir.shapes import check_indices
 from planner.lowering import Program
 
 
@@ -43,7 +43,7 @@ def check_call(
     for position, length in program.index_limits:
         if not isinstance(arrays[position], Array):
             try:
-                check_indices(np.asarray(arrays[position]), length)
+                index_bounds(length).check(np.asarray(arrays[position]))
             except FaultError as error:
                 buffer = list(program.inputs)[position]
                 readers = (step for step in program.steps if buffer in step.buffers.values())

@@ -43,18 +43,8 @@ def call(runner: Runner, arrays: Sequence[Any], out: Sequence[Any] | None) -> li
 def call_directly(home: Executable, arrays: Sequence[Any]) -> list[NDArray[Any]] | None:
     """The usual call on NumPy arrays, without the checks and copies that take longer than a small
     program. None unless each array is its port's buffer as it lies."""
-    for array, port in zip(arrays, home.inputs, strict=True):
-        if not (
-            type(array) is np.ndarray
-            and array.shape == port.shape
-            and array.strides == port.strides
-            and array.dtype == port.dtype
-            and array.nbytes == port.size_bytes > 0
-            and array.flags.aligned
-            and min(port.strides, default=1) > 0
-        ):
-            return None
-    if not all(port.size for port in home.outputs):
+    takes = (port.takes(x, None) for x, port in zip(arrays, home.inputs, strict=True))
+    if not (all(takes) and all(port.size for port in home.outputs)):
         return None
     check_process()
     home.session.idle()

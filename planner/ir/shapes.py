@@ -7,10 +7,8 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from costmodels import PlannerError
-from kernels_cl.faults import index_bounds
 from kernels_cl.operand import Shape
 
 
@@ -85,10 +83,6 @@ def lengths(given: Any) -> Shape:
         return tuple(map(operator.index, given if np.iterable(given) else [given]))
     except TypeError:
         raise PlannerError(f"{given!r} isn't a shape. Give whole numbers.") from None
-
-
-def check_indices(indices: NDArray[Any], length: int) -> None:
-    index_bounds(length).check(indices)
 
 
 def reshaped(old: Shape, wanted: Sequence[int]) -> Shape:

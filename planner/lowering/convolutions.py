@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from kernels_cl.conv2d import Conv2d
+from kernels_cl.conv2d.geometry import check_reach
 from kernels_cl.conv2d.problem import CHANNELS_LAST, NHWC
 from kernels_cl.conv_transpose2d import ConvTranspose2d
 from kernels_cl.pool2d import Pool2d
@@ -36,5 +37,5 @@ def lower_pooling(builder: Builder, node: Node, sources: list[Value], out: Value
         out = builder.result(node.dtype, node.shape)
     (x,), (kind, window, geometry) = sources, node.attributes
     problem = Pool2d(x.operand, out.operand, window, geometry, kind)
-    problem.check_limits()
+    check_reach("Pooling", problem.axes)
     return builder.add(problem, x, out)

@@ -66,6 +66,10 @@ class Program:
     index_limits: tuple[tuple[int, int], ...]
 
     @property
+    def after(self) -> list[tuple[int, ...]]:
+        return [step.after for step in self.steps]
+
+    @property
     def ports(self) -> int:
         return len(self.inputs) + len(self.outputs)
 

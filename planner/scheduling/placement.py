@@ -74,7 +74,7 @@ def placed(program: Program, places: Sequence[Place], offers: Offers) -> list[in
         {n: places[n].overheads.price_s(fastest(menu.allowed).costs) for n, menu in each.items()}
         for each in offers
     ]
-    rank = _ranks(program, [sum(each.values()) / len(each) for each in seconds])
+    rank = longest_paths([sum(x.values()) / len(x) for x in seconds], program.after, program.order)
     home = dict.fromkeys(program.inputs, 0)
     arrival_s = {(name, 0): 0.0 for name in program.inputs}
     free_s, placement = [0.0] * len(places), [0] * len(offers)
@@ -149,7 +149,9 @@ def with_transfers(
     for name in program.outputs:
         fetch(local(name, 0), 0)
 
-    rank = _ranks(program, [fastest(menu.allowed).expected_s for menu in menus])
+    rank = longest_paths(
+        [fastest(x.allowed).expected_s for x in menus], program.after, program.order
+    )
     order = _dispatch_order(steps, rank, where, places)
     program = replace(program, constants=constants, steps=tuple(steps), order=order, sizes=sizes)
     return program, menus, [Slot(number, where[number]) for number in order]
@@ -191,10 +193,6 @@ def _dispatch_order(
             if not missing[reader]:
                 ready.append(reader)
     return tuple(order)
-
-
-def _ranks(program: Program, seconds: Sequence[float]) -> list[float]:
-    return longest_paths(seconds, [step.after for step in program.steps], program.order)
 
 
 def _size_bytes(program: Program, name: str) -> int:

@@ -45,9 +45,6 @@ class Transfer(Problem):
     def numpy_counts(self) -> tuple[float, ...]:
         return (self.size_bytes,)
 
-    def excerpt(self) -> None:
-        """It has no kernel to check."""
-
     def __str__(self) -> str:
         return f"{format_bytes(self.size_bytes)} from {self.source_id}"
 
@@ -55,10 +52,6 @@ class Transfer(Problem):
 @dataclass(frozen=True, slots=True)
 class Copy(Candidate):
     strategy = "transfer"
-
-    @property
-    def name(self) -> str:
-        return self.strategy
 
     def work(self) -> tuple[Work, ...]:
         return ()

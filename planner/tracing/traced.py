@@ -13,12 +13,12 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from costmodels import PlannerError
+from kernels_cl.faults import index_bounds
 from kernels_cl.operand import Shape
 from kernels_cl.runtime.opencl import Array
 from planner.ir.graph import PRODUCTS, Node, constant, place, same_bits, type_name
 from planner.ir.layouts import plain
 from planner.ir.limits import check_nodes, check_rank
-from planner.ir.shapes import check_indices
 from planner.tracing.refusals import check_errstate, has_no_values, no_array, no_number, unsupported
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -67,7 +67,7 @@ class Recorder:
     def indexes(self, index: Node, length: int) -> None:
         """Constant indices are checked now, and arguments that are NumPy arrays at each call."""
         if index.value is not None:
-            check_indices(index.value, length)
+            index_bounds(length).check(index.value)
         elif index.op == "input":
             self.index_limits[self._inputs.index(index), length] = None
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from kernels_cl.reduce.problem import REDUCTIONS
 from planner.api.operations import convolutions
-from planner.ir import windows
 from planner.ir.graph import Spec
 from planner.workloads.cells import Cells
 
@@ -36,10 +35,6 @@ class Row(ABC):
     @property
     @abstractmethod
     def specs(self) -> tuple[Spec, ...]: ...
-
-    @property
-    @abstractmethod
-    def gflop(self) -> float: ...
 
     @abstractmethod
     def function(self, *arrays: Any) -> Any: ...
@@ -76,10 +71,6 @@ class MatmulRow(Row):
         a = (self.k, self.m) if self.trans_a else (self.m, self.k)
         b = (self.n, self.k) if self.trans_b else (self.k, self.n)
         return Spec(a, self.dtype), Spec(b, self.dtype)
-
-    @property
-    def gflop(self) -> float:
-        return 2e-9 * self.m * self.n * self.k
 
     def function(self, *arrays: Any) -> Any:
         a, b = arrays
@@ -121,12 +112,6 @@ class Conv2dRow(Row):
         w = (self.out_channels, self.x[1] // self.options["groups"], *self.window)
         return Spec(self.x, self.dtype), Spec(w, self.dtype)
 
-    @property
-    def gflop(self) -> float:
-        w = self.specs[1].shape
-        _, (batch, _, *sides) = windows.convolution(self.op, self.x, w, None, self.options)
-        return 2e-9 * math.prod((batch, *sides, *w))
-
     def function(self, *arrays: Any) -> Any:
         return convolutions.conv2d(*arrays, **self.options)
 
@@ -144,10 +129,6 @@ class ConvTranspose2dRow(Conv2dRow):
     def specs(self) -> tuple[Spec, ...]:
         w = (self.x[1], self.out_channels // self.options["groups"], *self.window)
         return Spec(self.x, self.dtype), Spec(w, self.dtype)
-
-    @property
-    def gflop(self) -> float:
-        return 2e-9 * math.prod((self.x[0], *self.x[2:], *self.specs[1].shape))
 
     def function(self, *arrays: Any) -> Any:
         return convolutions.conv_transpose2d(*arrays, **self.options)
@@ -172,10 +153,6 @@ class ReduceRow(Row):
     @property
     def specs(self) -> tuple[Spec, ...]:
         return (Spec(self.x, self.dtype),)
-
-    @property
-    def gflop(self) -> float:
-        return 1e-9 * math.prod(self.x)
 
     def function(self, *arrays: Any) -> Any:
         return getattr(np, self.reduction)(*arrays, axis=1)

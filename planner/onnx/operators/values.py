@@ -8,6 +8,7 @@ import numpy as np
 
 from costmodels import PlannerError
 from kernels_cl.dtypes import arithmetic_of
+from kernels_cl.faults import index_bounds
 from planner.api.operations import basic
 from planner.api.operations.eager import trace_or_run
 from planner.ir import shapes
@@ -78,7 +79,7 @@ def take(x: Any, indices: Any, axis: int) -> Any:
     axis = shapes.axis(axis, x.ndim)
     if isinstance(indices, Traced):
         return basic.take(x, indices, axis)
-    shapes.check_indices(indices, x.shape[axis])
+    index_bounds(x.shape[axis]).check(indices)
     if indices.ndim == 0:
         return sliced(x, axis, indices.item())
     if indices.ndim == 1 and indices.size > 1 and indices[0] >= 0:

@@ -35,7 +35,9 @@ def test_rounding_kernels_are_offered_only_on_request():
     for precision, mode in [("fp32", "_3xtf32_"), ("tf32", "_tf32_")]:
         for choice in Estimator(place, precision=precision).schedule(graph).choices:
             assert mode in choice.chosen.name
-            assert any("_tf32_" in each.name for each in choice.menu.ranked) == (precision == "tf32")
+            assert any("_tf32_" in each.name for each in choice.menu.ranked) == (
+                precision == "tf32"
+            )
 
 
 def test_the_command_takes_it(calibrated, tmp_path):
