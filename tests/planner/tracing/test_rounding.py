@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import planner as pl
+from planner.scheduling.estimator import Estimator
 from tests.planner.typed_programs import TypedProgram
 
 pytestmark = pytest.mark.filterwarnings("ignore::planner.PlannerWarning", "ignore::RuntimeWarning")
@@ -32,7 +33,10 @@ def test_many_more_on_the_host(calibrated):
         TypedProgram(seed).check("host")
 
 
-def test_a_float16_value_is_rounded_alike_in_two_kernels(plan):
+def test_a_float16_value_is_rounded_alike_in_two_kernels(plan, monkeypatch):
+    # Fewer steps always seem faster, so `y` is computed in both and never stored.
+    monkeypatch.setattr(Estimator, "seconds", lambda self, *nodes: len(nodes))
+
     def program(x):
         """As a result, the maximum gets a step of its own, which stores it."""
         y = x * np.float16(100)
@@ -41,7 +45,7 @@ def test_a_float16_value_is_rounded_alike_in_two_kernels(plan):
     x = np.zeros((1, 151936), np.float16)
     x[0, 5] = 403
     planned = plan(program, x)
-    assert len(planned.explain()) > 1
+    assert len(planned.explain()) == 2
     assert planned(x)[0][0, 5] == 1
 
 
@@ -90,8 +94,8 @@ def test_a_long_quotient_is_floored_as_in_numpy(computed, normal):
 
 
 def test_zeros_of_two_signs_stay_apart(plan):
-    a = w = v = np.ones((3, 3), np.float32)
-    plus, minus = plan(lambda a: (1 / ((a @ w) * 0.0), 1 / ((a @ v.copy()) * -0.0)), a)(a)
+    a, b, w, v = np.ones((4, 3, 3), np.float32)
+    plus, minus = plan(lambda a, b: (1 / ((a @ w) * 0.0), 1 / ((b @ v) * -0.0)), a, b)(a, b)
     assert np.isposinf(plus).all()
     assert np.isneginf(minus).all()
 
