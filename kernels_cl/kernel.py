@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -77,8 +77,8 @@ class Launch:
 
     def renamed(self, names: Mapping[str, str]) -> "Launch":
         """On other buffers. A name that `names` lacks stays."""
-        arguments = tuple(names.get(a, a) if isinstance(a, str) else a for a in self.arguments)
-        return replace(self, arguments=arguments)
+        arguments = tuple([names.get(a, a) if isinstance(a, str) else a for a in self.arguments])
+        return Launch(self.kernel, self.groups, self.group_size, arguments, self.once, self.bounds)
 
 
 @cache

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from kernels_cl.dtypes import ITEM_BYTES
@@ -31,8 +32,7 @@ def round_up(count: int, size: int) -> int:
     return -(-count // size) * size
 
 
-@dataclass(frozen=True, slots=True)
-class Operand:
+class Operand(Struct, frozen=True, gc=False):
     """Strides and the offset count elements, not bytes. A stride may be zero or negative."""
 
     dtype: str
@@ -43,6 +43,9 @@ class Operand:
     """Another tag, such as `channels_last`, leaves its problem to the candidates that name it."""
     constant: bool = False
     """The values are the same at every call, so that they can be packed once."""
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
 
     @property
     def in_c_order(self) -> bool:

@@ -163,11 +163,11 @@ def variations(layers: Sequence[_C]) -> Iterator[_C]:
         yield replace(layer, addends=addends, epilogue=epilogue)
     for layer in layers:
         dtype, (n, c, h, w) = layer.dtype, layer.x.shape
-        yield replace(layer, w=replace(layer.w, constant=True))
+        yield replace(layer, w=layer.w.but(constant=True))
         yield replace(layer, x=Operand.dense(dtype, (n, c, h, w), (0, 2, 3, 1)))
         picks = (range(n), range(1, c + 1), range(h, 0, -1), range(1, 2 * w, 2))
         x = Operand.dense(dtype, (n, c + 1, h + 2, 2 * w)).every(picks)
-        yield replace(layer, x=x, w=replace(layer.w, offset=3))
+        yield replace(layer, x=x, w=layer.w.but(offset=3))
 
 
 def _least_sides(kind: type[Convolution], window: Pair, geometry: Geometry) -> list[int]:

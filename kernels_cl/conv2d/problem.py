@@ -242,13 +242,12 @@ class Convolution(Problem):
         channels = self.x.shape[1] // groups
         k = self.channels * math.prod(axis.phase_taps for axis in self.axes)
         w_strides = (0, self.w.size // groups, self.taps if self.transposed else k, 1)
-        a = replace(self.w, shape=(images, groups, m, k), strides=w_strides)
+        a = self.w.but(shape=(images, groups, m, k), strides=w_strides)
         image, channel = self.x.strides[:2]
         x_strides = (image, channels * channel, channel, 1)
-        b = replace(self.x, shape=(images, groups, k, pixels), strides=x_strides)
+        b = self.x.but(shape=(images, groups, k, pixels), strides=x_strides)
         product = Product.of(a, b, out, tuple(addends), self.epilogue, swapped=False)
-        return replace(
-            product,
+        return product.but(
             b=product.b._replace(down=channel),
             a_aligned=not (k | self.w.offset) % 4,
             input_bytes=self.unique_bytes - self.out.unique_bytes,
@@ -277,7 +276,7 @@ class Conv2d(Convolution):
         if device.kind == "cpu" and self.dtype == "float32":
             x, out = (Operand.dense(self.dtype, each.shape, NHWC) for each in (self.x, self.out))
             addends = tuple(out if each == self.out else each for each in self.addends)
-            yield replace(self, x=x, out=replace(out, layout=CHANNELS_LAST), addends=addends)
+            yield replace(self, x=x, out=out.but(layout=CHANNELS_LAST), addends=addends)
 
     def part(self, images: range, rows: range) -> Self:
         """The problem of these images and these rows of the result."""

@@ -1,7 +1,7 @@
 """Transposed convolution as a planned matmul and then col2im, on any device."""
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from costmodels import DeviceInfo, Work
@@ -52,9 +52,9 @@ class Gemm(Compound):
         x = problem.by_group(problem.x, groups)
         assert x is not None, "it would have been rejected"
         # With one pixel in an image, the batch merges into the columns of one product.
-        weights = replace(problem.w, shape=shape, strides=strides)
+        weights = problem.w.but(shape=shape, strides=strides)
         if columns.shape[3] == 1:
-            weights = replace(weights, shape=(1, *shape[1:]))
+            weights = weights.but(shape=(1, *shape[1:]))
             x, columns = (each.transpose((3, 1, 2, 0)) for each in (x, columns))
         return Matmul(weights, x, columns, precision=problem.precision)
 

@@ -151,14 +151,14 @@ def _halves(
     terms, slots = Terms(), list[int]()
     numbers = _copied(terms, problem.expression, term.args[0], {}, slots)
     folded = terms.expression(terms.call(term.op, terms.cast(numbers, dtype)))
-    out = replace(partial, shape=kept, strides=partial.strides[:-1])
+    out = partial.but(shape=kept, strides=partial.strides[:-1])
     first = FusedReduce(folded, problem.space, tuple(problem.inputs[n] for n in slots), out)
 
     terms, later = Terms(), [-1]
     known = {fold: terms.call(term.op, terms.load(0, dtype), dtype=term.dtype)}
     result = _copied(terms, problem.expression, len(problem.expression) - 1, known, later)
     others = (problem.inputs[slot] for slot in later[1:])
-    inputs = (partial, *(replace(x, shape=(*kept, parts, *x.shape[rank + 1 :])) for x in others))
+    inputs = (partial, *(x.but(shape=(*kept, parts, *x.shape[rank + 1 :])) for x in others))
     second = FusedReduce(terms.expression(result), (*kept, parts), inputs, problem.out)
 
     axes, second_along = _axes(second)

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -113,10 +112,8 @@ def cases(dtype: str) -> Iterator[Matmul]:
     for m, n, k in ((19, 35, 23), (20, 2, 24)):
         yield _product(dense(3, 1, m, k), dense(1, 2, k, n), dense(3, 2, m, n))
         yield _product(dense(m, k), dense(2, k, n), dense(2, m, n), (dense(m, 1),))
-        yield _product(dense(m, k), replace(dense(k, n), constant=True), dense(m, n))
-        yield _product(
-            replace(dense(m, k), constant=True), dense(k, n), dense(n, m).transpose((1, 0))
-        )
+        yield _product(dense(m, k), dense(k, n).but(constant=True), dense(m, n))
+        yield _product(dense(m, k).but(constant=True), dense(k, n), dense(n, m).transpose((1, 0)))
 
         # Attention's heads are slices of wider rows. Then offsets, steps and reversals.
         heads = (0, 2, 1, 3)

@@ -1,7 +1,6 @@
 """The launch that packs `b` into panels for `blocked.py`."""
 
 import struct
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -50,7 +49,7 @@ class Panels(NamedTuple):
         if not p.k:
             return ()
         outer, inner = self._distinct()
-        distinct = replace(p, batches=outer * inner, inner_batches=inner)
+        distinct = p.but(batches=outer * inner, inner_batches=inner)
         blocking = self._blocking()
         vectors = struct.pack("i", self.vectors)
         arguments = (p.b_name, "panels", distinct.pack(), blocking.pack(), vectors)

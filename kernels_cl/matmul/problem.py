@@ -71,8 +71,7 @@ class Matmul(Problem):
             )
         shapes = [(m, k), (k, n)] + [(m, n)] * (1 + len(addends))
         a, b, out, *rest = (
-            replace(
-                operand,
+            operand.but(
                 shape=(outer, inner, *shape),
                 strides=(*[0] * missing, *steps, row, operand.strides[-1]),
             )

@@ -1,8 +1,10 @@
 """A matmul as its kernels see it. `product.h` is the other half."""
 
 import struct
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from costmodels import Work
 from kernels_cl.dtypes import ITEM_BYTES, arithmetic_of
@@ -35,8 +37,7 @@ class Matrix(NamedTuple):
         return not (length | other_stride | self.offset | self.outer | self.inner) % 4
 
 
-@dataclass(frozen=True, slots=True)
-class Product:
+class Product(Struct, frozen=True, gc=False):
     """`out = a b`, or when `swapped`, the same result as `outᵀ = bᵀ aᵀ`.
 
     Swapping moves no data. It lets a kernel that is built for few columns serve few rows.
@@ -104,6 +105,9 @@ class Product:
             out_aligned=result.across == 1 and result.aligned(n, result.down),
             input_bytes=sum(operand.unique_bytes for operand in (a, b, *addends)),
         )
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
 
     @property
     def results(self) -> int:

@@ -74,14 +74,14 @@ class Tensor(SplitCandidate):
     def launches(self) -> tuple[Launch, ...]:
         p, sides, tile = self.product, self.sides, self.tile
         outer, inner = self._batches()
-        distinct = replace(sides, batches=outer * inner, inner_batches=inner)
+        distinct = sides.but(batches=outer * inner, inner_batches=inner)
         columns = struct.pack("i", round_up(sides.n, tile.n))
         pack = self._pack((sides.b_name, "lines", distinct.pack(), columns))
 
         chunks = tile.packed_bytes(self._lines() // (outer * inner)) // 16
         packed = Matrix(outer=chunks * inner * (outer > 1), inner=chunks * (inner > 1))
         split_k = p.split_k(self.splits, tile.k)
-        rest = replace(p, a=sides.a, b=packed).arguments(self.splits, split_k)[2:]
+        rest = p.but(a=sides.a, b=packed).arguments(self.splits, split_k)[2:]
         shape = struct.pack("4i", sides.m, sides.n, sides.swapped != p.swapped, _loads(sides, tile))
         arguments = ("b" if sides.swapped else "a", "lines", *rest, shape)
         main = Launch(kernel_of(tile, _SOURCE), self.groups(), tile.items, arguments)

@@ -48,4 +48,4 @@ def cases(dtype: str) -> Iterator[Reduce]:
         other = "float16" if dtype == "float32" else "float32"
         for shape in ((2, 9000, 1), (3, 11, 20)):
             problem = Reduce.dense(dtype, "sum", *shape)
-            yield replace(problem, out=replace(problem.out, dtype=other))
+            yield replace(problem, out=problem.out.but(dtype=other))

@@ -111,7 +111,7 @@ class OnePass(Candidate):
             return None
 
         def cut(x: Operand) -> Operand:
-            return replace(x, shape=(x.shape[0], length, x.shape[2]))
+            return x.but(shape=(x.shape[0], length, x.shape[2]))
 
         problem = replace(self.problem, x=cut(self.problem.x))
         return problem, replace(self, problem=problem, first=replace(first, x=cut(first.x)))

@@ -6,7 +6,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -265,7 +265,11 @@ def with_sources(node: Node, new: Callable[[Node], Node]) -> Node:
     inputs, addends = tuple(map(new, node.inputs)), tuple(map(new, node.addends))
     if inputs == node.inputs and addends == node.addends:
         return node
-    return replace(node, inputs=inputs, addends=addends)
+    return Node(node.op, node.shape, node.dtype, inputs, addends, *_OTHER_FIELDS(node))
+
+
+_OTHER_FIELDS = operator.attrgetter(*(each.name for each in fields(Node)[5:]))
+"""`replace` would take a tenth of the time of planning."""
 
 
 def place(node: Node, placed: dict[Node, None]) -> None:

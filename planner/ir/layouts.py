@@ -1,6 +1,5 @@
 """The layouts of the arrays that users bring."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -113,7 +112,7 @@ def layout_of(node: Node) -> Operand:
         base.dtype, base.shape, NHWC if node.channels_last else None
     )
     if base.value is not None:
-        layout = replace(operand_like(base.value), constant=True)
+        layout = operand_like(base.value).but(constant=True)
     for each in views:
         layout = seen_through(each, layout) or Operand.dense(each.dtype, each.shape)
     return layout

@@ -1,7 +1,5 @@
 """Lowers convolutions, plain and transposed, and pooling."""
 
-from dataclasses import replace
-
 from kernels_cl.conv2d import Conv2d
 from kernels_cl.conv2d.geometry import check_reach
 from kernels_cl.conv2d.problem import CHANNELS_LAST, NHWC
@@ -24,7 +22,7 @@ def lower_convolution(
         addends = [builder.in_order(a, NHWC) if any(a.operand.strides[2:]) else a for a in addends]
     elif out is None or not (keeps_rows(out.operand) and Conv2d.by_group(out.operand, 1)):
         out = builder.result(node.dtype, node.shape)
-    results = replace(out.operand, layout=CHANNELS_LAST) if node.channels_last else out.operand
+    results = out.operand.but(layout=CHANNELS_LAST) if node.channels_last else out.operand
     kind = Conv2d if node.op == Conv2d.op else ConvTranspose2d
     extras = tuple(each.operand for each in addends)
     problem = kind(x.operand, w.operand, results, node.attributes, extras, node.epilogue)

@@ -1,7 +1,6 @@
 """Lowers a formula to a generated kernel, or to a tuned reduction where it is just that."""
 
 import math
-from dataclasses import replace
 
 from kernels_cl.generated import Elementwise, FusedReduce
 from kernels_cl.operand import Operand, Shape
@@ -51,7 +50,7 @@ def _lower_folds(builder: Builder, node: Node, inputs: list[Value], out: Value |
         turned = value.operand.transpose(order)
         pairs = list(zip(turned.shape, turned.strides, strict=True))
         once = [n if stride or axis >= len(kept) else 1 for axis, (n, stride) in enumerate(pairs)]
-        copy = builder.in_c_order(value.as_(replace(turned, shape=tuple(once))))
+        copy = builder.in_c_order(value.as_(turned.but(shape=tuple(once))))
         return builder.reshaped(copy, (*once[: len(kept)], space[-1])).broadcast_to(space)
 
     inputs = list(map(merged, inputs))

@@ -1,7 +1,5 @@
 """Lowers matrix products."""
 
-from dataclasses import replace
-
 from kernels_cl.matmul import Matmul
 from kernels_cl.operand import merge_axes
 from planner.ir.graph import Node
@@ -41,4 +39,4 @@ def _with_axis(value: Value, from_end: int) -> Value:
     shape, strides = list(value.operand.shape), list(value.operand.strides)
     shape.insert(len(shape) - from_end, 1)
     strides.insert(len(strides) - from_end, 0)
-    return value.as_(replace(value.operand, shape=tuple(shape), strides=tuple(strides)))
+    return value.as_(value.operand.but(shape=tuple(shape), strides=tuple(strides)))

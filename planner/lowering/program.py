@@ -1,7 +1,7 @@
 """Steps on named buffers, and the builder that collects them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -88,7 +88,7 @@ class Builder:
     def constant(self, array: NDArray[Any]) -> Value:
         name = f"constant{len(self.constants)}"
         self.constants[name] = array.ravel("K")
-        return Value(name, replace(operand_like(array), constant=True))
+        return Value(name, operand_like(array).but(constant=True))
 
     def result(self, dtype: str, shape: Shape, order: Shape | None = None) -> Value:
         value = Value(f"result{len(self.sizes)}", Operand.dense(dtype, shape, order))
@@ -118,8 +118,8 @@ class Builder:
         """A constant is copied now, and anything else at each call, unless it lies so already."""
         operand = value.operand
         dense = Operand.dense(operand.dtype, operand.shape)
-        if operand.same_places(replace(dense, offset=operand.offset)):
-            return value.as_(replace(operand, strides=dense.strides))
+        if operand.same_places(dense.but(offset=operand.offset)):
+            return value.as_(operand.but(strides=dense.strides))
         if operand.constant and value.buffer in self.constants:
             return self.constant(operand.view(self.constants[value.buffer]).copy("C"))
         return self.copy(value)

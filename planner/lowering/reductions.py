@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
@@ -51,6 +50,6 @@ def _run(builder: Builder, x: Value, run: range, node: Node, dtype: str) -> Valu
     if view is None or (inner > 1 and view.strides[2] != 1):
         return _run(builder, builder.in_c_order(x), run, node, dtype)
     out = builder.result(dtype, (*parts[0], *[1] * len(run), *parts[2]))
-    view = replace(view, constant=False)
+    view = view.but(constant=False)
     problem = Reduce(view, Operand.dense(dtype, (outer, inner)), formula_of(node).plain)
     return builder.add(problem, x, out)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.dtypes import FLOAT_TYPES
-from kernels_cl.generated.expression import jumps
+from kernels_cl.generated.expression import Term, jumps
 from kernels_cl.operand import without_repeats
 from planner.ir.formulas import formula_of, is_map
 from planner.ir.graph import Graph, Node, base_of, view_of
@@ -76,8 +76,13 @@ def judged(graph: Graph) -> set[Node]:
     mixed in. A rewrite that rounds them differently could change a result by far more."""
     found = set[Node]()
     for node in reversed(graph.nodes):
-        tests = node.formula is not None and any(map(jumps, node.formula.expression))
+        tests = node.formula is not None and any(map(_magnifies, node.formula.expression))
         if tests or (node in found and (node.is_view or is_map(node))):
             sources = {each for each in node.inputs if base_of(each).value is None}
             found.update(sources if tests or len(sources) == 1 else ())
     return found
+
+
+def _magnifies(term: Term) -> bool:
+    """A softmax starts with a maximum, and turns a float16 score's last place into several."""
+    return jumps(term) or (term.op, term.dtype) == ("max", "float16")

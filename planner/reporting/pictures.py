@@ -30,11 +30,11 @@ def pictures(
         intensity=steps["gflops"] / steps["gb_per_s"],
     )
     colours = _colours(steps["op"])
-    yield "Predicted against measured, with 90% intervals", _predictions(steps, colours)
+    yield "Predicted against measured, with 90% intervals", predictions(steps)
     computing = steps[steps["flops"] > 0]
     if len(computing):
         yield (
-            "Roofline, which only caches and Winograd pass",
+            "Roofline: each step's speed against the device's limits",
             _roofline(computing, models, colours),
         )
     yield (
@@ -77,8 +77,8 @@ def _dots(axes: Axes, steps: pd.DataFrame, x: str, y: str, colours: Mapping[Any,
         axes.plot(own[x], own[y], "o", markersize=4, alpha=0.8, color=colours[op], label=op)
 
 
-def _predictions(steps: pd.DataFrame, colours: Mapping[Any, Any]) -> Figure:
-    figure, axes = _log_axes("measured", "predicted")
+def predictions(steps: pd.DataFrame) -> Figure:
+    (figure, axes), colours = _log_axes("measured", "predicted"), _colours(steps["op"])
     lines = [colours[op] for op in steps["op"]]
     axes.vlines(steps["measured_s"], steps["low_s"], steps["high_s"], lines, alpha=0.35)
     _dots(axes, steps, "measured_s", "predicted_s", colours)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from costmodels import DeviceInfo, PlannerError
+from kernels_cl.algorithm import Candidate
 from planner.choosing.menus import Choice
 from planner.common.units import format_bytes
 from planner.lowering import Program
@@ -80,7 +81,7 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
             before_writes[name] = list(map(min, before_writes.get(name, task.clock), task.clock))
 
     buffers, names, read_at_calls, weight_bytes = _Buffers(), {}, set[str](), {}
-    packings = {}
+    packings, roles = {}, dict[int, tuple[set[str], set[str]]]()
     given = {*program.inputs, *program.constants, *program.outputs}
     placed = {name: name for name in given}
     for position, task in enumerate(tasks):
@@ -96,9 +97,9 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
         at_calls, once = set(mine), set[str]()
         scratch = candidate.scratch()
         if scratch and not program.constants.keys().isdisjoint(mine.values()):
-            launches = candidate.launches()
-            at_calls = {role for each in launches if not each.once for role in each.buffers}
-            once = {role for each in launches if each.once for role in each.buffers}
+            if id(candidate) not in roles:
+                roles[id(candidate)] = _roles(candidate)
+            at_calls, once = roles[id(candidate)]
         for role, size_bytes in scratch.items():
             mine[role] = buffers.take(size_bytes, task.place, None if role in once else task.clock)
         names[task.step] = mine
@@ -130,6 +131,13 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
     for place, size_bytes in _while_packing(packings.values(), passing, sizes, buffers.places):
         peaks[place] = max(peaks[place], size_bytes)
     return Memory(names, sizes, buffers.places, passing, packings, peaks, largest, weight_bytes)
+
+
+def _roles(candidate: Candidate) -> tuple[set[str], set[str]]:
+    """The buffers that its launches use at each call, and while they pack constants."""
+    launches = candidate.launches()
+    at_calls = {role for each in launches if not each.once for role in each.buffers}
+    return at_calls, {role for each in launches if each.once for role in each.buffers}
 
 
 def _while_packing(

@@ -89,5 +89,5 @@ def test_a_small_gpu_rejects_what_it_cant_launch_and_keeps_something(runs):
 
 def test_an_unknown_layout_is_rejected(cpu):
     problem = dense_product("float32", 8, 8, 8)
-    problem = replace(problem, a=replace(problem.a, layout="channel_blocked"))
+    problem = replace(problem, a=problem.a.but(layout="channel_blocked"))
     assert {why for _, why in offers(problem, cpu)} == {"takes only the layouts strided"}

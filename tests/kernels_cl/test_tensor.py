@@ -173,7 +173,7 @@ def test_the_cases_reach_every_kernel(instruction, operation, dtype):
 
 def test_a_constant_is_packed_once():
     problem = dense_product("float32", 8, 512, 512)
-    problem = replace(problem, b=replace(problem.b, constant=True))
+    problem = replace(problem, b=problem.b.but(constant=True))
     found = on_tensor_cores(applicable(problem, replace(MADE_UP_GPU, tensor_cores="mma")))
     packs = {(x.launches()[0].arguments[0], x.launches()[0].once) for x in found}
     assert packs == {("a", False), ("b", True)}

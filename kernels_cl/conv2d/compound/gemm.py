@@ -67,7 +67,7 @@ class Gemm(Compound):
         if not self.problem.channels_last:
             return product
         # Pixels become rows, so that the weights are the packed operand.
-        operands = product.b, product.a, replace(product.out, layout="strided"), *product.addends
+        operands = product.b, product.a, product.out.but(layout="strided"), *product.addends
         x, w, out, *addends = (each.transpose((0, 1, 3, 2)) for each in operands)
         turned = Matmul.of(x, w, out, tuple(addends), product.epilogue)
         assert turned is not None, "two batch axes always merge into two"
@@ -130,12 +130,12 @@ class Gemm(Compound):
         p = part.product
         out, *addends = part.results(part.groups)
         strides = (0, p.m * p.k, p.k, 1)
-        weights = replace(part.w, shape=(part.images, part.groups, p.m, p.k), strides=strides)
+        weights = part.w.but(shape=(part.images, part.groups, p.m, p.k), strides=strides)
         columns = self._in_place()
         if columns is None:
             shape = (part.images, part.groups, p.k)
             columns = Operand.dense(p.dtype, (*shape, self._pitch(self.rows)))
-            columns = replace(columns, shape=(*shape, p.n))
+            columns = columns.but(shape=(*shape, p.n))
         return Matmul(weights, columns, out, tuple(addends), part.epilogue, part.precision)
 
     def _im2col(self, part: Conv2d) -> Launch:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from costmodels import Work
@@ -74,7 +74,7 @@ class CpuDepthwise(Sliding):
         """The weights, with a column for each channel, are the `b` that matmul packs."""
         p, w = self.problem.ungrouped, self.problem.w
         weights = Matrix(w.offset, 0, 0, 1, self.problem.taps)
-        product = replace(p, n=p.m, b=weights, b_constant=w.constant)
+        product = p.but(n=p.m, b=weights, b_constant=w.constant)
         return Panels(product, self.device, 1, self.width)
 
 

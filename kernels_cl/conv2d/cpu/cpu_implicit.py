@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from costmodels import DeviceInfo, Work
@@ -92,7 +92,7 @@ class CpuImplicit(Blocked):
         """The weights of each group, transposed, are the `b` that matmul packs."""
         p = self.product
         weights = Matrix(p.a.offset, 0, p.a.inner, 1, p.a.down)
-        product = replace(p, n=p.m, b=weights, b_constant=self.problem.w.constant)
+        product = p.but(n=p.m, b=weights, b_constant=self.problem.w.constant)
         return Panels(product, self.device, self.tile.vectors, self.tile.width)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import struct
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,5 +45,5 @@ def reordered(problem: Convolution, device: DeviceInfo) -> Reordered:
     # A phase with fewer taps has fewer terms, so only whole fours of channels stay aligned.
     uniform = all(axis.taps % axis.tap_step == 0 for axis in problem.axes)
     aligned = (p.k if uniform else problem.channels) % 4 == 0
-    product = replace(p, a=matrix, a_aligned=aligned)
+    product = p.but(a=matrix, a_aligned=aligned)
     return Reordered(elements, launch, () if launch.once else (work,), product)

@@ -35,7 +35,7 @@ class OnTensorCores(Sliding):
         for tile in tiles.tiles_for(problem, device, cls.sizes):
             yield (whole := cls(problem.product, device, 1, problem, tile))
             if whole.rejected() is None and tile.n < 2 * max(problem.product.m, 32):
-                padded = replace(problem.product, k=whole._steps() * tile.k)
+                padded = problem.product.but(k=whole._steps() * tile.k)
                 most = tiles.MOST_GROUPS_PER_UNIT
                 for splits in gpu_split_counts(padded, whole._groups(), tile.k, device, most)[1:]:
                     yield replace(whole, splits=splits)

@@ -39,8 +39,7 @@ def _softmax(x: Any, axis: int) -> Any:
         split = y * (2**13 + 1)  # Veltkamp's, which leaves 11 of float32's 24 bits.
         return split - (split - y)
 
-    wide = x.astype(np.float32)
-    raised = shortened(np.exp(wide - wide.max(axis, keepdims=True)))
+    raised = shortened(np.exp((x - x.max(axis, keepdims=True)).astype(np.float32)))
     return (raised / shortened(raised.sum(axis, keepdims=True))).astype(np.float16)
 
 

@@ -7,8 +7,8 @@ import planner as pl
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Profile
 from kernels_cl.operand import Operand
+from planner.choosing.places import Place
 from planner.scheduling.estimator import Estimator
-from planner.scheduling.transfers import Place
 from planner.tracing import trace
 from tests.helpers import FIGURES, MADE_UP_GPU, assert_close, invoke, wide
 
@@ -28,7 +28,7 @@ def test_only_float32_products_are_marked_and_a_cpu_still_rounds_nothing(plan, n
 def test_rounding_kernels_are_offered_only_on_request():
     device = replace(MADE_UP_GPU, tensor_cores="wgmma")
     figures = replace(FIGURES, peak_gflops=FIGURES.peak_gflops | {"tf32": 40_000.0})
-    place = Place(device, CalibratedCostModel(Profile(device, figures)))
+    place = Place(device, given=CalibratedCostModel(Profile(device, figures)))
     shapes = (2048, 2048), (8, 256, 56, 56), (256, 256, 3, 3)
     layouts = [Operand.dense("float32", shape) for shape in shapes]
     graph = trace(lambda a, x, w: (a @ a, pl.conv2d(x, w)), layouts)
