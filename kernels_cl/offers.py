@@ -43,6 +43,22 @@ def applicable(
     return [candidate for candidate, rejected in offered if rejected is None]
 
 
+def same_for(problem: Problem, device: DeviceInfo, other: Candidate) -> Candidate | None:
+    """The candidate that has the name of another problem's, if it applies. It prices nothing."""
+    name = other.own_name if isinstance(other, Compound) else other.name
+    for algorithm in algorithms_for(problem.op, device):
+        offered = algorithm.candidates(problem, device)
+        for each in offered if algorithm.strategy == other.strategy else ():
+            if each.name != name or each.rejected():
+                continue
+            if isinstance(each, Compound) and isinstance(other, Compound):
+                if (inner := same_for(each.subproblem(), device, other.solver)) is None:
+                    return None
+                return replace(each, inner=inner)
+            return each
+    return None
+
+
 def _resolved(
     candidate: Candidate, device: DeviceInfo, room_bytes: float, shortlist: Shortlist
 ) -> Sequence[Offer]:

@@ -5,6 +5,7 @@ from kernels_cl.conv2d import Conv2dStrategy
 from kernels_cl.keys import AutotuneKey
 from planner import passes
 from planner.api.entry_points import estimate_graph_cost, pick_best_device, plan
+from planner.api.jit import jit
 from planner.api.machine import calibrate, cost_model, devices, verify
 from planner.api.operations.basic import (
     concatenate,
@@ -54,6 +55,7 @@ __all__ = [
     "from_onnx",
     "gelu",
     "hardswish",
+    "jit",
     "layer_norm",
     "leaky_relu",
     "load",

@@ -1,5 +1,6 @@
 """`load`: from a saved plan to a `Plan`, as it was or planned again."""
 
+import contextlib
 import copyreg
 import os
 import warnings
@@ -11,14 +12,14 @@ from calibration import files
 from costmodels import PlannerError, PlannerWarning
 from kernels_cl.host import HOST
 from planner.api.checks import vetted
-from planner.api.options import Options
-from planner.api.pipeline import Pipeline, Way
+from planner.api.pipeline import Setting, Way
 from planner.api.plans import Plan
 from planner.api.saved_plans import Saved, kernel_keys, loads
-from planner.choosing.journal import Journal
 from planner.choosing.menus import Choice, fastest, menu_for
 from planner.choosing.pins import Pins
 from planner.choosing.places import Devices, Place, places_of
+from planner.execution.weights import Weights
+from planner.ir.graph import Graph
 from planner.lowering import lower
 from planner.scheduling.placement import with_transfers
 from planner.scheduling.schedule import Schedule
@@ -36,28 +37,49 @@ def load(path: str | os.PathLike[str], *, device: Devices = "auto") -> Plan:
 def restore(data: bytes, source: str = "The pickle", device: Devices = "auto") -> Plan:
     """Pickles name this function, so it has to stay where it is."""
     saved = loads(data, source)
-    if device == "auto" and (on_host := [each.id == HOST for each in saved.devices]).count(True):
-        device = HOST if all(on_host) else ["auto", HOST]
+    if device == "auto" and (hosts := [each.id == HOST for each in saved.devices]).count(True):
+        device = HOST if all(hosts) else ["auto", HOST]
     allowed = places_of(device)
     same = _matching(saved, allowed)
-    found = _as_saved(saved, same) if same else _other_devices(saved, allowed)
-    if isinstance(found, Schedule):
-        return Plan(saved.source, saved.options, Way(saved.graph, vetted(found)), [])
+    places = same or allowed
+    on_host = [True] * len(saved.source.signature.labels)
 
-    def planned(pins: Pins) -> tuple[Options, Pipeline, list[Way]]:
-        options, places = replace(saved.options, pins=pins), same or allowed
-        pipeline = Pipeline(options, places, places, [True] * len(saved.source.inputs))
-        return options, pipeline, pipeline.estimated(saved.source)
+    def setting(pins: Pins) -> Setting:
+        homes = places[:1] if same and saved.graph is None else places
+        return Setting(replace(saved.options, pins=pins), places, homes, on_host, Weights())
 
-    dropped = ""
-    try:
-        options, pipeline, ways = planned(saved.options.pins)
-    except PlannerError:
-        options, pipeline, ways = planned({})
+    def planned(pins: Pins, way: Way | None = None) -> Plan:
+        plan = Plan(saved.source, setting(pins), way)
+        plan._state.reset(saved.state)
+        return plan
+
+    if same and saved.graph is None:
+        return planned(saved.options.pins)
+    found = (
+        _as_saved(saved, saved.graph, same)
+        if same and saved.graph
+        else _other_devices(saved, allowed)
+    )
+    if isinstance(found, Schedule) and saved.graph:
+        return planned(saved.options.pins, Way(saved.graph, vetted(found)))
+
+    def applies(pins: Pins) -> bool:
+        trial = setting(pins)
+        with contextlib.suppress(PlannerError):
+            return bool(
+                Plan(
+                    saved.source, trial._replace(options=replace(trial.options, effort="estimate"))
+                )
+            )
+        return False
+
+    pins, dropped = dict(saved.options.pins), ""
+    if pins and not applies(pins):
+        pins = {}
         for key, pin in saved.options.pins.items():
-            try:
-                options, pipeline, ways = planned({**options.pins, key: pin})
-            except PlannerError:
+            if applies(pins | {key: pin}):
+                pins[key] = pin
+            else:
                 dropped += f" Its pin {key!r}: {pin!r} can't apply here, and is dropped."
     warnings.warn(
         f"{source} was planned {found}. So it is planned again, and its results may differ in "
@@ -65,8 +87,7 @@ def restore(data: bytes, source: str = "The pickle", device: Devices = "auto") -
         PlannerWarning,
         stacklevel=3,
     )
-    journal = Journal()
-    return Plan(saved.source, options, pipeline.settled(ways, journal), journal.events)
+    return planned(pins)
 
 
 def _other_devices(saved: Saved, allowed: Sequence[Place]) -> str:
@@ -86,9 +107,9 @@ def _matching(saved: Saved, allowed: Sequence[Place]) -> list[Place]:
     return found
 
 
-def _as_saved(saved: Saved, same: Sequence[Place]) -> Schedule | str:
+def _as_saved(saved: Saved, graph: Graph, same: Sequence[Place]) -> Schedule | str:
     """Or what differs: a saved candidate is no longer offered, or its kernels have changed."""
-    program = lower(saved.graph, len(same) == 1, saved.options.precision)
+    program = lower(graph, len(same) == 1, saved.options.precision)
     if len(saved.choices) != len(program.steps):
         return f"in {len(saved.choices)} steps, and takes {len(program.steps)} now"
     menus, slots = [], saved.slots

@@ -1,5 +1,6 @@
 """What the candidates that slide over the image themselves have in common."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from costmodels import DeviceInfo, Work
 from kernels_cl.conv2d.problem import Convolution
 from kernels_cl.dtypes import arithmetic_of
-from kernels_cl.epilogue import addend_arguments
+from kernels_cl.epilogue import Epilogue, addend_arguments
 from kernels_cl.kernel import MAX_CPU_GROUPS, Kernel, Launch, kernel_at
 from kernels_cl.matmul.combine import SplitCandidate
 from kernels_cl.matmul.cpu_task import width_of
@@ -48,6 +49,13 @@ def arguments(
         *(product.pack(splits, split_k), product.epilogue.pack(product.dtype, addends)),
         problem.windows,
     )
+
+
+def weight_arguments(problem: Convolution, p: Product) -> Arguments:
+    """Those of a launch that only rearranges the weights. They are the same for all images, so
+    that sizes can share its result."""
+    product = struct.pack("5q160xi4xi4xi20x", *p.a, p.m, p.k, p.inner_batches)
+    return ("w", *[None] * 5, product, Epilogue().pack(p.dtype, 0), problem.windows_of_weights)
 
 
 def cpu_launch(kernel: Kernel, tasks: int, given: Arguments, once: bool = False) -> Launch:

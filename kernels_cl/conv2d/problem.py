@@ -115,10 +115,17 @@ class Convolution(Problem):
     @cached_property
     def windows(self) -> bytes:
         """The `Windows` struct."""
-        rows, columns = self.axes
-        x_size = self.x.buffer_bytes // self.x.item_bytes
+        return self._windows(*self.axes, self.images, self.x.buffer_bytes // self.x.item_bytes)
+
+    @property
+    def windows_of_weights(self) -> bytes:
+        """With nothing that depends on the images."""
+        rows, columns = (Axis(0, 0, axis.taps, 0, 0, *axis[5:]) for axis in self.axes)
+        return self._windows(rows, columns, 0, 0)
+
+    def _windows(self, rows: Axis, columns: Axis, images: int, x_size: int) -> bytes:
         w_channel = self.w.strides[0] if self.transposed else self.taps
-        sizes = (self.images, self.channels, x_size, w_channel)
+        sizes = (images, self.channels, x_size, w_channel)
         return struct.pack("32i", *rows.fields(), *columns.fields(), *sizes)
 
     @staticmethod

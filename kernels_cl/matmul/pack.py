@@ -23,13 +23,13 @@ class Panels(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        outer, inner = self._distinct()
+        outer, inner = self.product.distinct_b
         return max(1, outer * inner * self._matrix_reals()) * self.product.real_bytes
 
     @property
     def batch_steps(self) -> tuple[int, int]:
         """The reals from one packed matrix to the next, along each batch axis."""
-        outer, inner = self._distinct()
+        outer, inner = self.product.distinct_b
         return (outer > 1) * inner * self._matrix_reals(), (inner > 1) * self._matrix_reals()
 
     def work(self) -> tuple[Work, ...]:
@@ -48,17 +48,11 @@ class Panels(NamedTuple):
         p = self.product
         if not p.k:
             return ()
-        outer, inner = self._distinct()
-        distinct = p.but(batches=outer * inner, inner_batches=inner)
         blocking = self._blocking()
         vectors = struct.pack("i", self.vectors)
-        arguments = (p.b_name, "panels", distinct.pack(), blocking.pack(), vectors)
+        arguments = (p.b_name, "panels", p.pack_of_b(), blocking.pack(), vectors)
         kernel = _kernel(p.dtype, self.width)
         return (Launch(kernel, blocking.groups, 1, arguments, once=p.b_constant),)
-
-    def _distinct(self) -> tuple[int, int]:
-        p = self.product
-        return p.batches // p.inner_batches if p.b.outer else 1, p.inner_batches if p.b.inner else 1
 
     def _matrix_reals(self) -> int:
         return round_up(self.product.n, self.vectors * self.width) * self.product.k
@@ -67,7 +61,7 @@ class Panels(NamedTuple):
         """Tasks are long along the axis that is contiguous in `b`."""
         p, columns = self.product, self.vectors * self.width
         block_k, block_n = (64, 16 * columns) if p.b.across == 1 else (1024, columns)
-        outer, inner = self._distinct()
+        outer, inner = self.product.distinct_b
         tasks = outer * inner * ceil_div(p.k, block_k) * ceil_div(p.n, block_n)
         return Blocking(0, block_n, block_k, tasks)
 

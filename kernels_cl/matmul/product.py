@@ -128,6 +128,12 @@ class Product(Struct, frozen=True, gc=False):
         return sum(bool(each.down and each.across) for each in self.addends)
 
     @property
+    def distinct_b(self) -> tuple[int, int]:
+        """How many different matrices `b` has along each batch axis."""
+        outer = self.batches // self.inner_batches
+        return outer if self.b.outer else 1, self.inner_batches if self.b.inner else 1
+
+    @property
     def b_name(self) -> str:
         return "a" if self.swapped else "b"
 
@@ -172,6 +178,13 @@ class Product(Struct, frozen=True, gc=False):
             *(self.m, self.n, self.k, self.batches, self.inner_batches, splits, split_k),
             *(self.a_aligned, self.b_aligned, self.out_aligned),
         )
+
+    def pack_of_b(self) -> bytes:
+        """The struct with only the matrices of `b` that differ. So the launch that packs a constant
+        is the same for every `a`, and sizes can share its result."""
+        outer, inner = self.distinct_b
+        b = self.b._replace(outer=self.b.outer * (outer > 1), inner=self.b.inner * (inner > 1))
+        return struct.pack("40x5q120x4x4i20x", *b, self.n, self.k, outer * inner, inner)
 
     def arguments(self, splits: int, split_k: int) -> tuple[str | bytes | None, ...]:
         """What `PRODUCT_ARGUMENTS` declares."""

@@ -73,10 +73,9 @@ class Tensor(SplitCandidate):
 
     def launches(self) -> tuple[Launch, ...]:
         p, sides, tile = self.product, self.sides, self.tile
-        outer, inner = self._batches()
-        distinct = sides.but(batches=outer * inner, inner_batches=inner)
+        outer, inner = sides.distinct_b
         columns = struct.pack("i", round_up(sides.n, tile.n))
-        pack = self._pack((sides.b_name, "lines", distinct.pack(), columns))
+        pack = self._pack((sides.b_name, "lines", sides.pack_of_b(), columns))
 
         chunks = tile.packed_bytes(self._lines() // (outer * inner)) // 16
         packed = Matrix(outer=chunks * inner * (outer > 1), inner=chunks * (inner > 1))
@@ -94,14 +93,8 @@ class Tensor(SplitCandidate):
     def _pack(self, arguments: tuple[str | bytes, ...]) -> Launch:
         return self.tile.pack_launch(_PACK_SOURCE, self._lines(), arguments, self.sides.b_constant)
 
-    def _batches(self) -> tuple[int, int]:
-        """How many different matrices B has along each batch axis."""
-        sides = self.sides
-        outer = sides.batches // sides.inner_batches
-        return outer if sides.b.outer else 1, sides.inner_batches if sides.b.inner else 1
-
     def _distinct(self) -> int:
-        outer, inner = self._batches()
+        outer, inner = self.sides.distinct_b
         return outer * inner
 
     def _lines(self) -> int:

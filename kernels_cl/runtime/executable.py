@@ -1,5 +1,6 @@
 """Launches that are bound once, so that a call only swaps its arrays in and enqueues."""
 
+import itertools
 import threading
 import time
 from collections import deque
@@ -13,12 +14,13 @@ from pyopencl.tools import ImmediateAllocator
 
 from kernels_cl.faults import Bounds
 from kernels_cl.kernel import Launch
+from kernels_cl.keys import bucket
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.flags import Flags, Ticket
 from kernels_cl.runtime.memories import place_of
 from kernels_cl.runtime.results import DeviceArray, Lease, Spares, data_on, pass_on
-from kernels_cl.runtime.session import BRIEF_S, Session, out_of_memory
+from kernels_cl.runtime.session import BRIEF_S, BoundLaunch, Session, out_of_memory
 
 FORK = -1
 """In a route's `waits`, everything that the main queue held when the call began."""
@@ -37,20 +39,46 @@ class Route(NamedTuple):
     """Names its step in an error."""
 
 
+class Commons:
+    """What executables on the same buffers have in common: a lock, flags, and spare results."""
+
+    def __init__(self, sizes_vary: bool = False) -> None:
+        self.lock = threading.RLock()
+        self._sizes_vary = sizes_vary
+        self._flags: dict[tuple[Session, int], Flags] = {}
+        self._spares: dict[tuple[Session, int, int], Spares] = {}
+
+    def flags(self, session: Session, count: int) -> Flags:
+        if (session, count) not in self._flags:
+            self._flags[session, count] = Flags(session, count, self.lock)
+        return self._flags[session, count]
+
+    def spares(self, session: Session, port: int, size_bytes: int) -> tuple[Spares, int]:
+        """With the size of each buffer there."""
+        size_bytes = bucket(size_bytes) if self._sizes_vary else size_bytes
+        most = min(max(_SPARE_BYTES // size_bytes, _FEWEST_SPARES), _MOST_SPARES)
+        key = session, port, min(size_bytes, session.info.max_buffer_bytes)
+        return self._spares.setdefault(key, deque(maxlen=most)), key[2]
+
+    def report(self) -> None:
+        """Raises a fault that nothing else has."""
+        for flags in list(self._flags.values()):
+            flags.report()
+
+
 class Port:
     """A buffer that the caller supplies: the layout that it must have, and who reads it."""
 
-    def __init__(self, operand: Operand, uses: list[tuple[cl.Kernel, int]]) -> None:
+    def __init__(self, operand: Operand, uses: list[tuple[cl.Kernel, int]], number: int) -> None:
         self.operand = operand
-        self.uses = uses
+        self.uses, self.number = uses, number
         self.shape = operand.shape
         self.size = operand.size
         self.size_bytes = operand.buffer_bytes
         self.dtype = np.dtype(operand.dtype)
         self.strides = operand.byte_strides
         self.offset = operand.offset * operand.item_bytes
-        most = min(max(_SPARE_BYTES // (self.size_bytes or 1), _FEWEST_SPARES), _MOST_SPARES)
-        self.spares: Spares = deque(maxlen=most)
+        self.spares: tuple[Spares, int] | None = None
         self._plain = self.size_bytes == self.size * self.dtype.itemsize > 0
         self._plain &= min(self.strides, default=1) > 0
 
@@ -81,11 +109,20 @@ class Executable:
         outputs: Mapping[str, Operand],
         routes: Sequence[Route] = (),
         tails: Sequence[int] = (),
+        commons: Commons | None = None,
+        spare: "Executable | None" = None,
     ) -> None:
-        """`tails` are the launches on other queues that nothing on the main queue waits for."""
-        self.session = session
-        self.lock = threading.RLock()
-        self.launches = [session.bind(launch, buffers) for launch in launches]
+        """`tails` are the launches on other queues that nothing on the main queue waits for.
+
+        `spare` is one on the same buffers that won't run again. Its kernel objects are taken over.
+        """
+        self.session, self._commons = session, commons or Commons()
+        self.lock = self._commons.lock
+        earlier = itertools.chain(spare.launches if spare else (), itertools.repeat(None))
+        self.launches: list[BoundLaunch] = [
+            (old and old.changed_to(launch, buffers)) or session.bind(launch, buffers)
+            for launch, old in zip(launches, earlier, strict=False)
+        ]
         self.buffers = buffers
         self._routes, self._tails = routes, tails
         self._awaited = {index for route in routes for index in route.waits}.union(tails)
@@ -95,15 +132,15 @@ class Executable:
             for index, argument in enumerate(bound.launch.arguments):
                 if isinstance(argument, str) and argument in uses:
                     uses[argument].append((bound.kernel, index))
-        self.inputs = [Port(operand, uses[name]) for name, operand in inputs.items()]
-        self.outputs = [Port(operand, uses[name]) for name, operand in outputs.items()]
-        self._ports = self.inputs + self.outputs
+        named = enumerate((*inputs.items(), *outputs.items()))
+        self._ports = [Port(operand, uses[name], number) for number, (name, operand) in named]
+        self.inputs, self.outputs = self._ports[: len(inputs)], self._ports[len(inputs) :]
         self._last: cl.Event | None = None
         self._allocator = ImmediateAllocator(session.queue)
 
         self._seconds, self._pauses = 0.0, set[int]()
         self._behind: cl.Event | None = None
-        checks: list[tuple[str, Bounds]] = []
+        self._checks = checks = list[tuple[str, Bounds]]()
         self._flagging: list[tuple[cl.Kernel, int]] = []
         for index, (bound, route) in enumerate(zip(self.launches, routes, strict=False)):
             if (self._seconds + route.seconds) // BRIEF_S > self._seconds // BRIEF_S:
@@ -114,7 +151,7 @@ class Executable:
                 checks += ((route.label, bounds) for bounds in bound.launch.bounds)
         self.flags: Flags | None = None
         if checks:
-            self.flags = Flags(session, checks, self.lock)
+            self.flags = self._commons.flags(session, len(checks))
             for kernel, _ in self._flagging:
                 kernel.set_arg(0, self.flags.buffer)
 
@@ -151,12 +188,15 @@ class Executable:
     def allocate(self, port: Port) -> DeviceArray:
         if not port.size_bytes:
             return self.array(port, None)
+        if port.spares is None:
+            port.spares = self._commons.spares(self.session, port.number, port.size_bytes)
+        spares, size_bytes = port.spares
         try:
-            data = port.spares.pop()
+            data = spares.pop()
         except IndexError:
-            data = self._new_buffer(port.size_bytes)
+            data = self._new_buffer(max(size_bytes, port.size_bytes))
         array = self.array(port, data)
-        array.lease = Lease(data, self.session, port.spares)
+        array.lease = Lease(data, self.session, spares)
         return array
 
     def _new_buffer(self, size_bytes: int) -> Any:
@@ -184,7 +224,7 @@ class Executable:
         """Gives the launches that follow new flags, if they have any. The caller holds the lock."""
         if self.flags is None:
             return ()
-        ticket, first = self.flags.issue(waited)
+        ticket, first = self.flags.issue(self._checks, waited)
         for kernel, own in self._flagging:
             kernel.set_arg(1, np.int32(first + own))
         return (ticket,)
@@ -211,6 +251,7 @@ class Executable:
                         wait_for.append(event)
             if not self.launches:
                 return tickets
+            session.last_event = None
             if part is None and (self._queues > 1 or (waited and self._pauses)):
                 event = self._fork_and_join(wait_for, self._pauses if waited else ())
             else:
@@ -226,7 +267,7 @@ class Executable:
                     self._pause(queue)
             if not (waited or part):
                 session.busy_until = max(session.busy_until, time.perf_counter()) + self._seconds
-            self._last = event
+            self._last = session.last_event = event
             for array in arrays[len(self.inputs) :]:
                 array.events[:] = (event,)
         return tickets

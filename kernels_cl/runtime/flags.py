@@ -10,6 +10,9 @@ from kernels_cl.errors import FaultError
 from kernels_cl.faults import Bounds
 from kernels_cl.runtime.session import Session
 
+Checks = Sequence[tuple[str, Bounds]]
+"""Each with the label of its step."""
+
 _CALLS = 128
 """Each call has flags of its own. After this many that nobody waited for, the next one waits."""
 
@@ -17,9 +20,10 @@ _CALLS = 128
 class Ticket:
     """Whether one call met a fault."""
 
-    __slots__ = ("fault", "flags", "reported")
+    __slots__ = ("checks", "fault", "flags", "reported")
 
-    def __init__(self, flags: "Flags", reported: bool) -> None:
+    def __init__(self, flags: "Flags", checks: Checks, reported: bool) -> None:
+        self.checks = checks
         self.flags: Flags | None = flags
         """None once they have been read."""
         self.fault = ""
@@ -39,37 +43,34 @@ class Ticket:
 
 
 class Flags:
-    """A long for each call and each of `checks`, which stays 0 unless a kernel stores there."""
+    """A long for each call and each of its checks, which stays 0 unless a kernel stores there."""
 
-    def __init__(
-        self, session: Session, checks: Sequence[tuple[str, Bounds]], lock: "threading.RLock"
-    ) -> None:
-        """Each check has the label of its step. `lock` is held from a call's `issue` until its
-        launches are enqueued."""
-        self.buffer = session.upload(np.zeros((_CALLS, len(checks)), np.int64))
-        self._session, self._checks, self._lock = session, checks, lock
+    def __init__(self, session: Session, count: int, lock: "threading.RLock") -> None:
+        """`lock` is held from a call's `issue` until its launches are enqueued."""
+        self.buffer = session.upload(np.zeros((_CALLS, count), np.int64))
+        self._session, self._count, self._lock = session, count, lock
         self._unread: list[Ticket] = []
         self._faulty: list[Ticket] = []
 
-    def issue(self, reported: bool) -> tuple[Ticket, int]:
+    def issue(self, checks: Checks, reported: bool) -> tuple[Ticket, int]:
         """For a new call, with the place of its first flag. `reported`: its caller checks it."""
         if len(self._unread) == _CALLS:
             self.read()
-        self._unread.append(Ticket(self, reported))
-        return self._unread[-1], (len(self._unread) - 1) * len(self._checks)
+        self._unread.append(Ticket(self, checks, reported))
+        return self._unread[-1], (len(self._unread) - 1) * self._count
 
     def read(self) -> None:
         with self._lock:
             if not self._unread:
                 return
-            values = np.empty((len(self._unread), len(self._checks)), np.int64)
+            values = np.empty((len(self._unread), self._count), np.int64)
             self._session.idle()
             self._session.link.read(self.buffer, values)
             if np.count_nonzero(values):
                 self._faulty = [each for each in self._faulty if not each.reported]
                 for call in np.flatnonzero(values.any(1)):
                     ticket, first = self._unread[call], np.flatnonzero(values[call])[0]
-                    label, bounds = self._checks[first]
+                    label, bounds = ticket.checks[first]
                     ticket.fault = f"{label}: {bounds.complaint.format(values[call, first])}"
                     self._faulty.append(ticket)
                 cl.enqueue_copy(self._session.queue, self.buffer, np.zeros_like(values))

@@ -6,7 +6,7 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,17 @@ class BoundLaunch:
         self._queue: cl.CommandQueue | None = None
         self._submit: Callable[[], int] | None = None
 
+    def changed_to(self, launch: Launch, buffers: Mapping[str, cl.Buffer]) -> "BoundLaunch | None":
+        """With this one's kernel object, on the same buffers. None for another kernel."""
+        old = self.launch
+        if launch is old:
+            return self
+        if launch.kernel.key != old.kernel.key:
+            return None
+        pairs = enumerate(zip(launch.arguments, old.arguments, strict=True))
+        _set(self.kernel, [(index, new) for index, (new, was) in pairs if new != was], buffers)
+        return BoundLaunch(launch, self.kernel)
+
     def submit(self, queue: cl.CommandQueue) -> None:
         """`enqueue` for a launch that nothing waits for. If it fails, pyopencl says why."""
         if queue is not self._queue:
@@ -77,6 +88,8 @@ class Session:
         self.link = Link(queue, shares_memory=info.kind == "cpu")
         self.busy_until = 0.0
         """When the queue is predicted to be empty, by `time.perf_counter`."""
+        self.last_event: cl.Event | None = None
+        """It ends the last call of any plan. None while one is being enqueued."""
         self._queues = [queue]
         self._programs: dict[str, cl.Program] = {}
         self._unsaved: dict[str, Kernel] = {}
@@ -132,13 +145,7 @@ class Session:
             kernel = spare or cl.Kernel(self.program(launch.kernel), launch.kernel.entry)
         except cl.Error as error:
             raise self._build_error(launch.kernel, error) from error
-        for index, argument in enumerate(launch.arguments):
-            if isinstance(argument, bytes):
-                kernel.set_arg(index, np.void(argument))
-            elif argument is None:
-                kernel.set_arg(index, None)
-            elif argument in buffers:
-                kernel.set_arg(index, buffers[argument])
+        _set(kernel, enumerate(launch.arguments), buffers)
         return BoundLaunch(launch, kernel)
 
     def program(self, kernel: Kernel) -> cl.Program:
@@ -206,6 +213,20 @@ class Session:
             f"Update the driver, or pin another kernel. The driver said: {error}",
             kernel.key,
         )
+
+
+def _set(
+    kernel: cl.Kernel,
+    arguments: Iterable[tuple[int, str | bytes | None]],
+    buffers: Mapping[str, cl.Buffer],
+) -> None:
+    for index, argument in arguments:
+        if isinstance(argument, bytes):
+            kernel.set_arg(index, np.void(argument))
+        elif argument is None:
+            kernel.set_arg(index, None)
+        elif argument in buffers:
+            kernel.set_arg(index, buffers[argument])
 
 
 def out_of_memory(device: DeviceInfo, size_bytes: int, error: Exception) -> PlannerError:

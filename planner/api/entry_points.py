@@ -3,36 +3,34 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
+import optree
 
 from costmodels import PlannerError
 from costmodels.errors import unknown
 from kernels_cl.runtime.opencl import Array
-from planner.api.options import Options, checked_options
-from planner.api.pipeline import Pipeline
+from planner.api.carrying import Carry
+from planner.api.options import checked_options
+from planner.api.pipeline import Setting
 from planner.api.plans import Plan
-from planner.choosing.journal import Journal
+from planner.api.sources import Source, source_of, takes_keyword
 from planner.choosing.pins import Pins
 from planner.choosing.places import Device, Devices, Place, places_of
+from planner.execution.weights import Weights
 from planner.ir.graph import Graph
-from planner.ir.layouts import planned_layout
 from planner.passes import OptimizationPass
 from planner.scheduling.schedule import Schedule
-from planner.tracing import trace
-from planner.tracing.randomness import traced_without_draws
 from planner.tracing.refusals import check_callable
 
-_OPTIONS = (
+OPTIONS = (
     *("device", "effort", "tune_budget", "pin", "precision"),
-    *("memory_limit", "log", "parallel", "passes"),
+    *("memory_limit", "log", "parallel", "passes", "carry"),
 )
 
 
 def plan(
-    fn: Callable[..., Any] | Graph,
+    fn: Callable[..., Any] | Source | Graph,
     *args: Any,
     device: Devices = "auto",
     effort: str = "close_calls",
@@ -43,27 +41,35 @@ def plan(
     log: str | os.PathLike[str] | None = None,
     parallel: bool = True,
     passes: Sequence[OptimizationPass] | None = None,
-    **unknown_options: object,
+    carry: Carry | None = None,
+    **keywords: Any,
 ) -> Plan:
     """Trace `fn` on the shapes, types and layouts of `args`, and decide how to run it.
 
-    `args` are NumPy arrays, pyopencl arrays or `Spec`s; their values are never read. Arrays that
-    `fn` closes over are copied, and become constants of the plan.
+    `args` are NumPy arrays, pyopencl arrays, `Spec`s and Python numbers, which may be nested in
+    tuples, lists and dicts; their values are never read. So are the `keywords` that `fn` takes.
+    Arrays that `fn` closes over are copied, and become constants of the plan.
     """
-    for name in unknown_options:
-        raise unknown("option", name, _OPTIONS)
-    options = checked_options(
-        device, effort, tune_budget, pin, precision, memory_limit, parallel, passes
-    )
-    source, journal = _traced(fn, args), Journal(log)
-    allowed, homes = _places(device, args)
-    if effort == "exhaustive" and any(place.given is not None for place in allowed):
+    for name in (each for each in keywords if not takes_keyword(fn, each)):
+        raise unknown("option", name, OPTIONS)
+    options = effort, tune_budget, pin, precision, memory_limit, parallel, passes
+    checked_options(device, *options)
+    source = _source(fn, args, keywords, carry)
+    return Plan(source, setting_for((args, keywords), device, *options, log=log))
+
+
+def setting_for(
+    examples: Any, device: Devices = "auto", *options: Any, log: Any = None, **named: Any
+) -> Setting:
+    checked = checked_options(device, *options, **named)
+    arrays = [each for each in optree.tree_leaves(examples) if hasattr(each, "shape")]
+    allowed, homes = _places(device, arrays)
+    if checked.effort == "exhaustive" and any(place.given is not None for place in allowed):
         raise PlannerError(
             'effort="exhaustive" measures, and device= is only a cost model. Name a device.'
         )
-    pipeline = Pipeline(options, allowed, homes, [not isinstance(x, Array) for x in args])
-    way = pipeline.settled(pipeline.estimated(source), journal)
-    return Plan(source.pruned(), options, way, journal.events)
+    on_host = [not isinstance(each, Array) for each in arrays]
+    return Setting(checked, allowed, homes, on_host, Weights(), log)
 
 
 def estimate_graph_cost(fn: Callable[..., Any], *args: Any, device: Devices = "auto") -> float:
@@ -71,32 +77,32 @@ def estimate_graph_cost(fn: Callable[..., Any], *args: Any, device: Devices = "a
 
     `device` may be a cost model, to price the function for a machine that isn't here.
     """
-    return _estimated(fn, args, device, checked_options(device))[1]
+    return _estimated(fn, args, device, spread=True)[1]
 
 
 def pick_best_device(fn: Callable[..., Any], *args: Any, device: Devices = "auto") -> str:
     """The id of the one device, of those that `device` allows, with the least estimated cost."""
-    options = replace(checked_options(device), spread=False)
-    return _estimated(fn, args, device, options)[0].places[0].info.id
+    return _estimated(fn, args, device, spread=False)[0].places[0].info.id
 
 
 def _estimated(
-    fn: Callable[..., Any], args: Sequence[Any], device: Devices, options: Options
+    fn: Callable[..., Any], args: Sequence[Any], device: Devices, spread: bool
 ) -> tuple[Schedule, float]:
-    source, on_host = _traced(fn, args), [not isinstance(each, Array) for each in args]
-    pipeline = Pipeline(options, *_places(device, args), on_host)
-    schedule = pipeline.estimated(source)[0].schedule
+    source, setting = _source(fn, args, {}, None), setting_for(args, device)
+    if source.graph is None or source.signature.open_axes:
+        raise PlannerError("A cost is for fixed shapes. Give each named size a number.")
+    options = replace(setting.options, spread=spread and setting.options.spread)
+    pipeline = setting._replace(options=options).pipeline()
+    schedule = pipeline.estimated(source.graph)[0].schedule
     pipeline.warn_of_guesses(schedule)
     return schedule, pipeline.total_s(schedule)
 
 
-def _traced(fn: Callable[..., Any] | Graph, args: Sequence[Any]) -> Graph:
-    if isinstance(fn, Graph):
-        return fn
+def _source(fn: Any, args: Sequence[Any], keywords: dict[str, Any], carry: Carry | None) -> Source:
+    if isinstance(fn, Source | Graph):
+        return fn if isinstance(fn, Source) else Source.of(fn)
     check_callable(fn)
-    layouts = [planned_layout(arg, position) for position, arg in enumerate(args)]
-    scalars = [position for position, arg in enumerate(args) if isinstance(arg, np.generic)]
-    return traced_without_draws(fn, partial(trace, fn, layouts, scalars))
+    return source_of(fn, args, keywords, carry)
 
 
 def _places(device: Devices, args: Sequence[Any]) -> tuple[list[Place], list[Place]]:

@@ -25,10 +25,7 @@ def devices() -> list[DeviceInfo]:
 
 def cost_model(device: Devices = "auto") -> BackendCostModel:
     """The cost model of a device: of the one with the best sgemm rate, where several suit."""
-    best = max(
-        places_of(device),
-        key=lambda x: (x.model.source() == "calibrated", x.model.ceiling_gflops("float32")),
-    )
+    best = max(places_of(device), key=lambda place: place.merit)
     if best.model.source() == "uncalibrated":
         best.warn_uncalibrated()
     return best.model

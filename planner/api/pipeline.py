@@ -1,5 +1,6 @@
 """From a traced graph to a schedule: passes, lowering and scheduling, and then the close calls."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,9 @@ from planner.api.options import BUDGETS_S, Options
 from planner.choosing.journal import Journal
 from planner.choosing.places import Place
 from planner.choosing.tuner import Tuner
+from planner.execution.weights import Weights
 from planner.ir.graph import Graph
+from planner.ir.sizes import Sizes
 from planner.lowering import lower
 from planner.passes import OptimizationPass
 from planner.passes.channels import with_channels_last
@@ -32,44 +35,68 @@ class Way(NamedTuple):
     schedule: Schedule
 
 
-class Pipeline:
-    """For one plan. `homes` are the devices that its inputs and outputs may be on, and `on_host`
-    says which arguments are NumPy arrays."""
+class Setting(NamedTuple):
+    """All that a plan rests on beside its source."""
 
-    def __init__(
-        self,
-        options: Options,
-        allowed: Sequence[Place],
-        homes: Sequence[Place],
-        on_host: Sequence[bool],
-    ) -> None:
-        self._options, self._homes, self._on_host = options, homes, on_host
+    options: Options
+    allowed: Sequence[Place]
+    homes: Sequence[Place]
+    """The devices that its inputs and outputs may be on."""
+    on_host: Sequence[bool]
+    """Which of the arguments' arrays are NumPy's."""
+    weights: Weights
+    log: str | os.PathLike[str] | None = None
+    shares: bool = False
+    """Whether other plans may have the same weights."""
+
+    def at(self, home: Place) -> "Setting":
+        """For the sizes of one plan, which all start and end on one device."""
+        allowed = self.allowed if self.options.spread else [home]
+        return self._replace(allowed=allowed, homes=[home], shares=True)
+
+    def pipeline(self, sizes: Sizes | None = None) -> "Pipeline":
+        return Pipeline(self, sizes or {})
+
+    def way(self, graph: Graph, journal: Journal, measuring: bool = True) -> Way:
+        options = self.options if measuring else replace(self.options, effort="estimate")
+        pipeline = self._replace(options=options).pipeline()
+        return pipeline.settled(pipeline.estimated(graph), journal)
+
+
+class Pipeline:
+    """For one graph. If that has open sizes, it is priced at `sizes`."""
+
+    def __init__(self, setting: Setting, sizes: Sizes) -> None:
+        options, allowed, self._homes, self._on_host = setting[:4]
+        self._options = options
+        self._weights = setting.weights if setting.shares or sizes else None
         ids = {place.info.id for place in allowed} if options.spread else set()
         self._devices = {key: pin for key, pin in options.pins.items() if pin in ids}
         pins = {key: pin for key, pin in options.pins.items() if key not in self._devices}
-        rest = options.memory_limit, options.effort == "exhaustive", options.precision
-        self._estimators = {place: Estimator(place, pins, *rest) for place in allowed}
+        rest = options.memory_limit, options.effort == "exhaustive", options.precision, sizes
+        self.estimators = {place: Estimator(place, pins, *rest) for place in allowed}
 
     def estimated(self, graph: Graph) -> list[Way]:
         """By the model alone: the best split, if it beats the best single device, and then that."""
         passes = self._options.passes
         shared = next((n for n, each in enumerate(passes) if each.uses_model), len(passes))
         graph, singles, errors = _applied(passes[:shared], graph, None), [], []
-        for estimator in map(self._estimators.__getitem__, self._homes):
+        for estimator in map(self.estimators.__getitem__, self._homes):
             try:
                 own = _applied(passes[shared:], graph, estimator)
+                own = self._weights.shared(own) if self._weights else own
                 singles.append(Way(own, estimator.schedule(own)))
             except PlannerError as error:
                 errors.append(str(error))
         if not singles:
             raise PlannerError(" ".join(errors))
         best = min(singles, key=self._rank)
-        if not (self._options.spread and (len(self._estimators) > 1 or self._devices)):
+        if not (self._options.spread and (len(self.estimators) > 1 or self._devices)):
             return [best]
 
         graph = with_channels_last(best.graph, ())
         program = lower(graph, in_place=False, precision=self._options.precision)
-        found = splits(program, self._estimators, self._homes, self._devices, self._rank(best)[0])
+        found = splits(program, self.estimators, self._homes, self._devices, self._rank(best)[0])
         split = min((Way(graph, each) for each in found), key=self._rank, default=None)
         if self._devices and split is None:
             raise PlannerError(
@@ -105,7 +132,7 @@ class Pipeline:
             # A transfer has no work, and its guess may be the other device's.
             if choice.chosen.work and choice.chosen.prediction.source == "uncalibrated":
                 place.warn_uncalibrated()
-        for place in self._estimators if self._options.spread else ():
+        for place in self.estimators if self._options.spread else ():
             if place.model.source() == "uncalibrated":
                 place.warn_uncalibrated()
 

@@ -1,34 +1,39 @@
 """`Plan`: what users hold, call and question."""
 
 import html
+import operator
 import os
 import sys
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+import optree
 from numpy.typing import NDArray
 
 from calibration import files
 from costmodels import BackendCostModel, PlannerError
-from kernels_cl.errors import KernelError
+from costmodels.errors import unknown
 from kernels_cl.host import HOST
-from kernels_cl.runtime.environment import check_process
-from kernels_cl.runtime.executable import Executable
+from kernels_cl.operand import Shape
 from kernels_cl.runtime.memories import return_freed_memory
-from kernels_cl.runtime.session import Session
-from planner.api.checks import recovered
-from planner.api.options import Options
-from planner.api.pipeline import Way
+from planner.api.engines import Engine, Fixed
+from planner.api.families import engine_for
+from planner.api.inlining import inlined
+from planner.api.pipeline import Setting, Way
 from planner.api.saved_plans import dumps
-from planner.choosing.journal import Event
+from planner.api.sources import Source
+from planner.choosing.journal import Journal
+from planner.choosing.places import Place
 from planner.execution import calls
-from planner.execution.arguments import check_call, in_order
+from planner.execution.arguments import check_array, check_call
 from planner.execution.runner import Runner
+from planner.execution.state import State
+from planner.ir.calculations import numbers_of
 from planner.ir.graph import Graph
 from planner.ir.layouts import plain
+from planner.ir.sizes import MOST, Sizes
 from planner.reporting import frames
 from planner.reporting.chrome_trace import chrome_trace
 from planner.reporting.measurements import (
@@ -40,6 +45,9 @@ from planner.reporting.measurements import (
 )
 from planner.reporting.report import Call, Report
 from planner.reporting.text import as_html, as_text
+from planner.scheduling.schedule import Schedule
+from planner.tracing import Traced
+from planner.tracing.traced import tracing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +55,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _SEVERAL = (tuple, list)
 _LARGE_BYTES = 2**25
+_Measure = Callable[[Callable[[Runner, Sequence[Any]], Any]], Any]
 
 
 class Plan:
@@ -55,22 +64,27 @@ class Plan:
     It takes device memory and loads its kernels at the first call. Threads may share it.
     """
 
-    def __init__(self, source: Graph, options: Options, way: Way, events: list[Event]) -> None:
-        self.events = events
+    def __init__(self, source: Source, setting: Setting, way: Way | None = None) -> None:
+        self._source, self._setting, self._signature = source, setting, source.signature
+        self._is_large, journal = False, Journal(setting.log)
+        self._engine: Engine
+        if source.graph is None or self._signature.open_axes:
+            self._engine = engine_for(source, setting)
+        else:
+            self._engine = Fixed(way or setting.way(source.graph, journal), setting.weights)
+            self._is_large = self.peak_bytes > _LARGE_BYTES
+        self.events = journal.events
         """A `TuningStep` for each candidate that was measured, and any `ShortCircuit`."""
-        self._source, self._options = source, options
-        """The graph from before the passes, from which it is planned for another device."""
-        self._graph, schedule = way
-        self._schedule = schedule
-        self._returns_tuple = schedule.program.returns_tuple
-        self._inputs = len(schedule.program.inputs)
-        self._runner: Runner | None = None
-        self._executable: Executable | None = None
-        """Set where one OpenCL device runs all of it, so that a call can go straight there."""
-        self._lock = threading.Lock()
+        self._state = State(len(self._signature.arrays) - len(self._signature.labels))
+        is_plain = self._signature.is_flat and not self._signature.carried
+        self._plain_count = len(self._signature.given) if is_plain else -1
+        nodes = source.graph.nodes if source.graph else ()
+        if sum(x.value.nbytes for x in nodes if x.value is not None) > _LARGE_BYTES:
+            self._is_large = True
+            return_freed_memory()
 
     def __del__(self) -> None:
-        if self.peak_bytes > _LARGE_BYTES and not sys.is_finalizing():
+        if getattr(self, "_is_large", False) and not sys.is_finalizing():
             vars(self).clear()
             return_freed_memory()
 
@@ -87,34 +101,72 @@ class Plan:
     @property
     def input_names(self) -> tuple[str, ...]:
         """Of a model, in the order in which a call takes them. A function has none."""
-        return self._graph.input_names
+        return self._source.input_names
 
     @property
     def output_names(self) -> tuple[str, ...]:
         """Of a model, in the order in which a call returns them."""
-        return self._graph.output_names
+        return self._source.output_names
 
-    def __call__(self, /, *arrays: Any, out: Any = None, **by_name: Any) -> Any:
+    def __call__(self, /, *args: Any, out: Any = None, **by_name: Any) -> Any:
         """NumPy arrays for NumPy arrays. Given device arrays, returns such without waiting.
 
-        The caller owns the results. `out` takes an array, or a tuple of them, to write into.
+        The caller owns the results. `out` takes arrays to write them into, nested as they are.
         """
-        if by_name or len(arrays) != self._inputs:
-            if out is not None and "out" in self.input_names[len(arrays) :]:
+        arrays: Sequence[Any] = args
+        numbers: Sequence[Any] = ()
+        if by_name or len(args) != self._plain_count:
+            if out is not None and any(x.name == "out" for x in self._signature.given[len(args) :]):
                 by_name["out"], out = out, None
-            arrays = in_order(self.input_names, arrays, by_name)
-        if out is not None and not isinstance(out, _SEVERAL):
-            out = (out,)
-        executable = self._executable
-        results = (executable and executable.call(arrays, out)) or self._staged_call(arrays, out)
-        return tuple(results) if self._returns_tuple else results[0]
+            arrays, numbers = self._signature.flattened(args, by_name)
+        graph = self._source.graph
+        if out is not None:
+            nested = graph is None or graph.nesting is not None
+            out = (
+                optree.tree_leaves(out) if nested else out if isinstance(out, _SEVERAL) else (out,)
+            )
+        results = self._engine.directly(arrays, out) if self._plain_count >= 0 else None
+        if results is None or graph is None:
+            results, graph = self._checked_call(arrays, numbers, out)
+        if graph.nesting is not None:
+            return graph.nesting.unflatten(results)
+        return tuple(results) if graph.returns_tuple else results[0]
+
+    def at(self, /, **sizes: int) -> "Plan":
+        """The plan with these open sizes fixed. Once all are, its close calls are measured.
+
+        It shares this plan's weights, and has a state of its own.
+        """
+        for name, size in sizes.items():
+            if name not in self._signature.open_axes:
+                raise unknown("open size", name, self._signature.open_axes)
+            if isinstance(size, bool) or not hasattr(size, "__index__") or not 0 <= size <= MOST:
+                raise PlannerError(f"{name}={size!r} isn't a size. Give a whole number, 0 or more.")
+        source = self._source.at({name: operator.index(size) for name, size in sizes.items()})
+        return Plan(source, self._setting.at(self._engine.home)) if sizes else self
+
+    def reset(self, /, *values: Any, **by_name: Any) -> None:
+        """Start the carried inputs again: with these first values, or else as zeros or empty."""
+        first = self._signature.first_values(values, by_name)
+        with self._state.lock:
+            self._state.reset(first)
+
+    def state(self) -> tuple[Any, ...]:
+        """Copies of the carried inputs, as `reset` takes them. None for one that hasn't started."""
+        with self._state.lock:
+            rest = iter(self._state.values())
+        found = [[next(rest) for _ in each.leaves] for each in self._signature.carried]
+        pairs = zip(self._signature.carried, found, strict=True)
+        return tuple(
+            None if own and own[0] is None else x.nesting.unflatten(own) for x, own in pairs
+        )
 
     def put(self, array: NDArray[Any]) -> Any:
         """A copy of a NumPy array on the device that the plan takes its inputs on."""
         if not isinstance(array, np.ndarray | np.generic):
             raise PlannerError(f"put takes a NumPy array, not a {type(array).__name__}.")
         array = plain(array)
-        if (home := self._schedule.places[0]).info.kind == HOST:
+        if (home := self._engine.home).info.kind == HOST:
             return np.array(array, order="K")
         return calls.put(home.session(), array)
 
@@ -123,41 +175,32 @@ class Plan:
 
         It raises a fault of this plan's calls, such as an index out of range, if nothing else has.
         """
-        check_process()
-        if (executable := self._executable) is None:
-            for session in filter(None, self._sessions()):
-                session.finish()
-            return
-        if executable.flags is not None:
-            executable.flags.report()
-        executable.session.finish()
+        self._engine.finish()
 
     def explain(self) -> "pd.DataFrame":
         """One row for each step: its kernel, its predicted time and what that rests on."""
         return frames.explain(self._schedule)
 
-    def profile(self, /, *arrays: Any, **by_name: Any) -> "pd.DataFrame":
+    def profile(self, /, *args: Any, **by_name: Any) -> "pd.DataFrame":
         """`explain`, with the time that each step takes on these arrays beside the prediction."""
-        arrays = in_order(self.input_names, arrays, by_name)
-        check_call(self._schedule.program, self.input_names, arrays, None)
-        measured_s = self._on_working_kernels(lambda runner: time_steps(runner, arrays))
-        return frames.profile(self._schedule, measured_s)
+        plan, measure = self._measuring(args, by_name)
+        measured_s = measure(time_steps)
+        return frames.profile(plan._schedule, measured_s)
 
-    def report(self, /, *arrays: Any, exhaustive: bool = False, **by_name: Any) -> Report:
+    def report(self, /, *args: Any, exhaustive: bool = False, **by_name: Any) -> Report:
         """`profile`, with its summary. `exhaustive` adds what each pick lost against the best."""
-        arrays = in_order(self.input_names, arrays, by_name)
-        steps, models = self._measured(arrays, exhaustive)
-        call_s = self._on_working_kernels(lambda runner: time_call(runner, arrays))
-        return Report(steps, "Predicted against measured", models, Call(self._schedule, call_s))
+        plan, measure = self._measuring(args, by_name)
+        steps, models = plan._measured(measure, exhaustive)
+        call = Call(plan._schedule, measure(time_call))
+        return Report(steps, "Predicted against measured", models, call)
 
-    def trace(self, path: str | os.PathLike[str], *arrays: Any, **by_name: Any) -> None:
+    def trace(self, path: str | os.PathLike[str], *args: Any, **by_name: Any) -> None:
         """Write the predicted timeline and that of a call on these arrays, for Perfetto."""
         if not isinstance(path, str | os.PathLike):
             raise PlannerError(f"trace takes a path first, not a {type(path).__name__}.")
-        arrays = in_order(self.input_names, arrays, by_name)
-        check_call(self._schedule.program, self.input_names, arrays, None)
-        measured = self._on_working_kernels(lambda runner: record_call(runner, arrays))
-        files.write(Path(path), chrome_trace(self._schedule, *measured))
+        plan, measure = self._measuring(args, by_name)
+        measured = measure(record_call)
+        files.write(Path(path), chrome_trace(plan._schedule, *measured))
 
     def candidates(self, step: int | None = None, measure: bool = False) -> "pd.DataFrame":
         """One row for each candidate of a step or of all. `measure` times them on scratch data."""
@@ -176,52 +219,109 @@ class Plan:
         files.write(Path(path), self._dumps())
 
     def __repr__(self) -> str:
+        if not isinstance(self._engine, Fixed):
+            alone = ", each planned on its own" * (self._source.graph is None)
+            return f"Plan on {self._engine.home.info}\nopen sizes{alone}: {self._how_to_fix()}"
         table = [as_text(frames.overview(self._schedule))] if self._schedule.choices else []
         return "\n".join([frames.heading(self._schedule), *table])
 
     def _repr_html_(self) -> str:
-        heading = html.escape(frames.heading(self._schedule)).replace("\n", "<br>")
-        return f"<p>{heading}</p>{as_html(frames.overview(self._schedule))}"
+        fixed = isinstance(self._engine, Fixed)
+        text = frames.heading(self._schedule) if fixed else repr(self)
+        table = as_html(frames.overview(self._schedule)) if fixed else ""
+        return "<p>{}</p>{}".format(html.escape(text).replace("\n", "<br>"), table)
+
+    @property
+    def _schedule(self) -> Schedule:
+        if not isinstance(self._engine, Fixed):
+            raise PlannerError(f"That depends on the plan's open sizes: {self._how_to_fix()}.")
+        return self._engine.schedule
+
+    def _how_to_fix(self) -> str:
+        names = list(self._signature.open_axes)
+        given = (f"{x}=..." if x.isidentifier() else f"**{{{x!r}: ...}}" for x in names)
+        return f"{', '.join(names)}. plan.at({', '.join(given)}) gives a fixed plan"
 
     def _dumps(self) -> bytes:
-        return dumps(self._source, self._graph, self._options, self._schedule)
+        engine = self._engine
+        way = Way(engine.graph, engine.schedule) if isinstance(engine, Fixed) else None
+        places = way.schedule.places if way else self._places()
+        with self._state.lock:
+            return dumps(self._source, self._setting.options, places, way, self._state.values())
+
+    def _places(self) -> list[Place]:
+        home = self._engine.home
+        return list(dict.fromkeys([home, *self._setting.at(home).allowed]))
+
+    def _takes(self, shapes: Sequence[Shape]) -> bool:
+        try:
+            self._source.check(self._signature.sizes_in(shapes))
+        except PlannerError:
+            return False
+        return True
+
+    def _sizes_of(self, arrays: Sequence[Any]) -> Sizes:
+        """It raises for a wrong call, before a device is touched."""
+        for leaf, array in zip(self._signature.arrays, arrays, strict=False):
+            check_array(f"argument {leaf.label}", array, leaf.dtype)
+        sizes = self._signature.sizes_in([*(each.shape for each in arrays), *self._state.shapes])
+        self._source.check(sizes)
+        return sizes
+
+    def _checked_call(
+        self, arrays: Sequence[Any], numbers: Sequence[Any], out: Sequence[Any] | None
+    ) -> tuple[Sequence[Any], Graph]:
+        recorder, state = tracing.get(None), self._state
+        if recorder and any(isinstance(each, Traced) for each in (*arrays, *numbers)):
+            if out is not None:
+                raise PlannerError("A plan takes no out= inside a traced function. Use its result.")
+            return recorder.ruled(inlined, recorder, self._source, arrays, numbers)  # type: ignore[no-any-return]
+
+        def call(runner: Runner, graph: Graph) -> tuple[Sequence[Any], Graph]:
+            program, session = runner.schedule.program, runner.sessions[0]
+            check_call(program, arrays, out)
+            inputs = [*arrays, *numbers_of(graph, numbers, sizes)]
+            if not program.carried:
+                return calls.call(runner, inputs, out), graph
+            results = calls.call(runner, inputs, out, ports := state.ports(program, session))
+            state.commit(program, session, ports)
+            return results, graph
+
+        with state.lock:
+            sizes = self._sizes_of(arrays)
+            return self._engine.use(sizes, call)
+
+    def _measuring(
+        self, args: Sequence[Any], by_name: Mapping[str, Any]
+    ) -> tuple["Plan", _Measure]:
+        """The plan at this call's sizes, and what runs a measurement on it. That reads the state
+        and doesn't change it."""
+        arrays, numbers = self._signature.flattened(args, by_name)
+        with self._state.lock:
+            plan = self.at(**self._sizes_of(arrays))
+        check_call(plan._schedule.program, arrays, None)
+
+        def measure(how: Callable[[Runner, Sequence[Any]], _T]) -> _T:
+            def action(runner: Runner, graph: Graph) -> _T:
+                program, session = runner.schedule.program, runner.sessions[0]
+                inputs = [*arrays, *numbers_of(graph, numbers, {})]
+                return how(
+                    runner, calls.staged(runner, inputs, self._state.ports(program, session))
+                )
+
+            with self._state.lock:
+                plan._signature.sizes_in([*(each.shape for each in arrays), *self._state.shapes])
+                return plan._engine.use({}, action)
+
+        return plan, measure
 
     def _measured(
-        self, arrays: Sequence[Any], exhaustive: bool
+        self, measure: _Measure, exhaustive: bool
     ) -> tuple["pd.DataFrame", dict[str, BackendCostModel]]:
         """A report's steps, and the cost model of each device."""
-        steps = self.profile(*arrays)
+        measured_s = measure(time_steps)
+        steps = frames.profile(self._schedule, measured_s)
         if exhaustive:
             found = losses(self._schedule)
             steps = steps.assign(best_kernel=[x for x, _ in found], loss=[x for _, x in found])
         return steps, {place.info.id: place.model for place in self._schedule.places}
-
-    def _staged_call(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> list[Any]:
-        program, executable = self._schedule.program, self._executable
-        usual = out is None and len(arrays) == self._inputs and not program.index_limits
-        if usual and executable and (results := calls.call_directly(executable, arrays)):
-            return results
-        check_call(program, self.input_names, arrays, out)
-        return self._on_working_kernels(lambda bound: calls.call(bound, arrays, out))
-
-    def _sessions(self) -> list[Session | None]:
-        return [
-            None if each.info.kind == HOST else each.session() for each in self._schedule.places
-        ]
-
-    def _on_working_kernels(self, use: Callable[[Runner], _T]) -> _T:
-        """At the first use, a kernel that fails to build or launch gives way to the next."""
-        check_process()
-        with self._lock:
-            while self._runner is None:
-                try:
-                    runner = Runner(self._schedule, self._sessions())
-                    result = use(runner)
-                except KernelError as error:
-                    self._schedule = recovered(self._schedule, error)
-                else:
-                    self._runner, self._executable = runner, runner.sole
-                    for station in filter(None, runner.stations):
-                        station.session.save_binaries()
-                    return result
-        return use(self._runner)

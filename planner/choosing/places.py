@@ -41,6 +41,11 @@ class Place:
         return overheads_of(self.model)
 
     @property
+    def merit(self) -> tuple[bool, float]:
+        """Ranks devices where there is no program to price."""
+        return self.model.source() == "calibrated", self.model.ceiling_gflops("float32")
+
+    @property
     def shares_memory(self) -> bool:
         return self.info.kind in ("cpu", HOST)
 
@@ -59,6 +64,9 @@ class Place:
         if self.info.kind == HOST:
             raise PlannerError("The host runs NumPy, and no kernels. Name an OpenCL device.")
         return session_of(self.info) if self.queue is None else session_on(self.queue)
+
+    def session_if_any(self) -> Session | None:
+        return None if self.info.kind == HOST else self.session()
 
     def warn_uncalibrated(self) -> None:
         """Once in a process."""

@@ -1,5 +1,5 @@
 """A schedule and a call's arrays go in, and the results come out.
 
-`arguments` checks the arrays, `calls` brings them to the device and back, and `runner` holds the
-buffers and the bound launches.
+`arguments` checks the arrays, and `calls` brings them to the device and back. `weights` and
+`buffers` hold a plan's memory, `state` what it carries, and `runner` its bound launches.
 """

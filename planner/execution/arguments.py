@@ -9,7 +9,6 @@ from costmodels import PlannerError
 from costmodels.errors import unknown
 from kernels_cl.errors import FaultError
 from kernels_cl.faults import index_bounds
-from kernels_cl.operand import Operand
 from kernels_cl.runtime.memories import HOST_MEMORY, may_be_map_of, place_of
 from kernels_cl.runtime.opencl import Array
 from planner.ir.layouts import operand_of, plain
@@ -19,10 +18,10 @@ from planner.lowering import Program
 def in_order(
     names: Sequence[str], arrays: Sequence[Any], by_name: Mapping[str, Any]
 ) -> tuple[Any, ...]:
-    """A model's inputs, of which the first come by position and the rest by name."""
+    """The arguments, of which the first come by position and the rest by name."""
     rest = names[len(arrays) :]
     for name in by_name:
-        if not names:
+        if not any(names):
             raise PlannerError(f"The plan got {name}=, and takes its arguments by position only.")
         if name not in names:
             raise PlannerError(
@@ -32,14 +31,16 @@ def in_order(
         if name not in rest:
             raise PlannerError(f"The input {name!r} was given by position too. Give it once.")
     if missing := [name for name in rest if name not in by_name]:
-        raise PlannerError(f"The model also needs {', '.join(missing)}. Pass every input.")
+        needed = ", ".join(name or f"argument {names.index(name, len(arrays))}" for name in missing)
+        raise PlannerError(
+            f"The plan takes {len(names)} argument{'s' * (len(names) != 1)}, and was given "
+            f"{len(names) - len(missing)}. It also needs {needed}."
+        )
     return (*arrays, *(by_name[name] for name in rest))
 
 
-def check_call(
-    program: Program, names: Sequence[str], arrays: Sequence[Any], out: Sequence[Any] | None
-) -> None:
-    _check_arrays("argument", arrays, list(program.inputs.values()), names)
+def check_call(program: Program, arrays: Sequence[Any], out: Sequence[Any] | None) -> None:
+    """`arrays` suit the plan's signature. `out` is for the results that aren't carried."""
     for position, length in program.index_limits:
         if not isinstance(arrays[position], Array):
             try:
@@ -50,8 +51,15 @@ def check_call(
                 raise FaultError(f"{next(readers, f'Argument {position}')}: {error}") from None
     if out is None:
         return
-    _check_arrays("`out` array", out, list(program.outputs.values()))
-    for index, array in enumerate(out):
+    results = list(program.outputs.values())[: len(program.outputs) - program.carried]
+    check_count("`out` array", out, len(results))
+    for index, (array, result) in enumerate(zip(out, results, strict=True)):
+        check_array(f"`out` array {index}", array, result.dtype)
+        if array.shape != result.shape:
+            raise PlannerError(
+                f"The `out` array {index} has the shape {array.shape}, and the plan is for "
+                f"{result.shape}. Pass one of that shape."
+            )
         if not isinstance(array, Array) and not array.flags.writeable:
             raise PlannerError(f"`out` array {index} is read-only. Pass one that can be written.")
         if any(_overlap(array, other) for other in (*arrays, *out[:index])):
@@ -61,31 +69,26 @@ def check_call(
             )
 
 
-def _check_arrays(
-    what: str, arrays: Sequence[Any], operands: Sequence[Operand], names: Sequence[str] = ()
-) -> None:
-    if len(arrays) != len(operands):
+def check_count(what: str, given: Sequence[Any], count: int) -> None:
+    if len(given) != count:
         raise PlannerError(
-            f"The plan takes {len(operands)} {what}{'s' * (len(operands) != 1)}, and was given "
-            f"{len(arrays)}. Pass one for each that it was planned with."
+            f"The plan takes {count} {what}{'s' * (count != 1)}, and was given {len(given)}. Pass "
+            "one for each that it was planned with."
         )
-    for index, array, operand in zip(names or range(len(arrays)), arrays, operands, strict=True):
-        if not isinstance(array, np.ndarray | np.generic | Array):
-            raise PlannerError(
-                f"The {what} {index} is a {type(array).__name__}. Pass a NumPy or pyopencl array."
-            )
-        if isinstance(array, np.ndarray):
-            plain(array)
-        if array.shape != operand.shape:
-            raise PlannerError(
-                f"The {what} {index} has the shape {array.shape}, and the plan is for "
-                f"{operand.shape}. Make a plan for each shape."
-            )
-        if array.dtype.newbyteorder("=") != operand.dtype:
-            raise PlannerError(
-                f"The {what} {index} is {array.dtype}, and the plan is for {operand.dtype}. "
-                f"Convert it with astype(np.{operand.dtype}), or make a plan for its type."
-            )
+
+
+def check_array(what: str, array: Any, dtype: str, other_kind: Any = Array) -> None:
+    if not isinstance(array, (np.ndarray, np.generic, Array, other_kind)):
+        raise PlannerError(
+            f"The {what} is a {type(array).__name__}. Pass a NumPy or pyopencl array."
+        )
+    if isinstance(array, np.ndarray):
+        plain(array)
+    if array.dtype != dtype and array.dtype.newbyteorder("=") != dtype:
+        raise PlannerError(
+            f"The {what} is {array.dtype}, and the plan is for {dtype}. Convert it with "
+            f"astype(np.{dtype}), or make a plan for its type."
+        )
 
 
 def _overlap(a: Any, b: Any) -> bool:

@@ -17,32 +17,51 @@ from kernels_cl.runtime.results import DeviceArray, Lease, check, data_on, pass_
 from kernels_cl.runtime.session import Session, out_of_memory
 from planner.execution.runner import Runner
 from planner.ir.layouts import as_buffer, lies_as, operand_like, operand_of
+from planner.lowering import Program
 
 
-def call(runner: Runner, arrays: Sequence[Any], out: Sequence[Any] | None) -> list[Any]:
-    """The results: `out` if given, device arrays if any input is one, and NumPy arrays if not."""
-    home, outputs = runner.home, list(runner.schedule.program.outputs.values())
+def call(
+    runner: Runner,
+    arrays: Sequence[Any],
+    out: Sequence[Any] | None,
+    carried: tuple[Sequence[Any], Sequence[Any]] = ((), ()),
+) -> list[Any]:
+    """The results: `out` if given, device arrays if any input is one, and NumPy arrays if not.
+
+    `carried` are the last inputs and outputs, ready for `runner.run`. With those, a fault is
+    always raised here, so that the caller can keep the state from before it.
+    """
+    home, (before, after) = runner.home, carried
+    outputs = list(runner.schedule.program.outputs.values())
+    del outputs[len(outputs) - len(after) :]
     _check_devices(home, (*arrays, *(out or ())))
     if out is None and not any(isinstance(array, Array) for array in arrays):
         out = [np.empty(each.shape, each.dtype) for each in outputs]
     hosted = [_landing(given, each) for given, each in zip(out or (), outputs, strict=False)]
     if home is None:
-        runner.run([*_host_inputs(runner, arrays), *hosted])
+        runner.run([*_host_inputs(runner, arrays), *before, *hosted, *after])
     elif out is None:
-        results: list[Any] = [home.allocate(port) for port in home.outputs]
-        pass_on(runner.run([*_inputs(home, arrays, lend=False), *results]), arrays, results)
+        results: list[Any] = [home.allocate(port) for port in home.outputs[: len(outputs)]]
+        tickets = runner.run([*_inputs(home, arrays, lend=False), *before, *results, *after])
+        pass_on(tickets, arrays, [*results, None] if after else results)
         return results
     else:
-        _call_into(runner, home, arrays, out, hosted)
+        _call_into(runner, home, arrays, out, hosted, carried)
     for given, flat in zip(out or (), hosted, strict=True):
         if flat is not None and not np.may_share_memory(given, flat):
             given[...] = flat.reshape(given.shape)
     return list(out or ())
 
 
-def call_directly(home: Executable, arrays: Sequence[Any]) -> list[NDArray[Any]] | None:
-    """The usual call on NumPy arrays, without the checks and copies that take longer than a small
-    program. None unless each array is its port's buffer as it lies."""
+def call_directly(
+    home: Executable, program: Program, arrays: Sequence[Any], out: Sequence[Any] | None
+) -> Sequence[Any] | None:
+    """The usual calls, without the checks and copies that take longer than a small program. None
+    unless each array is its port's buffer as it lies."""
+    if on_device := home.call(arrays, out):
+        return on_device
+    if out is not None or len(arrays) != len(home.inputs) or program.index_limits:
+        return None
     takes = (port.takes(x, None) for x, port in zip(arrays, home.inputs, strict=True))
     if not (all(takes) and all(port.size for port in home.outputs)):
         return None
@@ -65,14 +84,19 @@ def call_directly(home: Executable, arrays: Sequence[Any]) -> list[NDArray[Any]]
     return results
 
 
-def staged(runner: Runner, arrays: Sequence[Any]) -> list[Any]:
+def staged(
+    runner: Runner, arrays: Sequence[Any], carried: tuple[Sequence[Any], Sequence[Any]]
+) -> list[Any]:
     """The inputs and room for the outputs, as `runner.run` takes them."""
-    home = runner.home
+    home, (before, after) = runner.home, carried
     _check_devices(home, arrays)
+    count = len(runner.schedule.program.outputs) - len(after)
     if home is None:
-        outputs = runner.schedule.program.outputs.values()
-        return [*_host_inputs(runner, arrays), *(np.empty(x.size, x.dtype) for x in outputs)]
-    return [*_inputs(home, arrays, lend=False), *map(home.allocate, home.outputs)]
+        outputs = list(runner.schedule.program.outputs.values())[:count]
+        rooms: list[Any] = [np.empty(each.size, each.dtype) for each in outputs]
+        return [*_host_inputs(runner, arrays), *before, *rooms, *after]
+    rooms = list(map(home.allocate, home.outputs[:count]))
+    return [*_inputs(home, arrays, lend=False), *before, *rooms, *after]
 
 
 def put(session: Session, array: NDArray[Any]) -> Array:
@@ -119,6 +143,7 @@ def _call_into(
     arrays: Sequence[Any],
     out: Sequence[Any],
     hosted: Sequence[NDArray[Any] | None],
+    carried: tuple[Sequence[Any], Sequence[Any]],
 ) -> None:
     """A call that waits for a result can let a CPU work on the caller's own memory."""
     session = home.session
@@ -127,14 +152,14 @@ def _call_into(
     if waited:
         session.idle()
     results = []
-    for given, flat, port in zip(out, hosted, home.outputs, strict=True):
+    for given, flat, port in zip(out, hosted, home.outputs, strict=False):
         if flat is not None and flat.size:
             results.append(_room(home, flat, port, lend))
         else:
             results.append(given if _in_place(given, port) else home.allocate(port))
     inputs = _inputs(home, arrays, lend)
     try:
-        tickets = runner.run([*inputs, *results], waited)
+        tickets = runner.run([*inputs, *carried[0], *results, *carried[1]], waited)
         for result, given, flat in zip(results, out, hosted, strict=True):
             if flat is not None and flat.size:
                 session.link.read(data_on(result, session), flat)
@@ -143,13 +168,13 @@ def _call_into(
     except BaseException:
         runner.finish()  # No kernel may outlive the memory that it was lent.
         raise
-    pass_on(tickets, arrays, out)
+    pass_on(tickets, arrays, [*out, None] if carried[1] else out)
 
 
 def _inputs(home: Executable, arrays: Sequence[Any], lend: bool) -> list[Array]:
     """Each on the device, in the planned layout."""
     session, ready = home.session, []
-    for array, port in zip(arrays, home.inputs, strict=True):
+    for array, port in zip(arrays, home.inputs, strict=False):
         if _in_place(array, port):
             ready.append(array)
         elif isinstance(array, Array):
@@ -187,12 +212,14 @@ def _in_place(array: Any, port: Port) -> bool:
 
 
 def _copy(session: Session, source: Array, target: Array) -> None:
-    """Between two layouts, on the device."""
-    problem = Elementwise.copy(operand_of(source), operand_of(target))
+    copy_between(session, source, target, Elementwise.copy(operand_of(source), operand_of(target)))
+
+
+def copy_between(session: Session, source: Array, target: Array, problem: Elementwise) -> None:
     candidates = applicable(problem, session.info)
     if not candidates:
         raise PlannerError(
-            f"An array of {source.ndim} scattered axes can't be copied. Use plan.put."
+            f"An array of {len(problem.space)} scattered axes can't be copied. Use plan.put."
         )
     for launch in candidates[0].launches():
         buffers = {"x0": data_on(source, session), "out": data_on(target, session)}

@@ -1,19 +1,15 @@
-"""Gives a schedule its buffers and its compiled kernels, and runs its steps on them."""
+"""Binds a schedule's launches to its buffers, and runs its steps."""
 
 import copy
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
-
-import numpy as np
 
 from kernels_cl import host
 from kernels_cl.errors import FaultError
 from kernels_cl.kernel import Launch
-from kernels_cl.runtime.executable import FORK, Executable, Route
+from kernels_cl.runtime.executable import FORK, Commons, Executable, Route
 from kernels_cl.runtime.flags import Ticket
 from kernels_cl.runtime.moves import End, move
-from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.results import check, data_on
 from kernels_cl.runtime.session import Session
 from planner.scheduling.order import Task
@@ -25,14 +21,26 @@ class Runner:
     """`ports` are a call's inputs and then its outputs: device arrays in their planned layouts,
     or flat NumPy arrays where the first place is the host."""
 
-    def __init__(self, schedule: Schedule, sessions: Sequence[Session | None]) -> None:
-        self.schedule = schedule
+    def __init__(
+        self,
+        schedule: Schedule,
+        sessions: Sequence[Session | None],
+        buffers: Sequence[Mapping[str, Any]],
+        commons: Commons,
+        launches: Mapping[int, Sequence[Launch]] | None = None,
+        spare: Executable | None = None,
+    ) -> None:
+        """There are `buffers` for each place. `launches` are those of each step, if they aren't
+        the schedule's own."""
+        self.schedule, self.commons, self.lock = schedule, commons, commons.lock
         self.parts: dict[int, slice] = {}
         """Each step's launches, among those of its place."""
-        self._arrays: dict[str, Any] = {}
-        self.stations = [self._bound(place, each) for place, each in enumerate(sessions)]
+        self.sessions, self._buffers = sessions, buffers
+        self.stations = [
+            self._bound(place, session, launches or {}, spare) if session else None
+            for place, session in enumerate(sessions)
+        ]
         """The executable of each place, or None for the host."""
-        self.lock = threading.RLock() if self.home is None else self.home.lock
         self._ports = [*schedule.program.inputs, *schedule.program.outputs]
 
     @property
@@ -86,6 +94,10 @@ class Runner:
         for station in filter(None, self.stations):
             station.session.finish()
 
+    def save_binaries(self) -> None:
+        for station in filter(None, self.stations):
+            station.session.save_binaries()
+
     def on(self, stations: Sequence[Executable | None]) -> Self:
         """The same buffers and lock, with other executables for them."""
         other = copy.copy(self)
@@ -93,62 +105,38 @@ class Runner:
         return other
 
     def _end(self, place: int, name: str, ports: Sequence[Any]) -> End:
-        station = self.stations[place]
-        given = ports[self._ports.index(name)] if name in self._ports else None
-        if station is None:
-            return End(None, self._arrays[name] if given is None else given)
-        data = station.buffers[name] if given is None else data_on(given, station.session)
-        return End(station.session, data)
+        session = self.sessions[place]
+        if name not in self._ports:
+            return End(session, self._buffers[place][name])
+        given = ports[self._ports.index(name)]
+        return End(session, data_on(given, session) if session else given)
 
-    def _bound(self, place: int, session: Session | None) -> Executable | None:
-        program, memory = self.schedule.program, self.schedule.memory
-        own = [name for name in memory.sizes if memory.places[name] == place]
-        if session is None:
-            for name in own:
-                values = program.constants.get(name)
-                size_bytes = memory.sizes[name]
-                self._arrays[name] = np.empty(size_bytes, np.uint8) if values is None else values
-            return None
-        buffers: dict[str, cl.Buffer] = {}
-        for step, names in memory.packings.items():
-            if memory.places[min(names)] == place:
-                buffers |= self._allocated(names - memory.passing - buffers.keys(), session)
-                self._pack(
-                    step, buffers | self._allocated(names & memory.passing, session), session
-                )
-        buffers |= self._allocated(set(own) - memory.passing - buffers.keys(), session)
-
-        launches, routes = list[Launch](), list[Route]()
-        for task in (each for each in self.schedule.ordering.tasks if each.place == place):
-            waits = tuple(FORK if n == FORK else self.parts[n].stop - 1 for n in task.waits)
-            first, choice = len(launches), self.schedule.choices[task.step]
-            each_call = [launch for launch in self._launches(task.step) if not launch.once]
-            for launch in each_call:
-                seconds = choice.chosen.prediction.predicted_s / len(each_call)
-                label = str(program.steps[task.step]) if launch.bounds else ""
+    def _bound(
+        self,
+        place: int,
+        session: Session,
+        given: Mapping[int, Sequence[Launch]],
+        spare: Executable | None,
+    ) -> Executable:
+        schedule, launches, routes = self.schedule, list[Launch](), list[Route]()
+        program = schedule.program
+        for task in (each for each in schedule.ordering.tasks if each.place == place):
+            step, first, chosen = task.step, len(launches), schedule.choices[task.step].chosen
+            own = given.get(step) or at_calls(chosen.candidate.launches(), schedule, step)
+            waits = tuple([FORK if n == FORK else self.parts[n].stop - 1 for n in task.waits])
+            for launch in own:
+                seconds = chosen.prediction.predicted_s / len(own)
+                label = str(program.steps[step]) if launch.bounds else ""
                 routes.append(Route(task.queue, waits * (len(launches) == first), seconds, label))
                 launches.append(launch)
-            self.parts[task.step] = slice(first, len(launches))
-        tails = [self.parts[step].stop - 1 for step in self.schedule.ordering.tails]
+            self.parts[step] = slice(first, len(launches))
+        tails = [self.parts[step].stop - 1 for step in schedule.ordering.tails]
         ports = ({}, {}) if place else (program.inputs, program.outputs)
-        return Executable(session, launches, buffers, *ports, routes, tails)
+        buffers = self._buffers[place]
+        return Executable(session, launches, buffers, *ports, routes, tails, self.commons, spare)
 
-    def _allocated(self, names: Iterable[str], session: Session) -> dict[str, cl.Buffer]:
-        constants, sizes = self.schedule.program.constants, self.schedule.memory.sizes
-        return {
-            name: session.upload(constants[name])
-            if name in constants
-            else session.buffer(sizes[name])
-            for name in sorted(names)
-        }
 
-    def _pack(self, step: int, buffers: Mapping[str, cl.Buffer], session: Session) -> None:
-        """Waits, so that what the packing alone used is freed before the next."""
-        for launch in self._launches(step):
-            if launch.once:
-                session.bind(launch, buffers).enqueue(session.queue)
-                session.queue.finish()
-
-    def _launches(self, step: int) -> list[Launch]:
-        launches = self.schedule.choices[step].chosen.candidate.launches()
-        return [launch.renamed(self.schedule.memory.names[step]) for launch in launches]
+def at_calls(launches: Iterable[Launch], schedule: Schedule, step: int) -> list[Launch]:
+    """Those that run at each call, on the step's buffers."""
+    names = schedule.memory.names[step]
+    return [launch.renamed(names) for launch in launches if not launch.once]

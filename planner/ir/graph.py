@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Protocol
@@ -18,7 +18,10 @@ from kernels_cl.dtypes import ITEM_BYTES
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.generated.expression import Expression
 from kernels_cl.operand import Operand, Shape
+from planner.ir.calculations import Calculation
+from planner.ir.conditions import Condition
 from planner.ir.limits import check_rank
+from planner.ir.sizes import Size
 from planner.ir.views import View, composed, identity, unit_reshape
 
 PRODUCTS = ("matmul", "conv2d", "conv_transpose2d")
@@ -30,14 +33,18 @@ _naming: ContextVar[tuple[str, ...]] = ContextVar("naming", default=())
 
 @dataclass(frozen=True, init=False)
 class Spec:
-    """Stands in for a NumPy array in C order when planning."""
+    """Stands in for a NumPy array in C order when planning. A length may be a name, which leaves
+    it open."""
 
     shape: Shape
     dtype: str
 
-    def __init__(self, shape: int | Iterable[int], dtype: DTypeLike = "float32") -> None:
+    def __init__(
+        self, shape: int | str | Iterable[int | str], dtype: DTypeLike = "float32"
+    ) -> None:
+        given: Any = shape if isinstance(shape, Iterable) and type(shape) is not str else [shape]
         try:
-            lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+            lengths = tuple(x if isinstance(x, str | Size) else operator.index(x) for x in given)
             name = type_name(np.dtype(dtype))
         except TypeError as error:
             raise PlannerError(
@@ -45,8 +52,13 @@ class Spec:
                 'Write it like Spec((64, 512), "float32").'
             ) from error
         check_rank(len(lengths))
-        if any(length < 0 for length in lengths):
-            raise PlannerError(f"The shape {lengths} has a negative length. Give every size.")
+        if any(type(length) is int and length < 0 for length in lengths):
+            raise PlannerError(
+                f'The shape {lengths} has a negative length. Name an open size, like "batch".'
+            )
+        for text in (each for each in lengths if isinstance(each, str)):
+            if text in ITEM_BYTES or (text.strip(" +-") or "0").isdigit():
+                raise PlannerError(f"The shape {lengths} has {text!r}. Give an int, or a name.")
         object.__setattr__(self, "shape", lengths)
         object.__setattr__(self, "dtype", name)
 
@@ -106,7 +118,8 @@ class Node:
     view: View = ()
     formula: Formula | None = None
     attributes: Any = None
-    """What is particular to its operation, such as a convolution's geometry. Frozen."""
+    """What is particular to its operation, such as a convolution's geometry. Frozen. An input that
+    is a number has its place among the graph's `calculations`."""
     results: tuple[Spec, ...] = ()
     """Where it has several. It then has no shape or type, and `result` nodes read them."""
     layout: Operand | None = None
@@ -120,6 +133,10 @@ class Node:
     @property
     def sources(self) -> tuple["Node", ...]:
         return self.inputs + self.addends
+
+    @property
+    def is_number(self) -> bool:
+        return self.op == "input" and self.attributes is not None
 
     @property
     def is_view(self) -> bool:
@@ -162,6 +179,11 @@ def base_of(node: Node) -> Node:
     return views_down_to_base(node)[0]
 
 
+def glimpse_of(values: NDArray[Any]) -> Hashable:
+    """A few of its values, so that few of the arrays that differ need comparing."""
+    return values.shape, values.dtype, values.flat[:: max(1, values.size // 16)].tobytes()
+
+
 def same_bits(a: NDArray[Any], b: NDArray[Any]) -> bool:
     bits = f"u{a.itemsize}"
     return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
@@ -201,6 +223,7 @@ class Prices(Protocol):
 @dataclass(frozen=True)
 class Graph:
     inputs: tuple[Node, ...]
+    """The arrays among the arguments, then numbers, and then what is carried."""
     nodes: tuple[Node, ...]
     """Everything but the inputs."""
     outputs: tuple[Node, ...]
@@ -212,7 +235,20 @@ class Graph:
     output_names: tuple[str, ...] = ()
     parallel: bool = False
     """Whether its independent branches may run on several queues."""
+    carried: int = 0
+    """So many of the last outputs are the last inputs of the next call."""
+    nesting: Any = None
+    """Optree's spec of the other outputs, unless they are one array or a tuple of them."""
+    calculations: tuple[Calculation, ...] = ()
+    conditions: tuple[Condition, ...] = ()
     estimator: Prices | None = field(default=None, compare=False)
+
+    def giving(self, outputs: tuple[Node, ...]) -> "Graph":
+        """With the nodes that these outputs need."""
+        placed = dict.fromkeys(self.inputs)
+        for node in outputs:
+            place(node, placed)
+        return replace(self, nodes=tuple(placed)[len(self.inputs) :], outputs=outputs)
 
     def has(self, *ops: str) -> bool:
         return any(node.op in ops for node in self.nodes)

@@ -10,8 +10,12 @@ from kernels_cl.conv2d.problem import NHWC
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.opencl import Array
 from planner.ir.graph import Node, Spec, type_name, views_down_to_base
+from planner.ir.sizes import named_size
+from planner.ir.templates import is_open
 from planner.ir.views import viewed
 
+ALIGNMENT = 128
+_WORTH_ALIGNING = 2**16
 _ARITHMETIC = ("__array_ufunc__", "__array_function__", "__mul__")
 
 
@@ -42,10 +46,11 @@ def _check_meaning(value: Any) -> None:
             )
 
 
-def planned_layout(example: object, position: int) -> Operand:
+def planned_layout(example: object, position: object) -> Operand:
     """The layout in which a plan takes an argument, so that its example needs no copy."""
     if isinstance(example, Spec):
-        return Operand.dense(example.dtype, example.shape)
+        lengths = (named_size(n) if isinstance(n, str) else n for n in example.shape)
+        return Operand.dense(example.dtype, tuple(lengths))
     if isinstance(example, Array | np.ndarray | np.generic):
         dtype = type_name(example.dtype)
         if not isinstance(example, Array):
@@ -54,9 +59,20 @@ def planned_layout(example: object, position: int) -> Operand:
             return operand_of(example)
         return Operand.dense(dtype, example.shape)
     raise PlannerError(
-        f"Argument {position} is a {type(example).__name__}. Pass a NumPy array, a pyopencl array "
-        "or a Spec, and let the function close over anything else."
+        f"Argument {position} is a {type(example).__name__}. Pass a NumPy array, a pyopencl "
+        "array, a Spec or a Python number, and let the function close over anything else."
     )
+
+
+def aligned_copy(array: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """With its axes in the same order. A CPU's kernels can then read it where it lies."""
+    if array.nbytes < _WORTH_ALIGNING:
+        return np.array(array, dtype, order="K")
+    operand = operand_like(array).but(dtype=dtype)
+    memory = np.empty(operand.buffer_bytes + ALIGNMENT, np.uint8)
+    copy = operand.view(memory[-memory.ctypes.data % ALIGNMENT :])
+    np.copyto(copy, array, "unsafe")
+    return copy
 
 
 def operand_like(array: NDArray[Any]) -> Operand:
@@ -116,6 +132,12 @@ def layout_of(node: Node) -> Operand:
     for each in views:
         layout = seen_through(each, layout) or Operand.dense(each.dtype, each.shape)
     return layout
+
+
+def is_known(node: Node) -> bool:
+    """Whether it is a constant, or a view of one that is the same at all sizes."""
+    base, *views = views_down_to_base(node)
+    return base.value is not None and not any(is_open((x.shape, x.view)) for x in views)
 
 
 def view_of_constant(node: Node) -> NDArray[Any]:

@@ -9,6 +9,8 @@ import numpy as np
 from costmodels import PlannerError
 from kernels_cl.conv2d.geometry import Geometry, Pair
 from kernels_cl.operand import Shape, ceil_div
+from planner.ir.conditions import agree, at_least
+from planner.ir.sizes import least
 
 _PADDINGS = (
     'a number, (rows, columns), (top, bottom, left, right), ((top, bottom), (left, right)), "same" '
@@ -63,8 +65,9 @@ def _pooled(geometry: Geometry, axis: int, x: Shape, w: Shape, ceil_mode: bool) 
             f"the padding {geometry.padding} must be less than the window's span of {extent}."
         )
     length = x[2 + axis]
-    if ceil_mode and (count := ceil_div(length + before + after - extent, stride) + 1) > 0:
-        return min(count, ceil_div(length + before, stride))
+    count = (length + before + after - extent - 1) // stride + 2
+    if ceil_mode and at_least(least(count, length), 1, "fit a window"):
+        return least(count, (length + before - 1) // stride + 1)  # type: ignore[no-any-return]
     return _length(geometry, axis, x, w, False)
 
 
@@ -119,12 +122,12 @@ def _same(geometry: Geometry, x: Shape, w: Shape, transposed: bool) -> Geometry:
 
 def _channels(x: Shape, w: Shape, bias: Shape | None, groups: int, transposed: bool) -> int:
     inputs, outputs = (w[0], w[1] * groups) if transposed else (w[1] * groups, w[0])
-    if x[1] % groups or outputs % groups:
+    if not agree(x[1] % groups, 0, "form groups") or outputs % groups:
         raise PlannerError(
             f"groups={groups} must divide both the {x[1]} input channels and the {outputs} output "
             "channels."
         )
-    if x[1] != inputs:
+    if not agree(x[1], inputs, "match the weights"):
         raise PlannerError(
             f"x has {x[1]} channels, and with groups={groups}, w is for {inputs}. Check that x is "
             "NCHW, and the order of the first two axes of w."
@@ -136,7 +139,7 @@ def _channels(x: Shape, w: Shape, bias: Shape | None, groups: int, transposed: b
 
 def _length(geometry: Geometry, axis: int, x: Shape, w: Shape, transposed: bool) -> int:
     length = geometry.output_length(axis, x[2 + axis], w[2 + axis], transposed)
-    if length > 0:
+    if at_least(length, 1, "fit a window") and at_least(x[2 + axis], 1, "fit a window"):
         return length
     side, padding = ("rows", "columns")[axis], sum(geometry.padding[2 * axis : 2 * axis + 2])
     if transposed:

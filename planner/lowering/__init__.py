@@ -5,7 +5,7 @@
 
 from kernels_cl.operand import Operand
 from planner.ir.graph import Graph, Node
-from planner.lowering.destinations import destinations
+from planner.lowering.destinations import appended, destinations
 from planner.lowering.operations import lower_node
 from planner.lowering.program import Builder, Program, Step, Value
 
@@ -16,8 +16,15 @@ def lower(graph: Graph, in_place: bool = True, precision: str = "fp32") -> Progr
     """With `in_place`, the pieces of a concatenation are computed where they belong in it."""
     builder = Builder(precision)
     inputs = {f"input{n}": node.layout for n, node in enumerate(graph.inputs) if node.layout}
+    longer, buffers = {}, {}
+    for position, node, operand in appended(graph) if in_place else ():
+        longer[node] = Value(name := f"input{position}", operand)
+        inputs[name], buffers[position - len(graph.inputs)] = (
+            operand.but(shape=inputs[name].shape),
+            name,
+        )
     values = {node: [Value(*item)] for node, item in zip(graph.inputs, inputs.items(), strict=True)}
-    wanted = destinations(graph, builder, in_place)
+    wanted = destinations(graph, builder, in_place, longer)
     last, read_plainly = dict[Node, list[Value]](), graph.read_plainly()
     for node in graph.nodes:
         own = last if node.channels_last else values
@@ -30,8 +37,11 @@ def lower(graph: Graph, in_place: bool = True, precision: str = "fp32") -> Progr
                 values[node] = [builder.copy(last[node][0], wanted.get(node))]
 
     outputs: dict[str, Operand] = {}
-    for node in graph.outputs:
+    for back, node in enumerate(graph.outputs, -len(graph.outputs)):
         (value,), builder.names = values[node], node.names
+        if back in buffers:
+            outputs[buffers[back]] = value.operand
+            continue
         dense = Operand.dense(node.dtype, node.shape)
         alone = (
             builder.sizes.get(value.buffer) == dense.buffer_bytes and value.buffer not in outputs
@@ -39,4 +49,4 @@ def lower(graph: Graph, in_place: bool = True, precision: str = "fp32") -> Progr
         if not (alone and dense.size and value.operand.same_places(dense)):
             value = builder.copy(value)
         outputs[value.buffer] = dense
-    return builder.program(inputs, outputs, graph.returns_tuple, graph.index_limits)
+    return builder.program(inputs, outputs, graph.index_limits, graph.carried)

@@ -1,16 +1,32 @@
 """Where results are wanted, so that outputs, concatenations and reshapes need no copy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from kernels_cl.operand import Operand
 from planner.ir.graph import Graph, Node
+from planner.ir.sizes import room
 from planner.ir.views import inverse, viewed
 from planner.lowering.program import Builder, Value
 
 
-def destinations(graph: Graph, builder: Builder, in_place: bool) -> dict[Node, Value]:
+def appended(graph: Graph) -> Iterator[tuple[int, Node, Operand]]:
+    """The carried outputs that only lengthen their inputs: each with the position of that input,
+    and a layout in which they can both lie."""
+    for back in range(-graph.carried, 0):
+        node = graph.outputs[back]
+        if node.op == "concatenate" and node.inputs[0] is graph.inputs[back] and all(node.shape):
+            roomy = list(node.shape)
+            roomy[node.attributes] = room(roomy[node.attributes])
+            operand = Operand.dense(node.dtype, roomy).but(shape=node.shape)
+            yield len(graph.inputs) + back, node, operand
+
+
+def destinations(
+    graph: Graph, builder: Builder, in_place: bool, given: Mapping[Node, Value]
+) -> dict[Node, Value]:
     """The last user that wants a value somewhere gets its way, and an output goes first."""
     wanted = {node: builder.result(node.dtype, node.shape) for node in graph.outputs}
+    wanted |= given
     for node in reversed(graph.nodes):
         if 0 in node.shape:
             continue
@@ -28,10 +44,10 @@ def destinations(graph: Graph, builder: Builder, in_place: bool) -> dict[Node, V
 
 
 def pieces_of(node: Node, whole: Value) -> Iterator[Value]:
-    picks, start, axis = list(map(range, node.shape)), 0, node.attributes
+    offset, axis = whole.operand.offset, node.attributes
     for source in node.inputs:
-        picks[axis] = range(start, start := start + source.shape[axis])
-        yield whole.as_(whole.operand.every(picks))
+        yield whole.as_(whole.operand.but(shape=source.shape, offset=offset))
+        offset += source.shape[axis] * whole.operand.strides[axis]
 
 
 def keeps_rows(out: Operand) -> bool:

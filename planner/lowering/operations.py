@@ -7,14 +7,19 @@ here, and the rule in `tracing` or `api.operations` that makes its node.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernels_cl.conv2d.geometry import Geometry
 from planner.ir.graph import Node, Pooling
-from planner.ir.layouts import seen_through
+from planner.ir.layouts import layout_of, seen_through
+from planner.ir.templates import is_open
 from planner.lowering.convolutions import lower_convolution, lower_pooling
 from planner.lowering.destinations import pieces_of
 from planner.lowering.formulas import lower_formula
 from planner.lowering.products import lower_matmul
 from planner.lowering.program import Builder, Value
+
+_SHORTEST_TABLE = 1024
 
 
 class Operation(NamedTuple):
@@ -32,7 +37,21 @@ def _lower_constant(builder: Builder, node: Node, sources: list[Value], out: obj
 
 def _lower_view(builder: Builder, node: Node, sources: list[Value], out: object) -> Value:
     operand = seen_through(node, sources[0].operand)
-    return builder.reshaped(sources[0], node.shape) if operand is None else sources[0].as_(operand)
+    if operand is None:
+        return builder.reshaped(sources[0], node.shape)
+    if operand.constant and is_open(operand):
+        # A part that changes with the sizes can't be packed once.
+        lengths = [n for n, step in zip(operand.shape, operand.strides, strict=True) if step]
+        operand = operand.but(constant=not is_open((*lengths, operand.offset, operand.strides)))
+    return sources[0].as_(operand)
+
+
+def _lower_arange(builder: Builder, node: Node, sources: list[Value], out: object) -> Value:
+    """Many sizes share one table."""
+    length = _SHORTEST_TABLE if is_open(node.shape) else node.shape[0]
+    while length < node.shape[0]:
+        length *= 4
+    return builder.constant(np.arange(length, dtype=node.dtype)).as_(layout_of(node))
 
 
 def _lower_concatenate(
@@ -47,6 +66,7 @@ def _lower_concatenate(
 
 OPERATIONS = {
     "constant": Operation(_lower_constant),
+    "arange": Operation(_lower_arange),
     "view": Operation(_lower_view),
     "reshape": Operation(_lower_view),
     "result": Operation(lambda builder, node, results, out: results[node.attributes], int),

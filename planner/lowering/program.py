@@ -10,6 +10,7 @@ from kernels_cl.algorithm import Problem
 from kernels_cl.generated import Elementwise
 from kernels_cl.operand import Operand, Shape
 from planner.ir.layouts import operand_like
+from planner.ir.templates import is_open
 
 
 class Value(NamedTuple):
@@ -50,7 +51,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Program:
-    """Each output is in C order and alone in its buffer, so that the caller can own it."""
+    """Each output is in C order and alone in its buffer, so that the caller can own it. Only one
+    that is appended to a carried input isn't: it has that input's buffer, with room to spare."""
 
     inputs: Mapping[str, Operand]
     constants: Mapping[str, NDArray[Any]]
@@ -62,8 +64,8 @@ class Program:
     sizes: Mapping[str, int]
     """The bytes of each buffer that holds results."""
     outputs: Mapping[str, Operand]
-    returns_tuple: bool
     index_limits: tuple[tuple[int, int], ...]
+    carried: int
 
     @property
     def after(self) -> list[tuple[int, ...]]:
@@ -120,7 +122,7 @@ class Builder:
         dense = Operand.dense(operand.dtype, operand.shape)
         if operand.same_places(dense.but(offset=operand.offset)):
             return value.as_(operand.but(strides=dense.strides))
-        if operand.constant and value.buffer in self.constants:
+        if operand.constant and value.buffer in self.constants and not is_open(operand):
             return self.constant(operand.view(self.constants[value.buffer]).copy("C"))
         return self.copy(value)
 
@@ -144,8 +146,8 @@ class Builder:
         self,
         inputs: Mapping[str, Operand],
         outputs: Mapping[str, Operand],
-        returns_tuple: bool,
         index_limits: tuple[tuple[int, int], ...],
+        carried: int,
     ) -> Program:
         ranked = sorted(self.steps, key=lambda step: step.number in self._copies)
         numbers = {step.number: number for number, step in enumerate(ranked)}
@@ -157,4 +159,4 @@ class Builder:
         constants = {name: values for name, values in self.constants.items() if name in used}
         sizes = {name: size_bytes for name, size_bytes in self.sizes.items() if name in used}
         order = tuple(numbers[step.number] for step in self.steps)
-        return Program(inputs, constants, steps, order, sizes, outputs, returns_tuple, index_limits)
+        return Program(inputs, constants, steps, order, sizes, outputs, index_limits, carried)

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from costmodels import PlannerError
 from planner.api.entry_points import plan
 from planner.api.plans import Plan
+from planner.api.sources import Source
 from planner.common.paths import check_apart
-from planner.ir.graph import Graph, Spec
+from planner.ir.graph import Spec
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -31,12 +32,14 @@ def from_onnx(
 ) -> Plan:
     """Plan an ONNX model, with the options of `plan`. Its weights become constants.
 
-    `shapes` fixes the sizes that the model leaves open: `{"input": (1, 3, 224, 224)}` gives an
-    input's whole shape, and `{"batch": 1}` a named size. The plan takes the model's inputs in their
-    order or by name, and returns a tuple if there are several outputs. An input that has a default
-    is a constant, unless `shapes` names it.
+    The model's open sizes stay open, unless `shapes` fixes them: `{"input": (1, 3, 224, 224)}`
+    gives an input's whole shape, and `{"batch": 1}` a named size. The plan takes the model's inputs
+    in their order or by name, and returns a tuple if there are several outputs. An input that has a
+    default is a constant, unless `shapes` names it.
     """
-    return plan_of(graph_of(opened(path_or_model, options.get("log")), shapes), **options)
+    carry = options.pop("carry", None)
+    source = source_in(opened(path_or_model, options.get("log")), shapes, carry, leave_open=True)
+    return plan_of(source, **options)
 
 
 def opened(path_or_model: object, log: object = None) -> "Model":
@@ -53,20 +56,24 @@ def opened(path_or_model: object, log: object = None) -> "Model":
     return model
 
 
-def graph_of(model: "Model", shapes: Shapes | None) -> Graph:
+def source_in(
+    model: "Model", shapes: Shapes | None, carry: Any = None, leave_open: bool = False
+) -> Source:
     """What the model can never do is said before the sizes that it lacks."""
     from planner.onnx.importer import imported, refuse_unsupported
-    from planner.onnx.inputs import inputs_named, specs_of
+    from planner.onnx.inputs import carry_of, inputs_named, specs_of
 
     shapes = {} if shapes is None else shapes
     try:
         model = model.feeding(inputs_named(model, shapes))
-        specs = specs_of(model, shapes)
+        specs = specs_of(model, shapes, leave_open)
     except PlannerError:
         refuse_unsupported(model)
         raise
-    return imported(model, specs)
+    return imported(model, specs, carry=carry_of(model, carry))
 
 
-def plan_of(graph: Graph, **options: Any) -> Plan:
-    return plan(graph, *(Spec(node.shape, node.dtype) for node in graph.inputs), **options)
+def plan_of(source: Source, **options: Any) -> Plan:
+    if options.get("carry") is not None:
+        raise PlannerError("Only pl.plan and pl.from_onnx take carry=. Leave it out here.")
+    return plan(source, *[Spec(())] * len(source.signature.labels), **options)

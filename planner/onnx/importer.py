@@ -7,7 +7,6 @@ written for both, so shape arithmetic folds as it is read.
 import contextlib
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,13 +16,17 @@ from numpy.typing import NDArray
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from costmodels import PlannerError
-from kernels_cl.operand import Operand
-from planner.ir.graph import Graph, Node, Spec, named, place
+from planner.api.carrying import Carry
+from planner.api.sources import Source, source_of
+from planner.ir.graph import Node, Spec, named, place
+from planner.ir.sizes import NumberNeeded
+from planner.onnx import sizes
 from planner.onnx.inputs import declared_shape, declared_type
 from planner.onnx.model import DOMAINS, TYPES, Model, UnsupportedError, type_of
 from planner.onnx.operators import Operator, operator_for
 from planner.onnx.refusals import Obstacle, refusal
 from planner.tracing import Traced, trace
+from planner.tracing.traced import tracing
 
 _Scope = MutableMapping[str, Any]
 _LOST = object()
@@ -35,17 +38,23 @@ _UNCHECKED = (AttributeProto.GRAPH, AttributeProto.TENSOR)
 
 
 def imported(
-    model: Model, specs: Mapping[str, Spec], known: Mapping[str, NDArray[Any]] | None = None
-) -> Graph:
+    model: Model,
+    specs: Mapping[str, Spec],
+    known: Mapping[str, NDArray[Any]] | None = None,
+    carry: Carry | None = None,
+) -> Source:
     """The inputs that have `known` values become constants."""
 
     def function(*values: Traced) -> Any:
-        outputs = _Walk(model, dict(zip(specs, values, strict=True)) | dict(known or {})).outputs()
+        walk = _Walk(model, dict(zip(specs, values, strict=True)) | dict(known or {}))
+        outputs = tracing.get().ruled(walk.outputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    graph = trace(function, [Operand.dense(each.dtype, each.shape) for each in specs.values()])
-    outputs = tuple(each.name for each in model.proto.graph.output)
-    return replace(graph, input_names=tuple(specs), output_names=outputs)
+    names = tuple(specs), tuple(each.name for each in model.proto.graph.output)
+    source = source_of(function, list(specs.values()), {}, carry, names)
+    if source.graph is None:
+        refuse_unsupported(model)
+    return source
 
 
 def refuse_unsupported(model: Model) -> None:
@@ -73,7 +82,7 @@ class _Walk:
         outputs = self._graph(self._model.proto.graph, scope, self._model.fed)
         if self._obstacles:
             raise refusal(self._model, list(self._obstacles.values()), frozenset(self._needed))
-        return outputs
+        return [sizes.as_traced(each) if sizes.has_sizes(each) else each for each in outputs]
 
     @contextlib.contextmanager
     def _noting(
@@ -129,10 +138,14 @@ class _Walk:
                 raise PlannerError(str(error)) from error
         if not self._are_known(operator, values) or any(value is _LOST for value in values):
             return None
+        if any(map(sizes.has_sizes, values)):
+            if (result := sizes.computed(operator, values, attributes)) is not None:
+                return {node.output[0]: sizes.tidied(result)}
+            values = sizes.prepared(operator, values)
         with np.errstate(all="ignore"):
             results = operator.apply(values, attributes, self._opset, node.output)
         return {
-            name: x if isinstance(x, Traced) or x is _LOST else np.asarray(x)
+            name: x if isinstance(x, Traced) or x is _LOST else sizes.tidied(x)
             for name, x in results.items()
         }
 
@@ -160,6 +173,8 @@ class _Walk:
                     for name, each in self._inputs.items()
                     if isinstance(each, Traced) and each.node in under
                 ]
+                if not names:
+                    raise NumberNeeded
                 self._needed.update(names)
                 raise UnsupportedError(
                     f"its {parameter} must be known while planning, and depends on the values of "
@@ -184,7 +199,8 @@ class _Walk:
         numbers = {name: number for number, name in TYPES.items()}
         for each in proto.graph.input:
             if (value := self._inputs.get(each.name)) is not None:
-                kind = onnx.helper.make_tensor_type_proto(numbers[value.dtype.name], value.shape)
+                lengths = [n if isinstance(n, int) else repr(n) for n in value.shape]
+                kind = onnx.helper.make_tensor_type_proto(numbers[value.dtype.name], lengths)
                 each.type.CopyFrom(kind)
         with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError, RuntimeError):
             proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
@@ -192,5 +208,6 @@ class _Walk:
         for each in proto.graph.value_info:
             shape: Any = declared_shape(each)
             with contextlib.suppress(PlannerError):
-                specs[each.name] = Spec(shape, declared_type(each))
+                if all(isinstance(length, int) for length in shape or [""] * (shape is None)):
+                    specs[each.name] = Spec(shape, declared_type(each))
         return specs

@@ -1,6 +1,7 @@
 """The shape and type of each input, from what the model declares and what `shapes=` adds."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,8 +25,9 @@ def inputs_named(model: Model, shapes: Mapping[str, Any]) -> list[str]:
     return [name for name, each in shapes.items() if name not in sizes or len(lengths(each)) != 1]
 
 
-def specs_of(model: Model, shapes: Mapping[str, Any]) -> dict[str, Spec]:
-    """One input's shape fixes the named sizes that it shares with others.
+def specs_of(model: Model, shapes: Mapping[str, Any], leave_open: bool = False) -> dict[str, Spec]:
+    """One input's shape fixes the named sizes that it shares with others. An open size without a
+    name gets that of its input and its axis.
 
     An input of an unsupported type is left out, so that importing lists it with all else.
     """
@@ -58,8 +60,9 @@ def specs_of(model: Model, shapes: Mapping[str, Any]) -> dict[str, Spec]:
     specs, unfixed = {}, []
     for each in model.inputs:
         own = given.get(each.name, declared[each.name])
-        known = [n for n in (sizes.get(x, x) for x in own or ()) if isinstance(n, int)]
-        if own is None or len(known) < len(own):
+        known = [sizes.get(x, x) for x in own or ()]
+        known = [f"{each.name}_{axis}" if _is_nameless(n) else n for axis, n in enumerate(known)]
+        if own is None or not (leave_open or all(isinstance(n, int) for n in known)):
             unfixed.append((each.name, own))
         else:
             with contextlib.suppress(UnsupportedError):
@@ -69,7 +72,7 @@ def specs_of(model: Model, shapes: Mapping[str, Any]) -> dict[str, Spec]:
         example = [n if isinstance(n, int) else 1 for n in own or (1,)]
         raise PlannerError(
             f"{model} leaves sizes open in {', '.join(f'{n} {_shown(x)}' for n, x in unfixed)}, "
-            f"and a plan is for fixed shapes. Give them, like shapes={{{name!r}: {tuple(example)}}}"
+            f"which this needs. Give them, like shapes={{{name!r}: {tuple(example)}}}"
             f" or --shape {name}={','.join(map(str, example))}."
         )
     return specs
@@ -91,6 +94,36 @@ def declared_shape(value: ValueInfoProto) -> Declared | None:
         n.dim_value if n.HasField("dim_value") and n.dim_value >= 0 else n.dim_param
         for n in tensor.shape.dim
     )
+
+
+def _is_nameless(length: int | str) -> bool:
+    """Exporters write such a one in several ways."""
+    return isinstance(length, str) and (length.strip(" ?-") or "0").isdigit()
+
+
+def carry_of(model: Model, carry: Any) -> Any:
+    """`"auto"` pairs each output named `present…` with the input named `past…` that ends alike, or
+    if none does, with the one in the same place."""
+    if not (isinstance(carry, str) and carry == "auto"):
+        return carry
+    pasts = {
+        re.sub(r"^past(_key_values?)?", "", x.name): x.name
+        for x in model.inputs
+        if x.name.startswith("past")
+    }
+    presents = {
+        re.sub(r"^present(_key_values?)?", "", x.name): x.name
+        for x in model.proto.graph.output
+        if x.name.startswith("present")
+    }
+    if pairs := {name: pasts[end] for end, name in presents.items() if end in pasts}:
+        return pairs
+    if not pasts or len(pasts) != len(presents):
+        raise PlannerError(
+            f'carry="auto" pairs outputs named present… with inputs named past…, and {model} has '
+            f"{len(presents)} and {len(pasts)}. Pair them by name, like carry={{output: input}}."
+        )
+    return dict(zip(presents.values(), pasts.values(), strict=True))
 
 
 def _shown(shape: Declared | None) -> str:

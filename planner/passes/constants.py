@@ -3,6 +3,8 @@
 import math
 
 from planner.ir.graph import Graph, Node, base_of, constant
+from planner.ir.layouts import is_known
+from planner.ir.templates import is_open
 from planner.lowering.evaluation import value_of
 from planner.passes.base import OptimizationPass
 
@@ -20,9 +22,10 @@ class ConstantFolding(OptimizationPass):
 def _folded(old: Node, node: Node) -> Node:
     if node.is_view or node.value is not None:
         return node
-    bases = list(map(base_of, (node.inputs[0] if node.op == "result" else node).sources))
-    if node.results or any(each.value is None for each in bases):
+    sources = (node.inputs[0] if node.op == "result" else node).sources
+    if node.results or not all(map(is_known, sources)) or is_open((node.shape, node.formula)):
         return node
+    bases = map(base_of, sources)
     if math.prod(node.shape) > max(_SMALL, sum(math.prod(each.shape) for each in bases)):
         return node
     return constant(value_of(node))

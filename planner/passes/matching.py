@@ -10,7 +10,8 @@ from kernels_cl.generated.expression import Term, jumps
 from kernels_cl.operand import without_repeats
 from planner.ir.formulas import formula_of, is_map
 from planner.ir.graph import Graph, Node, base_of, view_of
-from planner.ir.layouts import view_of_constant
+from planner.ir.layouts import is_known, view_of_constant
+from planner.ir.templates import is_open
 
 
 class Call(NamedTuple):
@@ -41,7 +42,7 @@ def one_call(node: Node) -> Call | None:
             args.append(np.full((1,) * len(node.shape), term.scalar))
         else:
             source = view_of(node.inputs[term.slot], accesses[term.slot].view, node.shape)
-            args.append(source if base_of(source).value is None else compact(source))
+            args.append(source if (values := compact(source)) is None else values)
     return Call(last.op, args)
 
 
@@ -67,8 +68,15 @@ def affine(node: Node) -> Affine | None:
     return None
 
 
-def compact(node: Node) -> NDArray[Any]:
-    return without_repeats(view_of_constant(node))
+def compact(node: Node) -> Any:
+    """The values of a constant, without repeats. None unless all sizes have the same."""
+    if base_of(node).value is None:
+        return None
+    if node.op == "view" and is_open(node.shape):
+        read = {pick.axis for pick in node.view}
+        shape = tuple(n if axis in read else 1 for axis, n in enumerate(node.shape))
+        node = view_of(node.inputs[0], node.view, shape)
+    return without_repeats(view_of_constant(node)) if is_known(node) else None
 
 
 def judged(graph: Graph) -> set[Node]:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.dtypes import arithmetic_of
-from planner.ir.graph import PRODUCTS, Graph, Node, base_of, constant, names_of, with_sources
-from planner.ir.layouts import view_of_constant
+from planner.ir.graph import PRODUCTS, Graph, Node, constant, names_of, with_sources
+from planner.ir.layouts import is_known, view_of_constant
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import Affine, affine, compact, judged
 
@@ -60,7 +60,7 @@ def _start(product: Node) -> Affine | None:
     if not product.addends:
         return Affine(product, one, 0 * one)
     (bias,) = product.addends
-    return None if base_of(bias).value is None else Affine(product, one, compact(bias) * one)
+    return None if (shift := compact(bias)) is None else Affine(product, one, shift * one)
 
 
 def _varies_along(values: _Values) -> set[int]:
@@ -78,6 +78,8 @@ def _weights_for(product: Node, axes: set[int]) -> int | None:
 
 def _own_weights(node: Node, uses: dict[Node, int]) -> bool:
     """Weights that something else reads too would be stored twice."""
+    if not is_known(node):
+        return False
     while node.is_view and uses[node] == 1:
         node = node.inputs[0]
     return node.value is not None and uses[node] == 1

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from planner.ir.graph import Graph, Node, base_of, constant, names_of, view_of, with_sources
-from planner.ir.layouts import view_of_constant
+from planner.ir.layouts import is_known, view_of_constant
 from planner.ir.views import along, identity
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import compact
@@ -59,8 +59,9 @@ def _joinable(node: Node) -> bool:
     """Its weights are a constant matrix, and its addends are constant rows."""
     if node.op != "matmul" or len(node.inputs[1].shape) != 2 or 0 in node.shape:
         return False
-    return all(base_of(each).value is not None for each in (node.inputs[1], *node.addends)) and all(
-        (values := compact(each)).size == (values.shape or (1,))[-1] for each in node.addends
+    rows = map(compact, node.addends)
+    return is_known(node.inputs[1]) and all(
+        values is not None and values.size == (values.shape or (1,))[-1] for values in rows
     )
 
 

@@ -4,10 +4,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from planner.ir.graph import Graph, Node, same_bits
+from planner.ir.graph import Graph, Node, glimpse_of, same_bits
 from planner.passes.base import OptimizationPass
-
-_GLIMPSE = 16
 
 
 class CommonSubexpressions(OptimizationPass):
@@ -26,9 +24,7 @@ class CommonSubexpressions(OptimizationPass):
 
 
 def _key(node: Node) -> Hashable:
-    """For a constant, a few of its values: few of the weights that differ need comparing."""
     if node.value is not None:
-        glimpse = node.value.flat[:: max(1, node.value.size // _GLIMPSE)]
-        return node.shape, node.dtype, glimpse.tobytes()
+        return glimpse_of(node.value)
     options = node.view, node.formula, node.attributes, node.epilogue
     return node.op, node.shape, node.inputs, node.addends, options

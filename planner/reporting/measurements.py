@@ -16,7 +16,6 @@ from planner.choosing.menus import Choice, menu_for
 from planner.choosing.places import Place
 from planner.choosing.race import Race
 from planner.choosing.tuner import race_options
-from planner.execution.calls import staged
 from planner.execution.runner import Runner
 from planner.scheduling.order import Task
 from planner.scheduling.schedule import Schedule
@@ -25,12 +24,12 @@ _ROUNDS = 5
 _WARM_UPS = 2
 
 
-def time_steps(runner: Runner, arrays: Sequence[Any]) -> list[float]:
+def time_steps(runner: Runner, ports: Sequence[Any]) -> list[float]:
     """Each step as a call of its own, wait included, which is what its prediction is for.
 
     Each round goes through the steps in order, so that every one finds its real inputs.
     """
-    ports, tasks = staged(runner, arrays), runner.schedule.ordering.tasks
+    tasks = runner.schedule.ordering.tasks
 
     def run(task: Task) -> None:
         station = runner.stations[task.place]
@@ -47,14 +46,14 @@ def time_steps(runner: Runner, arrays: Sequence[Any]) -> list[float]:
     return [each for _, each in sorted(zip(tasks, seconds, strict=True))]
 
 
-def record_call(runner: Runner, arrays: Sequence[Any]) -> tuple[dict[int, Span], float]:
+def record_call(runner: Runner, ports: Sequence[Any]) -> tuple[dict[int, Span], float]:
     """When each step of one call ran, and how long the call and the wait for it took."""
-    ports, tasks = staged(runner, arrays), runner.schedule.ordering.tasks
+    tasks = runner.schedule.ordering.tasks
     spans: dict[int, tuple[float, float]] = {}
     with runner.lock:
         check(runner.run(ports, waited=True))
         runner.finish()
-        recorder = runner.on([station and recording(station) for station in runner.stations])
+        recorder = runner.on([recording(x) if x else None for x in runner.stations])
         for _ in range(1 + _WARM_UPS):
             started_s = time.perf_counter()
             if recorder.sole is not None:
@@ -75,9 +74,7 @@ def record_call(runner: Runner, arrays: Sequence[Any]) -> tuple[dict[int, Span],
     }, total_s
 
 
-def time_call(runner: Runner, arrays: Sequence[Any]) -> float:
-    ports = staged(runner, arrays)
-
+def time_call(runner: Runner, ports: Sequence[Any]) -> float:
     def run() -> None:
         check(runner.run(ports, waited=True))
         runner.finish()

@@ -1,7 +1,9 @@
 """Prices nodes, steps and whole graphs on one device, each problem only once."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.algorithm import Problem
@@ -11,10 +13,14 @@ from planner.choosing.pins import Pins, check_pins, pin_for
 from planner.choosing.places import Place
 from planner.ir.graph import Graph, Node, results_of
 from planner.ir.layouts import layout_of
+from planner.ir.sizes import Sizes, judged_at
+from planner.ir.templates import resolved
 from planner.lowering import Builder, Program, Step, Value, lower, lower_node
 from planner.scheduling.memory import scratch_rooms
 from planner.scheduling.schedule import Schedule
 from planner.scheduling.scheduler import scheduled
+
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -26,6 +32,8 @@ class Estimator:
     memory_limit: int | None = None
     every_way: bool = False
     precision: str = "fp32"
+    sizes: Sizes = field(default_factory=dict)
+    """At which a graph with open sizes is priced."""
     _menus: dict[tuple[Problem, str | None, float], tuple[Menu, int]] = field(default_factory=dict)
 
     @property
@@ -39,10 +47,11 @@ class Estimator:
     def seconds(self, *nodes: Node) -> float:
         builder = Builder(self.precision)
         try:
-            for node in nodes:
-                read = (each for x in node.sources for each in results_of(x) or [x])
-                lower_node(builder, node, [Value(str(id(x)), layout_of(x)) for x in read])
-            options = [fastest(self.menu(step).allowed) for step in builder.steps]
+            with judged_at(self.sizes, {}):
+                for node in nodes:
+                    read = (each for x in node.sources for each in results_of(x) or [x])
+                    lower_node(builder, node, [Value(str(id(x)), layout_of(x)) for x in read])
+            options = [fastest(self.menu(self._sized(step)).allowed) for step in builder.steps]
         except PlannerError:
             return math.inf
         return self.place.overheads.price_s([cost for each in options for cost in each.costs])
@@ -67,8 +76,19 @@ class Estimator:
 
     def schedule(self, graph: Graph) -> Schedule:
         """On this device alone."""
-        program = lower(graph, precision=self.precision)
+        with judged_at(self.sizes, {}):
+            program = lower(graph, precision=self.precision)
+        program = self._sized(program)
         check_pins(self.pins, program.steps)
-        pairs = zip(program.steps, self.rooms(program), strict=True)
-        menus = [self.menu(step, pin_for(step, self.pins), room) for step, room in pairs]
+        menus = self.menus(program)
         return scheduled(program, (self.place,), menus, self.memory_limit, graph.parallel)
+
+    def menus(self, program: Program) -> list[Menu]:
+        pairs = zip(program.steps, self.rooms(program), strict=True)
+        return [self.menu(step, pin_for(step, self.pins), room) for step, room in pairs]
+
+    def forget_all_but(self, problems: Container[Problem]) -> None:
+        self._menus = {key: known for key, known in self._menus.items() if key[0] in problems}
+
+    def _sized(self, value: _T) -> _T:
+        return resolved(value, self.sizes) if self.sizes else value

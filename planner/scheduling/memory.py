@@ -122,7 +122,7 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
     passing = frozenset(program.constants).union(*packings.values()) - read_at_calls
     order = sorted(packings, key=lambda step: -sum(sizes[x] for x in packings[step] & passing))
     packings = {step: packings[step] for step in order}
-    ports = [each.buffer_bytes for each in (*program.inputs.values(), *program.outputs.values())]
+    ports = [each.buffer_bytes for each in {**program.inputs, **program.outputs}.values()]
     peaks, largest = Counter({0: sum(ports)}), Counter({0: max(ports, default=0)})
     for name, size_bytes in sizes.items():
         place = buffers.places[name]

@@ -67,8 +67,10 @@ class Schedule:
     def boundary_s(self, on_host: Sequence[bool]) -> float:
         """What a call adds when these inputs are NumPy arrays. If all are, so are the outputs."""
         program, home = self.program, self.places[0]
-        inputs = [x for x, host in zip(program.inputs.values(), on_host, strict=True) if host]
-        outputs = program.outputs.values() if all(on_host) else ()
+        inputs = [x for x, host in zip(program.inputs.values(), on_host, strict=False) if host]
+        outputs = [*program.outputs.values()][: len(program.outputs) - program.carried] * all(
+            on_host
+        )
         moves = [*((each, True) for each in inputs), *((each, False) for each in outputs)]
         # Checking an array and wrapping its buffer costs about what binding a call does.
         return sum(

@@ -5,25 +5,24 @@ the rules for NumPy's functions.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from costmodels import PlannerError
 from kernels_cl.operand import Operand
+from planner.ir.conditions import collected
 from planner.ir.graph import Graph, Node
+from planner.ir.sizes import NumberNeeded
 from planner.tracing import axes, indices, joins, products, reductions, ufuncs  # noqa: F401
 from planner.tracing.refusals import HALTING, explained
-from planner.tracing.traced import Recorder, Traced
+from planner.tracing.traced import Recorder, Traced, tracing
 
 __all__ = ["Traced", "is_tracing", "trace"]
 
-_tracing = ContextVar("tracing", default=False)
-
 
 def is_tracing() -> bool:
-    return _tracing.get()
+    return tracing.get(None) is not None
 
 
 def trace(
@@ -31,30 +30,32 @@ def trace(
 ) -> Graph:
     """`scalars` are the positions of the arguments that stand for NumPy's scalars."""
     inputs = tuple(Node("input", each.shape, each.dtype, layout=each) for each in layouts)
-    recorder, token = Recorder(inputs), _tracing.set(True)
+    token = tracing.set(recorder := Recorder(inputs))
     values = [Traced(recorder, x, True).as_array(n not in scalars) for n, x in enumerate(inputs)]
     calm: dict[str, Any] = {kind: "warn" for kind, mode in np.geterr().items() if mode in HALTING}
     try:
-        with np.errstate(**calm):
+        with np.errstate(**calm), collected() as conditions:
             result = function(*values)
     except Exception as error:
         if clearer := explained(error):
             raise clearer from error
-        entered = error.__traceback__ and error.__traceback__.tb_next
-        if entered or not isinstance(error, TypeError):
-            raise
-        raise PlannerError(
-            f"The function can't be called with {len(layouts)} arrays ({error}). "
-            "Give `plan` one example for each of its arguments."
-        ) from error
+        raise
     finally:
-        _tracing.reset(token)
+        tracing.reset(token)
+    if not recorder.is_general:
+        raise NumberNeeded
     returns_tuple = isinstance(result, tuple | list)
     results = list(result) if returns_tuple else [result]
-    if not results or not all(isinstance(x, Traced | np.ndarray | np.generic) for x in results):
-        raise PlannerError(
-            f"The function returned {result!r}. Return an array, or a tuple of arrays."
-        )
     outputs = tuple(recorder.node_of(each) for each in results)
-    nodes = tuple(recorder.nodes)[len(inputs) :]
-    return Graph(inputs, nodes, outputs, returns_tuple, tuple(recorder.index_limits))
+    graph = Graph(
+        inputs,
+        tuple(node for node in recorder.nodes if node.op != "input"),
+        outputs,
+        returns_tuple,
+        tuple(recorder.index_limits),
+        calculations=tuple(recorder.calculations),
+        conditions=tuple(conditions.values()),
+    )
+    read = graph.pruned().uses() if recorder.calculations else ()
+    numbers = [node for node in recorder.nodes if node.is_number and node in read]
+    return replace(graph.pruned(), inputs=(*inputs, *numbers)) if read else graph

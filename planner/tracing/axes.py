@@ -1,7 +1,7 @@
 """The functions that give another view of a traced value."""
 
+import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +9,10 @@ import numpy as np
 
 from costmodels import PlannerError
 from planner.ir import shapes
+from planner.ir.conditions import agree, at_least
 from planner.ir.graph import reshape_of, view_of
+from planner.ir.sizes import NumberNeeded, greatest, least
+from planner.ir.templates import is_open
 from planner.ir.views import along, broadcasting
 from planner.tracing.refusals import unsupported
 from planner.tracing.traced import Traced, call, implements
@@ -21,11 +24,16 @@ implements(np.matrix_transpose)(lambda x: x.mT)
 
 
 def _shape_by(function: Callable[..., Any], a: Traced, *args: Any) -> tuple[int, ...]:
-    """What NumPy makes of an array of this shape that takes no memory."""
+    """What NumPy makes of an array of this shape that takes no memory. The function only moves
+    lengths, so other numbers can stand in for the open ones."""
+    unused = (n for n in itertools.count(2) if n not in a.shape)
+    numbers = {n: next(unused) for n in dict.fromkeys(a.shape) if is_open(n)}
     try:
-        return tuple(function(np.broadcast_to(False, a.shape), *args).shape)
+        shape = function(np.broadcast_to(False, [numbers.get(n, n) for n in a.shape]), *args).shape
     except (ValueError, TypeError) as error:
         raise PlannerError(f"np.{function.__name__} of the shape {a.shape}: {error}.") from error
+    lengths = {number: n for n, number in numbers.items()}
+    return tuple(lengths.get(n, n) for n in shape)
 
 
 @implements(np.transpose)
@@ -64,7 +72,14 @@ def _ravel(a: Traced, order: str = "C") -> Traced:
 
 @implements(np.squeeze)
 def _squeeze(a: Traced, axis: Any = None) -> Traced:
-    return reshape(a, _shape_by(np.squeeze, a, axis))
+    if not is_open(a.shape):
+        return reshape(a, _shape_by(np.squeeze, a, axis))
+    if axis is None:
+        raise NumberNeeded
+    gone = shapes.reduced_axes("squeeze", a.shape, axis)
+    if not all(agree(a.shape[each], 1, "squeeze an axis") for each in gone):
+        raise PlannerError(f"np.squeeze of the shape {a.shape}: axis {axis} isn't of length one.")
+    return a[(*(0 if each in gone else slice(None) for each in range(a.ndim)), ...)]
 
 
 @implements(np.expand_dims)
@@ -74,7 +89,11 @@ def expand_dims(a: Traced, axis: Any) -> Traced:
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Traced, shape: Any) -> Traced:
-    new = _shape_by(np.broadcast_to, array, shapes.lengths(shape))
+    new, purpose = shapes.lengths(shape), f"broadcast {array.shape} to {shape}"
+    pairs = zip(array.shape[::-1], new[::-1], strict=False)
+    fits = len(new) >= array.ndim and all(a == 1 or agree(a, b, purpose) for a, b in pairs)
+    if not (fits and all(at_least(n, 0, purpose) for n in new)):
+        raise PlannerError(f"np.broadcast_to of the shape {array.shape}: it can't become {new}.")
     return array.viewed(view_of(array.node, broadcasting(array.shape, len(new)), new), True)
 
 
@@ -86,8 +105,9 @@ def _flip(m: Traced, axis: Any = None) -> Traced:
 
 @implements(np.diagonal)
 def diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced:
-    shape = _shape_by(np.diagonal, a, offset, axis1, axis2)
+    shape = _shape_by(np.diagonal, a, offset, axis1, axis2)[:-1]
     starts = {axis1 % a.ndim: max(0, -offset), axis2 % a.ndim: max(0, offset)}
+    shape += (greatest(least(*(a.shape[axis] - start for axis, start in starts.items())), 0),)
     others = [axis for axis in range(a.ndim) if axis not in starts]
     view = tuple(
         along(len(others), shape[-1], starts[n]) if n in starts else along(others.index(n), length)
@@ -103,8 +123,8 @@ def _array_split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[T
     if np.ndim(indices_or_sections) == 0:
         if cuts[0] < 1:
             raise PlannerError(f"An array can't be split into {cuts[0]} parts. Give 1 or more.")
-        each, longer = divmod(ary.shape[axis], cuts[0])
-        cuts = tuple(part * each + min(part, longer) for part in range(1, cuts[0]))
+        each, longer = ary.shape[axis] // cuts[0], ary.shape[axis] % cuts[0]
+        cuts = tuple(part * each + least(part, longer) for part in range(1, cuts[0]))
     parts = map(slice, (0, *cuts), (*cuts, None))
     return [ary[(*[slice(None)] * axis, part)] for part in parts]
 
@@ -112,7 +132,7 @@ def _array_split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[T
 @implements(np.split)
 def _split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
     parts = _array_split(ary, indices_or_sections, axis)
-    if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
+    if np.ndim(indices_or_sections) == 0 and not agree(ary.shape[axis] % len(parts), 0, "split"):
         raise PlannerError(
             f"The {ary.shape[axis]} along axis {axis} don't split into {len(parts)} equal parts. "
             "Use np.array_split."
@@ -127,7 +147,7 @@ def _repeat(a: Traced, repeats: Any, axis: int | None = None) -> Traced:
     a, axis = (_ravel(a), 0) if axis is None else (a, shapes.axis(axis, a.ndim))
     before, length, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     wide = broadcast_to(expand_dims(a, axis + 1), (*before, length, repeats, *after))
-    return call(np.copy, reshape(wide, (*before, length * operator.index(repeats), *after)))
+    return call(np.copy, reshape(wide, (*before, length * shapes.whole(repeats), *after)))
 
 
 @implements(np.tile)

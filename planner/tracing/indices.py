@@ -8,7 +8,9 @@ import numpy as np
 from costmodels import PlannerError
 from kernels_cl.generated.expression import Term, Terms
 from planner.ir import shapes
+from planner.ir.conditions import at_least
 from planner.ir.graph import Access, Formula, Node, view_of
+from planner.ir.sizes import least
 from planner.ir.views import TAKEN, Pick, View, along, broadcasting, fixed
 from planner.tracing.axes import moveaxis
 from planner.tracing.refusals import unsupported
@@ -32,17 +34,17 @@ def _getitem(a: Traced, index: Any) -> Traced:
         if _is_array(entry):
             entry, taken = slice(None), len(shape)
         try:
-            chosen = range(length)[entry]
+            start, count, step = shapes.picked(length, entry)
         except (IndexError, TypeError, ValueError) as error:
             raise PlannerError(
                 f"The index {entry!r} doesn't suit axis {len(picks)} of the shape {a.shape}. "
                 f"Give a slice, or a whole number from {-length} to {length - 1}."
             ) from error
-        if isinstance(chosen, range):
-            picks.append(along(len(shape), len(chosen), chosen.start, chosen.step))
-            shape.append(len(chosen))
+        if count is None:
+            picks.append(fixed(start))
         else:
-            picks.append(fixed(chosen))
+            picks.append(along(len(shape), count, start, step))
+            shape.append(count)
     dotted = any(each is ... for each in given)
     view = a.viewed(view_of(a.node, tuple(picks), tuple(shape)), dotted)
     if not arrays:
@@ -106,7 +108,7 @@ def _operands(a: Any, indices: Any, axis: int | None) -> tuple[Traced, Traced, i
             f"Indices must be integers, not {index.dtype}. Convert them with astype."
         )
     table, axis = (table.ravel(), 0) if axis is None else (table, shapes.axis(axis, table.ndim))
-    if index.size and not table.shape[axis]:
+    if not at_least(table.shape[axis], least(index.size, 1), "take from an axis"):
         raise PlannerError(f"Axis {axis} of the shape {table.shape} has nothing to take.")
     recorder.indexes(index.node, table.shape[axis])
     return table, index, axis

@@ -7,6 +7,7 @@ import numpy as np
 
 from costmodels import PlannerError
 from planner.ir import shapes
+from planner.ir.conditions import agree
 from planner.ir.graph import Node
 from planner.tracing.axes import expand_dims, moveaxis, reshape
 from planner.tracing.pointwise import cast, filled, result_type
@@ -31,7 +32,8 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Traced:
     axis = shapes.axis(axis or 0, len(first))
     before, after = first[:axis], first[axis + 1 :]
     for each in values:
-        if (each.shape[:axis], each.shape[axis + 1 :], each.ndim) != (before, after, len(first)):
+        others = each.shape[:axis], each.shape[axis + 1 :], each.ndim
+        if not agree(others, (before, after, len(first)), f"join {first} and {each.shape}"):
             raise PlannerError(
                 f"The shapes {first} and {each.shape} can't be joined along axis {axis}. All their "
                 "other lengths must be equal."

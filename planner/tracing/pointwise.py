@@ -1,5 +1,6 @@
 """Records elementwise formulas, with NumPy's broadcasting and its promotion of types."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -13,7 +14,9 @@ from kernels_cl.runtime.opencl import Array
 from planner.ir import shapes
 from planner.ir.graph import Access, Formula, Node, type_name
 from planner.ir.layouts import plain
+from planner.ir.sizes import Size, bounds, greatest
 from planner.ir.views import broadcasting
+from planner.tracing.numbers import Number
 from planner.tracing.refusals import unsupported
 from planner.tracing.traced import Recorder, Traced, call, implements, recorder_of
 
@@ -22,12 +25,14 @@ def kind_of(value: Any) -> Any:
     """Its dtype. A Python number stands for itself, since it yields to an array's type."""
     if type(value) in (int, float, complex):
         return value
+    if type(value) is Size or (type(value) is Number and value.kind is not bool):
+        return getattr(value, "kind", int)(1)
     return value.dtype if isinstance(value, Traced | Array) else plain(value).dtype
 
 
 @implements(np.result_type)
 def _result_type(*values: Any) -> np.dtype[Any]:
-    return np.result_type(*(x.dtype if isinstance(x, Traced) else x for x in values))
+    return np.result_type(*(kind_of(x) if isinstance(x, Traced | Size) else x for x in values))
 
 
 def result_type(*values: Any) -> str:
@@ -49,7 +54,7 @@ def mapped(
     """`write` takes the `Terms` and each value's term, in its type, and adds the result's."""
     terms, slots, args = Terms(), dict[Node, int](), []
     for value, dtype in zip(values, dtypes, strict=True):
-        if isinstance(value, Traced | Array) or np.ndim(value):
+        if isinstance(value, Traced | Array | Size) or np.ndim(value):
             node = recorder.node_of(value, dtype)
             load = terms.load(slots.setdefault(node, len(slots)), node.dtype)
             args.append(terms.cast(load, dtype))
@@ -94,7 +99,7 @@ def _astype(x: Traced, dtype: Any, copy: bool = True) -> Traced:
         ) from error
     if name == x.node.dtype and not copy:
         return x
-    return cast(x.recorder, x, name).as_array(not x.is_scalar)
+    return cast(x.recorder, Traced(x.recorder, x.node), name).as_array(not x.is_scalar)
 
 
 @implements(np.copy)
@@ -133,6 +138,22 @@ def _round(a: Traced, decimals: int = 0) -> Any:
         return np.rint(a)
     scale = 10.0 ** abs(decimals)
     return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+@implements(np.arange)
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    """NumPy hands it over when `like=` is a traced array."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    recorder = recorder_of()
+    if Size not in (type(start), type(stop)):
+        return Traced(recorder, recorder.node_of(np.arange(start, stop, step, dtype=dtype)))
+    first, last = (start, stop) if (step := operator.index(step)) > 0 else (stop, start)
+    every: Any = recorder.add(Node("arange", (greatest(last - first, 0),), "int64"))
+    if step < 0 or bounds(start)[0] < 0:
+        every = start + (every if step > 0 else -every)
+    elif start != 0:
+        every = recorder.add(Node("arange", (greatest(stop, 0),), "int64"))[start:]
+    return every[:: abs(step)].astype(dtype or "int64")
 
 
 @implements(np.full_like)

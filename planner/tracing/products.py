@@ -9,6 +9,7 @@ import numpy as np
 
 from costmodels import PlannerError
 from planner.ir import shapes
+from planner.ir.conditions import agree
 from planner.ir.graph import Node, view_of
 from planner.ir.views import along
 from planner.tracing.pointwise import cast, float_type, result_type
@@ -28,7 +29,7 @@ def matmul(a: Any, b: Any) -> Traced:
 
 def vecdot(a: Any, b: Any) -> Traced:
     a, b = _both(a, b)
-    if a.shape[-1:] != b.shape[-1:]:
+    if not agree(a.shape[-1:], b.shape[-1:], "form a vecdot"):
         raise PlannerError(f"vecdot of {a.shape} and {b.shape}: their last axes must be equal.")
     return _einsum("...i,...i->...", a, b)
 
@@ -74,7 +75,8 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
         [shapes.axis(axis, x.ndim) for axis in shapes.lengths(given)]
         for x, given in zip((a, b), pairs, strict=True)
     )
-    if [a.shape[axis] for axis in first] != [b.shape[axis] for axis in second]:
+    lengths = tuple(a.shape[axis] for axis in first), tuple(b.shape[axis] for axis in second)
+    if not agree(*lengths, "form a tensordot"):
         raise PlannerError(
             f"The axes {first} of {a.shape} and {second} of {b.shape} can't be summed together. "
             "Their lengths must be equal."

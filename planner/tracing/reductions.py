@@ -13,6 +13,8 @@ from kernels_cl.parts import MAX_PART
 from kernels_cl.reduce.problem import REDUCTIONS
 from planner.ir import shapes
 from planner.ir.graph import Access, Formula, Node, type_name
+from planner.ir.sizes import bounds, greatest
+from planner.ir.templates import is_open
 from planner.ir.views import along, fixed
 from planner.tracing.axes import moveaxis
 from planner.tracing.joins import concatenate
@@ -34,7 +36,7 @@ def reduced(reduction: str, x: Traced, axis: Any, keepdims: bool, dtype: Any = N
         places = reduction.startswith("arg")
         result = filled(x.recorder, shape, 0, wanted) if places else x.reshape(shape)
         return cast(x.recorder, result, wanted)
-    long = math.prod(x.shape[each] for each in runs) > MAX_PART
+    long = bounds(math.prod(x.shape[each] for each in runs))[0] > MAX_PART
     if long and reduction.startswith("arg") and x.dtype.kind != "f":
         rows = x.ravel() if len(runs) > 1 else moveaxis(x, runs[0], -1)
         return cast(x.recorder, _place_by_parts(reduction, rows).reshape(shape), wanted)
@@ -44,12 +46,16 @@ def reduced(reduction: str, x: Traced, axis: Any, keepdims: bool, dtype: Any = N
     view = tuple(along(where[n], x.shape[n]) if n in where else fixed() for n in range(x.ndim))
     lengths, given = tuple(x.shape[each] for each in runs), x.node.dtype
     terms = Terms()
-    folded = _fold(terms, reduction, terms.load(0, given), wanted, math.prod(lengths))
+    count, inputs, accesses = math.prod(lengths), [x.node], [Access(view)]
+    if reduction == "mean" and is_open(count) and wanted in FLOAT_TYPES:
+        inputs.append(x.recorder.node_of(count, arithmetic_of(wanted)))
+        accesses.append(Access(()))
+    folded = _fold(terms, reduction, terms.load(0, given), wanted, count)
     tuned = reduction in REDUCTIONS and given in FLOAT_TYPES and (dtype is None or wanted == given)
     space, plain = shape + lengths, reduction if tuned else ""
     trailing = tuple(range(len(shape), len(space)))
-    formula = Formula(terms.expression(folded), (Access(view),), space, trailing, plain)
-    return x.recorder.add(Node("formula", shape, wanted, (x.node,), formula=formula))
+    formula = Formula(terms.expression(folded), tuple(accesses), space, trailing, plain)
+    return x.recorder.add(Node("formula", shape, wanted, tuple(inputs), formula=formula))
 
 
 def _place_by_parts(reduction: str, x: Any) -> Any:
@@ -83,7 +89,8 @@ def _fold(terms: Terms, reduction: str, x: int, wanted: str, count: int) -> int:
         return terms.cast(terms.call(reduction, x), wanted)
     if wanted not in FLOAT_TYPES:
         unsupported(f"a mean in {wanted}", "Leave dtype out, or give a float type.")
-    divisor = terms.scalar(count, arithmetic_of(wanted))
+    held = arithmetic_of(wanted)
+    divisor = terms.load(1, held) if is_open(count) else terms.scalar(count, held)
     return terms.call("divide", terms.call("sum", x), divisor, dtype=wanted)
 
 
@@ -125,7 +132,8 @@ def _spread(
     x = cast(a.recorder, a, arithmetic_of(wanted))
     count = math.prod(a.shape[each] for each in shapes.reduced_axes("mean", a.shape, axis))
     squares = np.square(x - reduced("mean", x, axis, True))
-    variance = np.sum(squares, axis, keepdims=keepdims) / float(max(count - ddof, 0))
+    freedom = greatest(count - ddof, 0) if is_open(count) else float(max(count - ddof, 0))
+    variance = np.sum(squares, axis, keepdims=keepdims) / freedom
     return cast(a.recorder, np.sqrt(variance) if root else variance, wanted)
 
 

@@ -7,6 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from costmodels import PlannerError
+from planner.ir.sizes import NumberNeeded
 
 HALTING = ("raise", "call", "log")
 """The modes of `np.errstate` that a function may rely on."""
@@ -58,7 +59,7 @@ def check_errstate() -> None:
 
 def explained(error: Exception) -> PlannerError | None:
     """What to raise in place of an error from the function, if a traced value brought it about."""
-    if isinstance(error, PlannerError):
+    if isinstance(error, PlannerError | NumberNeeded):
         return None
     if isinstance(error.__cause__, PlannerError) and str(error).startswith("setting an array"):
         return PlannerError(str(error.__cause__))

@@ -6,6 +6,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, NoReturn, TypeVar
 
@@ -14,15 +15,19 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from costmodels import PlannerError
 from kernels_cl.faults import index_bounds
-from kernels_cl.operand import Shape
+from kernels_cl.operand import Operand, Shape
 from kernels_cl.runtime.opencl import Array
+from planner.ir.calculations import Calculation
+from planner.ir.conditions import agree
 from planner.ir.graph import PRODUCTS, Node, constant, place, same_bits, type_name
-from planner.ir.layouts import plain
+from planner.ir.layouts import aligned_copy, plain
 from planner.ir.limits import check_nodes, check_rank
+from planner.ir.templates import is_open
 from planner.tracing.refusals import check_errstate, has_no_values, no_array, no_number, unsupported
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
+tracing: ContextVar["Recorder"] = ContextVar("tracing")
 _IMPLEMENTED: dict[object, Callable[..., Any]] = {}
 _METHODS = {
     *("all", "any", "argmax", "argmin", "clip", "diagonal", "dot", "max", "mean", "min"),
@@ -49,12 +54,43 @@ def implements(*functions: object) -> Callable[[_F], _F]:
 class Recorder:
     """The nodes of one trace, in order."""
 
+    shown: Callable[["Recorder", Any], Any]
+    """A length as the function sees it. `numbers` gives this."""
+
     def __init__(self, inputs: Sequence[Node]) -> None:
         check_rank(max((len(each.shape) for each in inputs), default=0))
         self.nodes = dict.fromkeys(inputs)
         self.index_limits: dict[tuple[int, int], None] = {}
+        self.calculations: dict[Calculation, int] = {}
+        self.hides_sizes = any(is_open(each.shape) for each in inputs)
+        """While the function runs, and no rule does. Only rules know how a `Size` compares."""
+        self.is_general = True
+        """Until the function reads an open size, or gets past a rule's error."""
         self._inputs = inputs
         self._constants: dict[tuple[int, str], Node] = {}
+        self._numbers: dict[tuple[int, str], Node] = {}
+
+    def ruled(self, rule: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        if not self.hides_sizes:
+            return rule(*args, **options)
+        self.hides_sizes = False
+        try:
+            return rule(*args, **options)
+        except Exception:
+            self.is_general = False
+            raise
+        finally:
+            self.hides_sizes = True
+
+    def place_of(self, calculation: Calculation) -> int:
+        return self.calculations.setdefault(calculation, len(self.calculations))
+
+    def number(self, place: int, dtype: str) -> Node:
+        """The input that brings the result of a calculation in this type."""
+        if (place, dtype) not in self._numbers:
+            node = Node("input", (), dtype, attributes=place, layout=Operand.dense(dtype, ()))
+            self._numbers[place, dtype], self.nodes[node] = node, None
+        return self._numbers[place, dtype]
 
     def add(self, node: Node) -> "Traced":
         if node.formula is not None or node.op in PRODUCTS:
@@ -66,25 +102,25 @@ class Recorder:
 
     def indexes(self, index: Node, length: int) -> None:
         """Constant indices are checked now, and arguments that are NumPy arrays at each call."""
-        if index.value is not None:
+        if index.value is not None and not is_open(length):
             index_bounds(length).check(index.value)
-        elif index.op == "input":
+        elif index in self._inputs:
             self.index_limits[self._inputs.index(index), length] = None
 
     def node_of(self, value: Any, dtype: str | None = None) -> Node:
         """A traced value as it is, or a constant, converted to `dtype`."""
-        if isinstance(value, Traced):
+        if isinstance(value := Recorder.shown(self, value), Traced):
             if value.recorder is not self:
                 raise PlannerError(
                     "A value from another call of `plan` was used. Pass it as an argument."
                 )
-            return value.node
+            return value.as_type(dtype) if dtype else value.node
         array = plain(value.get() if isinstance(value, Array) else value)
         dtype = dtype or type_name(array.dtype)
         known = self._constants.get((id(value), dtype))
         try:
             with np.errstate(all="ignore"):
-                copy = np.array(array, dtype, order="K")
+                copy = aligned_copy(array, dtype)
         except (MemoryError, ValueError) as error:
             raise PlannerError(
                 f"A constant of the shape {array.shape} can't be held: {error}"
@@ -108,7 +144,8 @@ class Traced(NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> Shape:
-        return self.node.shape
+        recorder, shape = self.recorder, self.node.shape
+        return tuple(Recorder.shown(recorder, n) for n in shape) if recorder.hides_sizes else shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -116,7 +153,7 @@ class Traced(NDArrayOperatorsMixin):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.node.shape)
 
     @property
     def size(self) -> int:
@@ -147,7 +184,15 @@ class Traced(NDArrayOperatorsMixin):
 
     def as_array(self, wanted: bool = True) -> "Traced":
         """For a new value, where NumPy would give an array even without axes."""
-        self.is_scalar = not (wanted or self.shape)
+        self.is_scalar = not (wanted or self.node.shape)
+        return self
+
+    def as_type(self, dtype: str) -> Any:
+        """Its node. Only a number has one for each type."""
+        return self.node
+
+    def as_length(self) -> Any:
+        """What a rule gets for it, which differs only for an open size."""
         return self
 
     def viewed(self, node: Node, as_array: bool | None = None) -> "Traced":
@@ -169,7 +214,9 @@ class Traced(NDArrayOperatorsMixin):
         if self._argument or len(self._sharers or ()) > 1:
             what = "an argument" if self._argument else "a value that shares memory with another"
             raise PlannerError(f"clplan can't change {what} in place. Write y = y + b, not y += b.")
-        if result.shape != self.shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
+        if not agree(result.shape, self.shape, "write in place") or not np.can_cast(
+            result.dtype, self.dtype, "same_kind"
+        ):
             raise PlannerError(f"The result {result} can't be written into {self}. Use y = y + b.")
         self.node = result.astype(self.dtype).node
         return self
@@ -180,7 +227,7 @@ class Traced(NDArrayOperatorsMixin):
         return np.square(self) if squares else super().__pow__(exponent)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return _IMPLEMENTED[np.ufunc](ufunc, method, inputs, options)
+        return self.recorder.ruled(_IMPLEMENTED[np.ufunc], ufunc, method, inputs, options)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, options: Any
@@ -194,9 +241,9 @@ class Traced(NDArrayOperatorsMixin):
         unsupported("assignment to elements", "Use np.where or np.concatenate.")
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not self.ndim:
             raise TypeError("len() of unsized object")
-        return self.shape[0]
+        return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator["Traced"]:
         return map(self.__getitem__, range(len(self)))
@@ -228,7 +275,7 @@ class Traced(NDArrayOperatorsMixin):
         raise AttributeError(name)
 
     def __repr__(self) -> str:
-        return f"Traced({self.shape}, {self.node.dtype})"
+        return f"Traced({self.node.shape}, {self.node.dtype})"
 
 
 def _in_place(name: str) -> Callable[[Traced, Any], Any]:
@@ -250,15 +297,26 @@ def call(function: Callable[..., Any], *args: Any, **options: Any) -> Traced:
         _signature(_IMPLEMENTED[function]).bind(*args, **options)
     except TypeError as error:
         unsupported(f"{name} with these arguments ({error})")
-    result: Traced = _IMPLEMENTED[function](*args, **options)
-    return result
+    recorder, rule = tracing.get(None), _IMPLEMENTED[function]
+    if recorder is None or not recorder.hides_sizes or function in (np.shape, np.size):
+        return rule(*args, **options)  # type: ignore[no-any-return]
+    options = {name: _lengths_in(each) for name, each in options.items()}
+    return recorder.ruled(rule, *_lengths_in(args), **options)  # type: ignore[no-any-return]
+
+
+def _lengths_in(value: Any) -> Any:
+    if type(value) is slice:
+        return slice(*_lengths_in((value.start, value.stop, value.step)))
+    if type(value) in (tuple, list):
+        return type(value)(map(_lengths_in, value))
+    return value.as_length() if isinstance(value, Traced) else value
 
 
 _signature = cache(inspect.signature)
 
 
 def recorder_of(*values: Any) -> Recorder:
-    return next(each.recorder for each in values if isinstance(each, Traced))
+    return next((x.recorder for x in values if isinstance(x, Traced)), None) or tracing.get()
 
 
 def traced(recorder: Recorder, value: Any) -> Traced:

@@ -14,7 +14,7 @@ from costmodels.errors import unknown
 from kernels_cl.dtypes import FLOAT_TYPES
 from planner.api.plans import Plan
 from planner.common.paths import check_apart, expanded
-from planner.onnx import Shapes, graph_of, opened, plan_of
+from planner.onnx import Shapes, opened, plan_of, source_in
 from planner.reporting.report import Report
 from planner.workloads.plans import planned_rows
 
@@ -49,7 +49,7 @@ def report(
     check_apart("log=", log, [file])
     frames, models = [], dict[str, BackendCostModel]()
     for row, plan in planned_rows(file, progress, **options):
-        steps, used = plan._measured(row.arrays(), exhaustive)
+        steps, used = plan._measured(plan._measuring(row.arrays(), {})[1], exhaustive)
         frames.append(steps)
         models |= used
     return Report(joined(frames), file.name, models)
@@ -78,10 +78,10 @@ def planned_model(
     names = [each.name for each in model.inputs]
     for name in inputs.keys() - set(names):
         raise unknown("input", name, names)
-    graph = graph_of(model, {name: np.shape(x) for name, x in inputs.items()} | dict(shapes))
+    source = source_in(model, {name: np.shape(x) for name, x in inputs.items()} | dict(shapes))
     rng, arrays = np.random.default_rng(0), dict(inputs)
-    for name, node in zip(graph.input_names, graph.inputs, strict=True):
+    for name, dtype, shape in source.signature.arrays:
         if name not in arrays:
-            values = (rng.standard_normal if node.dtype in FLOAT_TYPES else np.zeros)(node.shape)
-            arrays[name] = values.astype(node.dtype)
-    return plan_of(graph, **options), [arrays[name] for name in graph.input_names]
+            values = (rng.standard_normal if dtype in FLOAT_TYPES else np.zeros)(shape or ())
+            arrays[name] = values.astype(dtype)
+    return plan_of(source, **options), [arrays[name] for name in source.input_names]

@@ -119,6 +119,6 @@ def test_the_check_finds_planted_hazards(cpu, monkeypatch):
         "reads follow writes": replace(schedule, ordering=hasty),
         "reused while in use": replace(schedule, memory=replace(schedule.memory, names=names)),
     }
-    for message, plan._schedule in faults.items():
+    for message, plan._engine.schedule in faults.items():
         with pytest.raises(AssertionError, match=message):
             check_schedule(plan)

@@ -19,6 +19,7 @@ from kernels_cl.conv2d.candidate import (
     streaming_items,
     streaming_launch,
     streaming_work,
+    weight_arguments,
 )
 from kernels_cl.conv2d.problem import BOTH_LAYOUTS, Conv2d
 from kernels_cl.conv2d.strategy import Conv2dStrategy
@@ -166,13 +167,12 @@ class Winograd(Compound):
                 groups = problem.groups * ceil_div(planes.rows // problem.groups, down)
                 groups *= ceil_div(planes.pitch, across)
             count = groups * across * down
-        given = arguments(
-            problem,
-            problem.product if stage == "inputs" else problem.ungrouped,
-            None if stage == "inputs" else "w",
-            None if stage == "filters" else "x",
-            results=stage == "outputs",
-        )
+        if stage == "filters":
+            given = weight_arguments(problem, problem.ungrouped)
+        elif stage == "inputs":
+            given = arguments(problem, problem.product, None, results=False)
+        else:
+            given = arguments(problem, problem.ungrouped)
         given += (
             stage,
             None if stage == "filters" else "peaks",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from costmodels import DeviceInfo, Work
-from kernels_cl.conv2d.candidate import arguments, streaming_work
+from kernels_cl.conv2d.candidate import streaming_work, weight_arguments
 from kernels_cl.conv2d.problem import Convolution
 from kernels_cl.kernel import Launch, kernel_at
 from kernels_cl.matmul.product import Matrix, Product
@@ -35,7 +35,7 @@ def reordered(problem: Convolution, device: DeviceInfo) -> Reordered:
     items = min(256, device.max_group_size)
     kernel = kernel_at(_SOURCE, "reorder", p.dtype, ITEMS=items, FILTERS=_FILTERS)
     groups = ceil_div(problem.groups * ceil_div(p.m, _FILTERS) * row_terms, items)
-    given = arguments(problem, p, x=None, results=False)
+    given = weight_arguments(problem, p)
     given += ("reordered", struct.pack("i", row_terms))
     launch = Launch(kernel, groups, items, given, once=problem.w.constant)
     totals = (elements, elements * min(32, problem.taps))

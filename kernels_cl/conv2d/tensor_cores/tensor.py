@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from costmodels import DeviceInfo, Work
-from kernels_cl.conv2d.candidate import Sliding, arguments, streaming_work
+from kernels_cl.conv2d.candidate import Sliding, arguments, streaming_work, weight_arguments
 from kernels_cl.conv2d.problem import Convolution
 from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import Kernel, Launch
@@ -80,7 +80,7 @@ class OnTensorCores(Sliding):
     def launches(self) -> tuple[Launch, ...]:
         problem, p, tile = self.problem, self.product, self.tile
         columns, steps = (struct.pack("i", x) for x in (round_up(p.m, tile.n), self._steps()))
-        pack = self._pack((*arguments(problem, p, x=None, results=False), "lines", columns, steps))
+        pack = self._pack((*weight_arguments(problem, p), "lines", columns, steps))
         split_k = ceil_div(self._steps(), self.splits) * tile.k
         given = (*arguments(problem, p, "lines", "x", self.splits, split_k), steps)
         main = Launch(self._kernel(), self._groups(), tile.items, given)

@@ -9,6 +9,7 @@ from costmodels import PlannerError
 from kernels_cl.dtypes import arithmetic_of
 from planner.api.operations.eager import trace_or_run
 from planner.ir import shapes
+from planner.ir.conditions import agree, collected
 from planner.tracing.pointwise import cast, result_type
 from planner.tracing.traced import recorder_of
 
@@ -28,11 +29,17 @@ def _softmax(x: Any, axis: Any, log: bool) -> Any:
     if not x.size:
         return x.astype(dtype)
     x = x.astype(arithmetic_of(dtype))
-    shifted = x - x.max(axis, keepdims=True)
+    shifted = x - row_maxima(x, axis)
     raised = np.exp(shifted)
     if log:
         return (shifted - log_of_sum(raised, lambda y: y.sum(axis, keepdims=True))).astype(dtype)
     return (raised / raised.sum(axis, keepdims=True)).astype(dtype)
+
+
+def row_maxima(x: Any, axis: Any) -> Any:
+    """For a result of the shape of `x`, so that an open axis may be empty."""
+    with collected():
+        return x.max(axis, keepdims=True)
 
 
 def log_of_sum(terms: Any, summed: Callable[[Any], Any]) -> Any:
@@ -63,9 +70,8 @@ def layer_norm(
         y: Any
         y, *others = (cast(recorder, each, arithmetic_of(dtype)) for each in values)
         last = wanted or (others[0].shape if others else y.shape[-1:])
-        if not last or any(
-            each != last for each in (y.shape[-len(last) :], *map(np.shape, others))
-        ):
+        given_shapes = (y.shape[-len(last) :], *map(np.shape, others))
+        if not last or not all(agree(each, last, "form a layer norm") for each in given_shapes):
             raise PlannerError(
                 f"layer_norm over {last} got x {y.shape} and {[each.shape for each in others]}. "
                 "x must end in that shape, and the weight and the bias must have it."

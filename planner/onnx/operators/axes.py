@@ -10,6 +10,8 @@ import numpy as np
 from costmodels import PlannerError
 from kernels_cl.operand import ceil_div
 from planner.ir import shapes
+from planner.ir.conditions import agree, at_least
+from planner.ir.sizes import greatest
 from planner.onnx.operators.registry import one_of, operator
 from planner.onnx.operators.values import alike, axes_of, integers, sliced
 from planner.tracing import Traced
@@ -66,7 +68,9 @@ def _split(
     length, sizes, count = x.shape[axis], integers(split), len(outputs)
     if (stated := len(sizes) or num_outputs or count) != count:
         raise PlannerError(f"it makes {stated} parts, and has {count} outputs")
-    if sizes and (sum(sizes) != length or min(sizes) < 0):
+    if sizes and not (
+        agree(sum(sizes), length, "split") and all(at_least(n, 0, "split") for n in sizes)
+    ):
         raise PlannerError(f"the parts {sizes} don't add up to the length {length}")
     ends = itertools.accumulate(sizes or [ceil_div(length, count)] * count, initial=0)
     return [sliced(x, axis, slice(*part)) for part in itertools.pairwise(ends)]
@@ -78,7 +82,7 @@ def _slice(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) 
     firsts, index = integers(starts), [slice(None)] * x.ndim
     chosen, strides = axes_of(axes, x.ndim)[: len(firsts)], integers(steps) or [1] * len(firsts)
     for axis, start, end, step in zip(chosen, firsts, integers(ends), strides, strict=True):
-        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+        index[axis] = slice(start if step > 0 else greatest(start, -x.shape[axis]), end, step)
     return x[tuple(index)]
 
 

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from planner.ir.templates import is_open
 from planner.onnx.operators.registry import operator
 from planner.onnx.operators.values import integers
+from planner.tracing.pointwise import arange, filled
+from planner.tracing.traced import tracing
 
 
 @operator("Constant", limit="not sparse")
@@ -26,22 +29,27 @@ def _constant(
 
 @operator("ConstantOfShape", known="shape")
 def _constant_of_shape(shape: Any, *, value: Any = None) -> Any:
-    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), integers(shape))
+    one: Any = np.float32(0) if value is None else value.reshape(())
+    if shape.dtype == object:
+        return filled(tracing.get(), integers(shape), one, one.dtype.name)
+    return np.broadcast_to(one, integers(shape))
 
 
 @operator("Shape")
 def _shape(x: Any, *, start: int = 0, end: int | None = None) -> Any:
-    return np.array(x.shape[start:end], np.int64)
+    return np.array(x.shape[start:end], object)
 
 
 @operator("Size")
 def _size(x: Any) -> Any:
-    return np.int64(x.size)
+    return np.array(x.size, object)
 
 
 @operator("Range", known="start limit delta")
 def _range(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
     first, last, step = start.item(), limit.item(), delta.item()
+    if is_open((first, last, step)):
+        return arange(first, last, step)
     count = (
         math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step)
     )

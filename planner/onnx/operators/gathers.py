@@ -7,7 +7,7 @@ import numpy as np
 
 from planner.ir import shapes
 from planner.onnx.operators.registry import operator
-from planner.onnx.operators.values import along, as_type, take
+from planner.onnx.operators.values import along, as_type, counted, take
 
 
 @operator("Gather")
@@ -27,10 +27,10 @@ def _gather_elements(x: Any, indices: Any, *, axis: int = 0) -> Any:
 def _gather_nd(x: Any, indices: Any, *, batch_dims: int = 0) -> Any:
     batch, depth = x.shape[:batch_dims], batch_dims + indices.shape[-1]
     count = math.prod(x.shape[:depth])
-    place: Any = np.arange(math.prod(batch)).reshape(batch + (1,) * (indices.ndim - 1 - batch_dims))
+    place: Any = counted(math.prod(batch)).reshape(batch + (1,) * (indices.ndim - 1 - batch_dims))
     for position, length in enumerate(x.shape[batch_dims:depth]):
         # Taking from a range checks the index, and counts a negative one from the end.
-        place = place * length + take(np.arange(length), indices[..., position], 0)
+        place = place * length + take(counted(length), indices[..., position], 0)
     return take(x.reshape(count, *x.shape[depth:]), place, 0)
 
 
@@ -44,6 +44,6 @@ def _one_hot(indices: Any, depth: Any, values: Any, *, axis: int = -1) -> Any:
 
 @operator("Trilu")
 def _trilu(x: Any, k: Any = None, *, upper: int = 1) -> Any:
-    rows, columns = map(np.arange, x.shape[-2:])
+    rows, columns = map(counted, x.shape[-2:])
     diagonals = rows[:, None] + (0 if k is None else k.reshape(()))
     return np.where(columns >= diagonals if upper else columns <= diagonals, x, x.dtype.type(0))

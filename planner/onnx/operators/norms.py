@@ -39,7 +39,7 @@ def _softmax(x: Any, axis: int) -> Any:
         split = y * (2**13 + 1)  # Veltkamp's, which leaves 11 of float32's 24 bits.
         return split - (split - y)
 
-    raised = shortened(np.exp((x - x.max(axis, keepdims=True)).astype(np.float32)))
+    raised = shortened(np.exp((x - norms.row_maxima(x, axis)).astype(np.float32)))
     return (raised / shortened(raised.sum(axis, keepdims=True))).astype(np.float16)
 
 
@@ -90,7 +90,7 @@ def _group_norm(
     x: Any, scale: Any, bias: Any, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Any:
     """Before opset 21, the scale and the bias are for each group and not for each channel."""
-    grouped = _stashed(x, stash_type).reshape(len(x), num_groups, x.shape[1] // num_groups, -1)
+    grouped = _stashed(x, stash_type).reshape(x.shape[0], num_groups, x.shape[1] // num_groups, -1)
     y = standardised(grouped, (2, 3), epsilon)[0]
     y = y * scale.reshape(num_groups, -1, 1) + bias.reshape(num_groups, -1, 1)
     return as_type(y, x.dtype).reshape(x.shape)
@@ -139,7 +139,7 @@ def _lp_norm(x: Any, *, axis: int = -1, p: int = 2) -> Any:
 @operator("LRN")
 def _lrn(x: Any, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:
     """Channels take the place of rows in a pooling. Two roots are faster than the usual power."""
-    squares = np.square(widened(x)).reshape(len(x), 1, x.shape[1], -1)
+    squares = np.square(widened(x)).reshape(x.shape[0], 1, x.shape[1], -1)
     means = avg_pool2d(squares, (size, 1), 1, ((size - 1) // 2, size // 2, 0, 0))
     base = bias + alpha * means.reshape(x.shape)
     return as_type(x / (np.sqrt(base * np.sqrt(base)) if beta == 0.75 else base**beta), x.dtype)

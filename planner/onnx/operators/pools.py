@@ -69,10 +69,10 @@ def _pooled(kind: str, x: Any, sides: Sequence[Side], ceil_mode: bool) -> Any:
 
     if len(sides) == 1:
         return planes(x[:, :, None], Side(), *sides)[:, :, 0]
-    y = planes(x.reshape(len(x), math.prod(x.shape[1:-2]), *x.shape[-2:]), *sides[-2:])
+    y = planes(x.reshape(x.shape[0], math.prod(x.shape[1:-2]), *x.shape[-2:]), *sides[-2:])
     shape = [*x.shape[:-2], *y.shape[2:]]
     for axis, side in enumerate(sides[:-2], 2):
-        layers = (len(x), math.prod(shape[1:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+        layers = (x.shape[0], math.prod(shape[1:axis]), shape[axis], math.prod(shape[axis + 1 :]))
         y = planes(y.reshape(layers), side, Side())
         shape[axis] = y.shape[2]
     return y.reshape(shape)

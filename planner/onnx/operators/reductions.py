@@ -25,7 +25,7 @@ def _mean(x: Any, axes: _Axes) -> Any:
     if x.dtype.kind == "f":
         return np.mean(x, axes, keepdims=True)
     total = np.sum(x, axes, keepdims=True)
-    return divide(total, np.array(math.prod(x.shape[axis] for axis in axes), total.dtype))
+    return divide(total, np.array(int(math.prod(x.shape[axis] for axis in axes)), total.dtype))
 
 
 def _extreme(fold: Callable[..., Any], sign: int, x: Any, axes: _Axes) -> Any:

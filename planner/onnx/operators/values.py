@@ -12,7 +12,9 @@ from kernels_cl.faults import index_bounds
 from planner.api.operations import basic
 from planner.api.operations.eager import trace_or_run
 from planner.ir import shapes
+from planner.ir.templates import is_open
 from planner.tracing import Traced
+from planner.tracing.pointwise import arange
 
 
 def as_type(x: Any, dtype: Any) -> Any:
@@ -57,7 +59,7 @@ def rounded_once(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def integers(given: Any) -> list[int]:
     """Of an attribute or of a known input."""
-    return [] if given is None else [int(each) for each in np.ravel(given)]
+    return [] if given is None else [x if is_open(x) else int(x) for x in np.ravel(given)]
 
 
 def axes_of(given: Any, rank: int) -> list[int]:
@@ -77,8 +79,10 @@ def along(x: Any, axis: int, rank: int) -> Any:
 def take(x: Any, indices: Any, axis: int) -> Any:
     """Known indices that are evenly spaced make a view."""
     axis = shapes.axis(axis, x.ndim)
-    if isinstance(indices, Traced):
+    if isinstance(indices, Traced) or (indices.ndim and is_open(x.shape[axis])):
         return basic.take(x, indices, axis)
+    if is_open(x.shape[axis]):
+        return sliced(x, axis, indices.item())
     index_bounds(x.shape[axis]).check(indices)
     if indices.ndim == 0:
         return sliced(x, axis, indices.item())
@@ -87,6 +91,11 @@ def take(x: Any, indices: Any, axis: int) -> Any:
         if step > 0 and np.all(np.diff(indices) == step):
             return sliced(x, axis, slice(first, int(indices[-1]) + 1, step))
     return np.take(x, indices, axis)
+
+
+def counted(length: int) -> Any:
+    """`np.arange`, also of an open size."""
+    return arange(length) if is_open(length) else np.arange(length)
 
 
 def lowest(dtype: np.dtype[Any], sign: int = -1) -> Any:

@@ -83,7 +83,7 @@ def test_winograd_transforms_constant_weights_once(plan, normal):
     for planned, arrays, transforms in ((constant, [x], 0), (argument, [x, w], 1)):
         for _ in range(2):
             assert_close(planned(*arrays), references.conv2d(x, w))
-        names = [bound.launch.kernel.name for bound in planned._executable.launches]
+        names = [bound.launch.kernel.name for bound in planned._engine.executable.launches]
         assert sum(name.endswith("filters") for name in names) == transforms
 
 

@@ -96,7 +96,7 @@ def test_a_constant_is_packed_once_and_its_original_is_freed(plan, normal):
     pin = {0: kernels[kernels.str.endswith("packed")].iloc[0]}
     constant, argument = plan(lambda x: x @ w, x, pin=pin), plan(np.matmul, x, w, pin=pin)
     assert np.array_equal(constant(x), argument(x, w))
-    assert [len(each._executable.launches) for each in (constant, argument)] == [1, 2]
+    assert [len(each._engine.executable.launches) for each in (constant, argument)] == [1, 2]
     assert constant.peak_bytes < argument.peak_bytes
 
 

@@ -139,7 +139,7 @@ def test_ctrl_c_leaves_most_of_a_long_call_undone(plan, monkeypatch, request):
     (timer := threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))).start()
     with pytest.raises(KeyboardInterrupt):
         planned(eye), timer.join()
-    assert 0 < len(submitted) < len(planned._executable.launches) - 1
+    assert 0 < len(submitted) < len(planned._engine.executable.launches) - 1
     assert np.array_equal(planned(eye), eye)
 
 
@@ -173,7 +173,7 @@ def test_a_dropped_plan_is_freed_without_the_garbage_collector(calibrated, norma
             planned = pl.plan(lambda x, i: pl.softmax(x @ w * w[0])[-i], x, i, effort=effort)
         planned(x, i)
         planned(planned.put(x), planned.put(i))
-        held = [planned._executable, *planned._schedule.program.constants.values()]
+        held = [planned._engine.executable, *planned._schedule.program.constants.values()]
         held = list(map(weakref.ref, held))
         del planned
         assert all(each() is None for each in held)

@@ -120,7 +120,7 @@ def test_peak_bytes_is_what_is_allocated(plan, normal, monkeypatch, parallel):
     planned = plan(block, x, parallel=parallel, pin={"conv2d": "gemm"})
     given = planned.put(x)
     result = planned(given)
-    owned = sum(buffer.size for buffer in planned._executable.buffers.values())
+    owned = sum(buffer.size for buffer in planned._engine.executable.buffers.values())
     assert planned.peak_bytes == owned + given.nbytes + result.nbytes
     monkeypatch.setattr(Session, "buffer", None)
     assert np.array_equal(planned(given, out=result).get(), planned(x))

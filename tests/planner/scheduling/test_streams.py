@@ -77,4 +77,4 @@ def test_only_the_last_launch_of_a_call_makes_an_event(plan, normal, monkeypatch
         lambda *args: events.append(enqueue(*args)) or events[-1],
     )
     assert_close(planned(x), np.linalg.matrix_power(*wide(x), 4))
-    assert len(events) == (1 if found else len(planned._executable.launches))
+    assert len(events) == (1 if found else len(planned._engine.executable.launches))

@@ -1,0 +1,112 @@
+"""What runs a plan: one schedule, or for open sizes, one for each size that is planned alone."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from kernels_cl.errors import KernelError
+from kernels_cl.runtime.environment import check_process
+from kernels_cl.runtime.executable import Executable
+from planner.api.checks import recovered
+from planner.api.pipeline import Setting, Way
+from planner.api.sources import Source
+from planner.choosing.journal import Journal
+from planner.choosing.places import Place
+from planner.execution import calls
+from planner.execution.buffers import Arena, runner_for
+from planner.execution.runner import Runner
+from planner.execution.weights import Weights
+from planner.ir.graph import Graph
+from planner.ir.sizes import Sizes
+
+T = TypeVar("T")
+Action = Callable[[Runner, Graph], T]
+
+_KEPT_SIZES = 32
+
+
+class Engine(Protocol):
+    home: Place
+    """Where calls start and end."""
+
+    def directly(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Any] | None:
+        """The results of a call that needs no checks and no copies. None for any other."""
+
+    def use(self, sizes: Sizes, action: Action[T]) -> T:
+        """At the first use, a kernel that fails to build or launch gives way to the next."""
+
+    def finish(self) -> None: ...
+
+
+class Fixed:
+    def __init__(self, way: Way, weights: Weights, arena: Arena | None = None) -> None:
+        self.graph, self.schedule = way
+        self.home = self.schedule.places[0]
+        self.executable: Executable | None = None
+        """Set where one OpenCL device runs all of it, so that a call can go straight there."""
+        self._weights, self._arena = weights, arena or Arena()
+        self._runner: Runner | None = None
+        self._lock = threading.Lock()
+
+    def directly(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Any] | None:
+        executable, program = self.executable, self.schedule.program
+        return calls.call_directly(executable, program, arrays, out) if executable else None
+
+    def use(self, sizes: Sizes, action: Action[T]) -> T:
+        check_process()
+        with self._lock:
+            while (runner := self._runner) is None:
+                try:
+                    runner = runner_for(self.schedule, self._weights, self._arena)
+                    result = action(runner, self.graph)
+                except KernelError as error:
+                    self.schedule = recovered(self.schedule, error)
+                else:
+                    self._runner, self.executable = runner, runner.sole
+                    runner.save_binaries()
+                    return result
+        return action(runner, self.graph)
+
+    def finish(self) -> None:
+        finish(self._arena, self.schedule.places)
+
+
+class EachAlone:
+    """Each size is planned by the model when it comes. They share weights and an arena."""
+
+    def __init__(self, source: Source, setting: Setting, arena: Arena | None = None) -> None:
+        self._source, self._setting, self._arena = source, setting, arena or Arena(sizes_vary=True)
+        (self.home,) = setting.homes
+        self._kept: OrderedDict[tuple[int, ...], Fixed] = OrderedDict()
+
+    def directly(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> None:
+        return None
+
+    def use(self, sizes: Sizes, action: Action[T]) -> T:
+        check_process()
+        key = tuple(sizes.values())
+        with self._arena.commons.lock:
+            if key not in self._kept:
+                graph = self._source.at(sizes).graph
+                assert graph is not None, "every size was given"
+                way = self._setting.way(graph, Journal(), measuring=False)
+                if self._setting.options.memory_limit is not None:
+                    self._kept.clear()
+                    self._arena.clear()
+                self._kept[key] = Fixed(way, self._setting.weights, self._arena)
+            self._kept.move_to_end(key)
+            if len(self._kept) > _KEPT_SIZES:
+                self._kept.popitem(last=False)
+            return self._kept[key].use({}, action)
+
+    def finish(self) -> None:
+        finish(self._arena, self._setting.allowed)
+
+
+def finish(arena: Arena, places: Sequence[Place]) -> None:
+    check_process()
+    arena.commons.report()
+    for place in places:
+        if session := place.session_if_any():
+            session.finish()
