@@ -21,17 +21,15 @@ def embeddings(texts: list[str], device: str) -> np.ndarray:
     """A unit vector for each text: the mean of those of its tokens."""
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
     tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=MOST_TOKENS)
-    rows = [each.ids for each in map(tokenizer.compile().encode, texts)]
-    ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
-    mask = np.zeros_like(ids)
-    for index, row in enumerate(rows):
-        ids[index, : len(row)], mask[index, : len(row)] = row, 1
+    encoder = pl.from_onnx(hf_hub_download(MODEL, "onnx/model.onnx"), device=device)
 
-    path = hf_hub_download(MODEL, "onnx/model.onnx")
-    encoder = pl.from_onnx(path, {"input_ids": ids.shape}, device=device)
-    tokens = encoder(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
-    sums = (tokens * mask[..., None]).sum(1)
-    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    def embedding(ids: np.ndarray) -> np.ndarray:
+        total = encoder(ids[None], np.ones_like(ids)[None], np.zeros_like(ids)[None]).sum((0, 1))
+        return total / np.linalg.norm(total)
+
+    plan = pl.plan(embedding, pl.Spec("length", "int64"), device=device)
+    encoded = map(tokenizer.compile().encode, texts)
+    return np.stack([plan(np.array(each.ids, np.int64)) for each in encoded])
 
 
 def main(

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -42,9 +43,9 @@ class Epilogue:
 
     def pack(self, dtype: str, addends: int) -> bytes:
         """The kernel argument. With one addend there is a bias, and with two a residual too."""
-        scalars = [self.alpha, self.low, self.high, self.slope]
-        with np.errstate(over="ignore"):
-            packed = np.array(scalars, "float64" if dtype == "float64" else "float32").tobytes()
+        scalars = self.alpha, self.low, self.high, self.slope
+        # Unlike `struct`, this rounds a float that is too large to infinity.
+        packed = array("d" if dtype == "float64" else "f", scalars).tobytes()
         flags = (ACTIVATIONS.index(self.activation), addends > 0, addends > 1, 0)
         return packed + struct.pack("4i", *flags)
 

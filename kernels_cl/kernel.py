@@ -33,7 +33,7 @@ class Kernel:
     ptx_target: str = ""
     """An NVIDIA architecture whose own instructions it uses: see `runtime/retarget.py`."""
 
-    @property
+    @cached_property
     def entry(self) -> str:
         return self.path.stem
 

@@ -47,8 +47,8 @@ def same_for(problem: Problem, device: DeviceInfo, other: Candidate) -> Candidat
     """The candidate that has the name of another problem's, if it applies. It prices nothing."""
     name = other.own_name if isinstance(other, Compound) else other.name
     for algorithm in algorithms_for(problem.op, device):
-        offered = algorithm.candidates(problem, device)
-        for each in offered if algorithm.strategy == other.strategy else ():
+        is_its = algorithm.strategy == other.strategy
+        for each in algorithm.candidates(problem, device) if is_its else ():
             if each.name != name or each.rejected():
                 continue
             if isinstance(each, Compound) and isinstance(other, Compound):

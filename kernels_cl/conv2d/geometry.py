@@ -138,8 +138,8 @@ class Axis(NamedTuple):
 
 
 def check_reach(op: str, axes: tuple[Axis, Axis]) -> None:
-    reach = max(max(a.length, a.out, a.stride, a.pad, a.taps * a.dilation) for a in axes)
-    if reach > MAX_REACH:
+    reaches = (n for a in axes for n in (a.length, a.out, a.stride, a.pad, a.taps * a.dilation))
+    for reach in (each for each in reaches if each > MAX_REACH):
         raise PlannerError(
             f"{op} takes sides, strides, paddings and dilated windows of up to {MAX_REACH:,}, "
             f"not {reach:,}. Compute it in parts."

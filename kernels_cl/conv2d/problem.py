@@ -110,7 +110,11 @@ class Convolution(Problem):
     @cached_property
     def ungrouped(self) -> Product:
         """For a launch that numbers the channels of all groups in a row."""
-        return self._product(1)
+        return self.product if self.groups == 1 else self._product(1)
+
+    @cached_property
+    def x_by_group(self) -> Operand | None:
+        return self.by_group(self.x, self.groups)
 
     @cached_property
     def windows(self) -> bytes:

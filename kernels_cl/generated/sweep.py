@@ -5,17 +5,25 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.dtypes import ITEM_BYTES, arithmetic_of
 from kernels_cl.faults import EXPONENTS, index_bounds
 from kernels_cl.generated.evaluation import integer_way
-from kernels_cl.generated.expression import READS, Expression, bounded, folds_of, stages, structure
+from kernels_cl.generated.expression import (
+    READS,
+    Expression,
+    Term,
+    bounded,
+    folds_of,
+    stages,
+    structure,
+)
 from kernels_cl.generated.functions import FUNCTIONS, Function
 from kernels_cl.generated.problem import Generated
 from kernels_cl.generated.source import family_key, kernel_for, scalar_arguments
-from kernels_cl.kernel import Launch
+from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.operand import ceil_div, merge_axes
 from kernels_cl.parts import MAX_PART
 
@@ -157,14 +165,14 @@ class Sweep:
         inputs = problem.inputs
         taken = {n: (inputs[n].shape[-1], inputs[n].strides[-1]) for n in self._taken}
         scalars = scalar_arguments(problem.expression, taken)
-        form = structure(problem.expression), problem.dtype, problem.per_row
+        kernel, checked = _built(problem.expression, problem.dtype, problem.per_row, items, width)
         names = buffers or problem.operands
         bounds = tuple(
             index_bounds(taken[term.slot][0]) if term.op == "take" else EXPONENTS
-            for term in map(problem.expression.__getitem__, bounded(problem.expression))
+            for term in checked
         )
         arguments = (*(None, bytes(4)) * bool(bounds), *names, *scalars, sweep)
-        return Launch(kernel_for(*form, items, width), groups, items, arguments, bounds=bounds)
+        return Launch(kernel, groups, items, arguments, bounds=bounds)
 
     @property
     def _taken(self) -> frozenset[int]:
@@ -182,12 +190,18 @@ class Sweep:
 
     def _aligned(self, slot: int) -> bool:
         """Whether a vector's lanes are neighbours, and on a GPU, start at a multiple of four."""
-        if self._lane_stride(slot) != 1 or items_on(self.device) == 1:
-            return self._lane_stride(slot) == 1
+        if (stride := self._lane_stride(slot)) != 1 or self.device.kind == "cpu":
+            return stride == 1
         strides, inputs = list(self.axes.strides[slot]), self.problem.inputs
         strides[not self.along] = self.part_stride if slot in (-1, len(inputs)) else 0
         offset = (*inputs, self.problem.out)[slot].offset
         return not any(each % 4 for each in (offset, *strides))
+
+
+@lru_cache(1024)
+def _built(expression: Expression, *form: Any) -> tuple[Kernel, list[Term]]:
+    """With the terms whose bounds it checks."""
+    return kernel_for(structure(expression), *form), [expression[n] for n in bounded(expression)]
 
 
 class _Pass(NamedTuple):

@@ -54,7 +54,10 @@ class Blocked(SplitCandidate):
 
     tile: Tile
     source: str
-    blocking: Blocking
+
+    @property
+    def blocking(self) -> Blocking:
+        return _blocking(self.product, self.tile, self.source, self.splits, self.device)
 
     @property
     def name(self) -> str:
@@ -107,16 +110,16 @@ class Blocked(SplitCandidate):
         return (*packing, main, *self.combine_work())
 
     def launches(self) -> tuple[Launch, ...]:
-        p, packed = self.product, self.source == "packed"
+        p, packed, blocking = self.product, self.source == "packed", self.blocking
         rows_outermost = self.source != "inplace" or _is_compact(p)
         steps = self._panels().batch_steps if packed else (0, 0)
         feed = struct.pack("2q2i", *steps, SOURCES.index(self.source), rows_outermost)
         a, b, *rest = p.arguments(self.splits, p.split_k(self.splits, 1))
         arguments = (
             *(a, None if packed else b, *rest),
-            *("panels" if packed else None, self.blocking.pack(), feed),
+            *("panels" if packed else None, blocking.pack(), feed),
         )
-        main = Launch(_kernel(self.tile, p.dtype), self.blocking.groups, 1, arguments)
+        main = Launch(_kernel(self.tile, p.dtype), blocking.groups, 1, arguments)
         packing = self._panels().launches() if packed else ()
         return (*packing, main, *self.combine_launches())
 
@@ -191,12 +194,11 @@ def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Blocked]:
     # Swapping costs a transposed store, and pays only where it fills vectors or spares a copy.
     if straight.n < straight.m and straight.n <= 64:
         products.append(problem.swapped)
+    splittings = [(p, cpu_split_counts(p, device)) for p in products]
     for tile in tiles_for(problem.dtype, width_of(straight, device), device.vector_registers):
-        for p in products:
+        for p, counts in splittings:
             for source in SOURCES:
-                for splits in cpu_split_counts(p, device):
-                    blocking = _blocking(p, tile, source, splits, device)
-                    yield Blocked(p, device, splits, tile, source, blocking)
+                yield from (Blocked(p, device, splits, tile, source) for splits in counts)
 
 
 ALGORITHM = Algorithm("matmul", Blocked.strategy, ("cpu",), _candidates)

@@ -64,7 +64,7 @@ class Matmul(Problem):
 
         missing = 2 - len(lengths)
         outer, inner = [1] * missing + lengths
-        if max(m, n, k, outer * inner) > MAX_LENGTH:
+        if any(length > MAX_LENGTH for length in (m, n, k, outer * inner)):
             raise PlannerError(
                 f"A product with m={m:,}, n={n:,}, k={k:,} and {outer * inner:,} batches is past "
                 f"the limit of {MAX_LENGTH:,} for each. Compute it in parts."

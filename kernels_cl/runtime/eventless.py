@@ -4,10 +4,12 @@
 import contextlib
 import ctypes
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import pyopencl as cl
 from pyopencl import _cl
+
+_handle, _size = lru_cache(64)(ctypes.c_void_p), lru_cache(1024)(ctypes.c_size_t * 1)
 
 
 def submitter(
@@ -20,9 +22,8 @@ def submitter(
     enqueue = _enqueue()
     if enqueue is None:
         return None
-    handles = (ctypes.c_void_p(each.int_ptr) for each in (queue, kernel))
-    sizes = ((ctypes.c_size_t * 1)(each) for each in (items, group_size))
-    return partial(enqueue, *handles, 1, None, *sizes, 0, None, None)
+    handles = _handle(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
+    return partial(enqueue, *handles, 1, None, _size(items), _size(group_size), 0, None, None)
 
 
 @cache

@@ -1,10 +1,12 @@
 """Launches that are bound once, so that a call only swaps its arrays in and enqueues."""
 
 import itertools
+import struct
 import threading
 import time
 from collections import deque
 from collections.abc import Container, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from kernels_cl.keys import bucket
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.flags import Flags, Ticket
+from kernels_cl.runtime.kernel_objects import set_arguments
 from kernels_cl.runtime.memories import place_of
 from kernels_cl.runtime.results import DeviceArray, Lease, Spares, data_on, pass_on
 from kernels_cl.runtime.session import BRIEF_S, BoundLaunch, Session, out_of_memory
@@ -35,8 +38,8 @@ class Route(NamedTuple):
     """Earlier launches on other queues, by their index."""
     seconds: float = 0.0
     """The launch's predicted time."""
-    label: str = ""
-    """Names its step in an error."""
+    label: object = ""
+    """Its text names the step in an error."""
 
 
 class Commons:
@@ -72,15 +75,9 @@ class Port:
     def __init__(self, operand: Operand, uses: list[tuple[cl.Kernel, int]], number: int) -> None:
         self.operand = operand
         self.uses, self.number = uses, number
-        self.shape = operand.shape
-        self.size = operand.size
-        self.size_bytes = operand.buffer_bytes
-        self.dtype = np.dtype(operand.dtype)
-        self.strides = operand.byte_strides
-        self.offset = operand.offset * operand.item_bytes
         self.spares: tuple[Spares, int] | None = None
-        self._plain = self.size_bytes == self.size * self.dtype.itemsize > 0
-        self._plain &= min(self.strides, default=1) > 0
+        self.shape, self.dtype = operand.shape, np.dtype(operand.dtype)
+        self.size, self.size_bytes, self.strides, self.offset, self._plain = _in_bytes(operand)
 
     def takes(self, array: Any, context: cl.Context | None) -> bool:
         """Whether it is such a buffer as it lies: in this context, or with None, on the host."""
@@ -95,6 +92,13 @@ class Port:
             and array.strides == self.strides
             and array.dtype == self.dtype
         )
+
+
+@lru_cache(256)
+def _in_bytes(operand: Operand) -> tuple[int, int, tuple[int, ...], int, bool]:
+    size, size_bytes, strides = operand.size, operand.buffer_bytes, operand.byte_strides
+    plain = size_bytes == size * operand.item_bytes > 0 and min(strides, default=1) > 0
+    return size, size_bytes, strides, operand.offset * operand.item_bytes, plain
 
 
 class Executable:
@@ -128,10 +132,13 @@ class Executable:
         self._awaited = {index for route in routes for index in route.waits}.union(tails)
         self._queues = 1 + max((route.queue for route in routes), default=0)
         uses: dict[str, list[tuple[cl.Kernel, int]]] = {name: [] for name in (*inputs, *outputs)}
-        for bound in self.launches:
+        ports = frozenset(uses)
+        for bound in (
+            each for each in self.launches if not ports.isdisjoint(each.launch.arguments)
+        ):
             for index, argument in enumerate(bound.launch.arguments):
-                if isinstance(argument, str) and argument in uses:
-                    uses[argument].append((bound.kernel, index))
+                if argument in ports:
+                    uses[str(argument)].append((bound.kernel, index))
         named = enumerate((*inputs.items(), *outputs.items()))
         self._ports = [Port(operand, uses[name], number) for number, (name, operand) in named]
         self.inputs, self.outputs = self._ports[: len(inputs)], self._ports[len(inputs) :]
@@ -140,7 +147,7 @@ class Executable:
 
         self._seconds, self._pauses = 0.0, set[int]()
         self._behind: cl.Event | None = None
-        self._checks = checks = list[tuple[str, Bounds]]()
+        self._checks = checks = list[tuple[object, Bounds]]()
         self._flagging: list[tuple[cl.Kernel, int]] = []
         for index, (bound, route) in enumerate(zip(self.launches, routes, strict=False)):
             if (self._seconds + route.seconds) // BRIEF_S > self._seconds // BRIEF_S:
@@ -226,7 +233,7 @@ class Executable:
             return ()
         ticket, first = self.flags.issue(self._checks, waited)
         for kernel, own in self._flagging:
-            kernel.set_arg(1, np.int32(first + own))
+            set_arguments(kernel, [(1, struct.pack("i", first + own))], {})
         return (ticket,)
 
     def run(

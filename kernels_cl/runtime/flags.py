@@ -10,7 +10,7 @@ from kernels_cl.errors import FaultError
 from kernels_cl.faults import Bounds
 from kernels_cl.runtime.session import Session
 
-Checks = Sequence[tuple[str, Bounds]]
+Checks = Sequence[tuple[object, Bounds]]
 """Each with the label of its step."""
 
 _CALLS = 128

@@ -6,10 +6,9 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
@@ -20,6 +19,7 @@ from kernels_cl.runtime import binaries
 from kernels_cl.runtime.discovery import describe, survey
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.eventless import submitter
+from kernels_cl.runtime.kernel_objects import new_kernel, set_arguments
 from kernels_cl.runtime.link import Link
 from kernels_cl.runtime.retarget import retargeted
 
@@ -56,8 +56,11 @@ class BoundLaunch:
         if launch.kernel.key != old.kernel.key:
             return None
         pairs = enumerate(zip(launch.arguments, old.arguments, strict=True))
-        _set(self.kernel, [(index, new) for index, (new, was) in pairs if new != was], buffers)
-        return BoundLaunch(launch, self.kernel)
+        set_arguments(self.kernel, [(n, new) for n, (new, was) in pairs if new != was], buffers)
+        if (launch.groups, launch.group_size) != (old.groups, old.group_size):
+            return BoundLaunch(launch, self.kernel)
+        self.launch = launch
+        return self
 
     def submit(self, queue: cl.CommandQueue) -> None:
         """`enqueue` for a launch that nothing waits for. If it fails, pyopencl says why."""
@@ -142,10 +145,10 @@ class Session:
         `spare` is an unneeded object for the same kernel, since a new one is slow to make.
         """
         try:
-            kernel = spare or cl.Kernel(self.program(launch.kernel), launch.kernel.entry)
+            kernel = spare or new_kernel(self.program(launch.kernel), launch.kernel.entry)
         except cl.Error as error:
             raise self._build_error(launch.kernel, error) from error
-        _set(kernel, enumerate(launch.arguments), buffers)
+        set_arguments(kernel, enumerate(launch.arguments), buffers)
         return BoundLaunch(launch, kernel)
 
     def program(self, kernel: Kernel) -> cl.Program:
@@ -213,20 +216,6 @@ class Session:
             f"Update the driver, or pin another kernel. The driver said: {error}",
             kernel.key,
         )
-
-
-def _set(
-    kernel: cl.Kernel,
-    arguments: Iterable[tuple[int, str | bytes | None]],
-    buffers: Mapping[str, cl.Buffer],
-) -> None:
-    for index, argument in arguments:
-        if isinstance(argument, bytes):
-            kernel.set_arg(index, np.void(argument))
-        elif argument is None:
-            kernel.set_arg(index, None)
-        elif argument in buffers:
-            kernel.set_arg(index, buffers[argument])
 
 
 def out_of_memory(device: DeviceInfo, size_bytes: int, error: Exception) -> PlannerError:

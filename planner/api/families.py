@@ -1,10 +1,13 @@
 """Runs a graph with open sizes on one OpenCL device. Its passes ran once, for all of them."""
 
+import contextlib
 import logging
 import math
 import time
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from costmodels import PlannerError
@@ -22,19 +25,23 @@ from planner.execution.runner import Runner
 from planner.execution.stretching import Stretchable
 from planner.ir.calculations import numbers_of
 from planner.ir.conditions import solved
+from planner.ir.graph import Graph
 from planner.ir.instances import instance
 from planner.ir.sizes import NumberNeeded, Sizes, judged_at
-from planner.ir.templates import resolved
+from planner.ir.templates import is_open, resolved
+from planner.passes.siblings import with_views_into
 from planner.scheduling.drafts import Drafts, Form, trimmed
 from planner.scheduling.estimator import Estimator
 
 _log = logging.getLogger("clplan.tuning")
-_TYPICAL = (32, 64, 16, 128, 256, 8, 4, 2, *range(1, 1025))
-"""What every size is taken to be for the passes: the first of these that the program allows."""
+_TYPICAL_ELEMENTS = 2**16
+"""The passes are priced where the largest open array has about so many elements: there, neither
+launches nor bytes are all that counts."""
 _ATTEMPTS = 4
-_KEPT_SIZES, _KEPT_DRAFTS, _KEPT_KEYS = 128, 96, 4096
-_SLOW_DRAFT_S, _AHEAD_S, _FURTHEST = 0.004, 1.0, 512
-"""Where choosing kernels is that slow, the first call does it for so long for sizes up to that."""
+_KEPT_SIZES, _KEPT_DRAFTS = 128, 96
+_SLOW_DRAFT_S, _AHEAD_S, _FURTHEST = 0.004, 1.0, 32
+"""Where choosing kernels is that slow, the first call does it for so long for the sizes within
+that factor of its own."""
 
 _Key = tuple[int, ...]
 
@@ -46,10 +53,10 @@ class _Size(NamedTuple):
     """Those that follow from the sizes alone, on the host and on the device."""
 
 
-def engine_for(source: Source, setting: Setting) -> Engine:
-    """For a source with open sizes."""
+def engine_for(source: Source, setting: Setting) -> tuple[Source, Engine]:
+    """For a source with open sizes. The one that it gives is equal, and may take less memory."""
     best = max(setting.homes, key=lambda place: place.merit)
-    alone = EachAlone(source, setting.at(best))
+    alone = source, EachAlone(source, setting.at(best))
     if source.graph is None or setting.options.spread or best.info.kind == HOST:
         return alone
     defined = solved(source.graph.conditions)
@@ -58,7 +65,7 @@ def engine_for(source: Source, setting: Setting) -> Engine:
         [name for name in source.signature.open_axes if name not in defined],
         list[PlannerError](),
     )
-    for sizes in (dict.fromkeys(free, size) for size in _TYPICAL):
+    for sizes in (dict.fromkeys(free, size) for size in _typical_sizes(graph, free)):
         if len(errors) < _ATTEMPTS and all(resolved(x, sizes).verdict for x in conditions):
             pipeline = setting.pipeline(sizes)
             try:
@@ -71,14 +78,28 @@ def engine_for(source: Source, setting: Setting) -> Engine:
             else:
                 pipeline.warn_of_guesses(way.schedule)
                 estimator = pipeline.estimators[way.schedule.places[0]]
-                return Family(source, setting, way, estimator, conditions)
+                source = replace(source, graph=with_views_into(source.graph, way.graph))
+                return source, Family(source, setting, way, estimator, conditions)
     if errors:
         raise errors[0]
     return alone
 
 
+def _typical_sizes(graph: Graph, names: Sequence[str]) -> list[int]:
+    """What to take every size for, best first. The program may not allow the first few."""
+    counts = {
+        math.prod(node.shape) for node in (*graph.inputs, *graph.nodes) if is_open(node.shape)
+    }
+    powers = [2**n for n in range(1, _TYPICAL_ELEMENTS.bit_length())]
+    largest = (max(resolved(tuple(counts), dict.fromkeys(names, n)), default=0) for n in powers)
+    best = next(
+        (n for n, most in zip(powers, largest, strict=True) if most >= _TYPICAL_ELEMENTS), 2
+    )
+    return [*sorted(powers, key=lambda n: abs(math.log(n / best))), *range(1, 1025)]
+
+
 class Family:
-    """A new size takes over the kernel objects of the one before it, if that was met only once."""
+    """Each size has launches of its own. One that has grown takes over those of the one before."""
 
     def __init__(
         self, source: Source, setting: Setting, way: Way, estimator: Estimator, conditions: Any
@@ -94,9 +115,8 @@ class Family:
         self._lock = self._arena.commons.lock
         self._axes = [self._signature.open_axes[name] for name in self._free]
         self._drafted: OrderedDict[tuple[Form, _Key], Stretchable] = OrderedDict()
+        self._before: Sizes = {}
         self._sizes: OrderedDict[_Key, _Size] = OrderedDict()
-        self._met: dict[_Key, None] = {}
-        self._newest: _Key | None = None
 
     def directly(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Any] | None:
         try:
@@ -118,15 +138,16 @@ class Family:
         free = {name: sizes[name] for name in self._free}
         key = tuple(free.values())
         with self._lock:
-            if (size := self._known(key)) is not None:
-                return action(size.runner, self._graph)
+            if (size := self._known(key)) is not None and size.runner.has_run:
+                return self._acted(action, size.runner, free)
             if (form := self._drafts.form(free)).program is None:
                 return self._alone.use(sizes, action)
             if not self._drafted:
                 self._draft_ahead(form, free)
             while True:
                 try:
-                    result = action(runner := self._new(form, free), self._graph)
+                    runner = size.runner if (size := self._known(key)) else self._new(form, free)
+                    result = self._acted(action, runner, free)
                 except KernelError as error:
                     self._give_up(error)
                 else:
@@ -136,10 +157,26 @@ class Family:
     def finish(self) -> None:
         finish(self._arena, [self.home])
 
+    def _acted(self, action: Action[T], runner: Runner, sizes: Sizes) -> T:
+        """Sizes that grow will likely do so again, and the device has work meanwhile."""
+        before, self._before = self._before, sizes
+        if not any(before and sizes.get(x, 0) > before.get(x, 0) for x in self._signature.growing):
+            return action(runner, self._graph)
+        runner.meanwhile = partial(self._prepare, {x: 2 * n - before[x] for x, n in sizes.items()})
+        try:
+            return action(runner, self._graph)
+        finally:
+            runner.meanwhile = None
+
+    def _prepare(self, sizes: Sizes) -> None:
+        if min(sizes.values()) > 0 and self._drafts.allows(sizes) and not self._is_limited:
+            with contextlib.suppress(PlannerError):  # That is for its own call to raise.
+                if (form := self._drafts.form(sizes)).program is not None:
+                    self._new(form, sizes)
+
     def _known(self, key: _Key) -> _Size | None:
         if (size := self._sizes.get(key)) is not None:
             self._sizes.move_to_end(key)
-            self._newest = None if key == self._newest else self._newest
         return size
 
     def _numbers(self, size: _Size, key: _Key, on_device: bool) -> list[Any]:
@@ -152,25 +189,23 @@ class Family:
     def _new(self, form: Form, sizes: Sizes) -> Runner:
         key, growths = tuple(sizes.values()), self._arena.growths
         assert form.program is not None
-        program, passing = form.program(sizes), key not in self._met or self._signature.growing
+        program = form.program(sizes)
         for draft in self._drafts_for(form, sizes):
-            newest, spare = self._sizes.get(self._newest or ()), None
-            if passing and newest and newest.draft is draft:
-                spare = self._sizes.pop(self._newest or ()).runner.home
-            if self._is_limited and draft.weights is None:
+            last, spare = next(reversed(self._sizes.values()), None), None
+            if self._signature.growing and last and last.draft is draft:
+                spare = self._sizes.popitem()[1].runner.home
+            if self._is_limited and draft.held is None:
                 self._keep_only(draft)
-            if runner := draft.runner(program, self._weights, self._arena, spare):
+            if runner := draft.runner(program, self._arena, spare):
                 break
         assert runner is not None, "a schedule fits its own sizes"
         if self._arena.growths > growths:
             self._sizes.clear()
             for other in self._drafted.values():
                 other.release(weights=False, unless=draft)
-        self._sizes[key], self._met[key] = _Size(runner, draft, {}), None
-        self._newest = key if passing else self._newest
-        for kept, most in ((self._sizes, _KEPT_SIZES), (self._met, _KEPT_KEYS)):
-            if len(kept) > most:
-                del kept[next(iter(kept))]
+        self._sizes[key] = _Size(runner, draft, {})
+        if len(self._sizes) > _KEPT_SIZES:
+            self._sizes.popitem(last=False)
         return runner
 
     def _drafts_for(self, form: Form, sizes: Sizes) -> Iterator[Stretchable]:
@@ -188,7 +223,7 @@ class Family:
         if (key := (form, tuple(sizes.values()))) not in self._drafted:
             assert form.program is not None
             schedule = trimmed(vetted(self._drafts.schedule(form.program(sizes))))
-            self._drafted[key] = Stretchable(schedule, self._drafts.menu_beside)
+            self._drafted[key] = Stretchable(schedule, self._weights, self._drafts.menu_beside)
         self._drafted.move_to_end(key)
         if len(self._drafted) > _KEPT_DRAFTS:
             self._drafted.popitem(last=False)
@@ -200,12 +235,12 @@ class Family:
         next(self._drafts_for(form, sizes))
         if self._signature.growing or time.perf_counter() - started < _SLOW_DRAFT_S:
             return
-        ladder = {bucket(n) for n in range(1, _FURTHEST + 1)}
+        ladder = {bucket(n << shift) for n in (1, 3) for shift in range(32)}
         others = [
             (abs(math.log(top / (n or 1))), x, top) for x, n in sizes.items() for top in ladder
         ]
-        for _, name, top in sorted(others):
-            if time.perf_counter() - started > _AHEAD_S:
+        for distance, name, top in sorted(others):
+            if time.perf_counter() - started > _AHEAD_S or distance > math.log(_FURTHEST):
                 break
             if self._drafts.allows(other := {**sizes, name: top}):
                 try:
@@ -222,11 +257,12 @@ class Family:
             other.release(weights=True, unless=draft)
 
     def _give_up(self, error: KernelError) -> None:
-        """On a kernel. The draft that was used last has it."""
-        if error.kernel_key is None or error.kernel_key in self._drafts.failures:
+        """On a kernel, and the drafts that have it."""
+        if (key := error.kernel_key) is None or key in self._drafts.failures:
             raise error
         _log.warning("Another kernel takes over. %s", error)
-        self._drafts.failures[error.kernel_key] = str(error)
-        _, draft = self._drafted.popitem()
-        for key in [key for key, size in self._sizes.items() if size.draft is draft]:
-            del self._sizes[key]
+        self._drafts.failures[key] = str(error)
+        kept = ((anchor, x) for anchor, x in self._drafted.items() if not x.has_kernel(key))
+        self._drafted = OrderedDict(kept)
+        for sizes in [sizes for sizes, x in self._sizes.items() if x.draft.has_kernel(key)]:
+            del self._sizes[sizes]

@@ -5,6 +5,7 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -65,11 +66,12 @@ class Plan:
     """
 
     def __init__(self, source: Source, setting: Setting, way: Way | None = None) -> None:
-        self._source, self._setting, self._signature = source, setting, source.signature
+        self._source = replace(source, graph=source.graph and source.graph.pruned())
+        self._setting, self._signature = setting, source.signature
         self._is_large, journal = False, Journal(setting.log)
         self._engine: Engine
         if source.graph is None or self._signature.open_axes:
-            self._engine = engine_for(source, setting)
+            self._source, self._engine = engine_for(self._source, setting)
         else:
             self._engine = Fixed(way or setting.way(source.graph, journal), setting.weights)
             self._is_large = self.peak_bytes > _LARGE_BYTES
@@ -78,10 +80,8 @@ class Plan:
         self._state = State(len(self._signature.arrays) - len(self._signature.labels))
         is_plain = self._signature.is_flat and not self._signature.carried
         self._plain_count = len(self._signature.given) if is_plain else -1
-        nodes = source.graph.nodes if source.graph else ()
-        if sum(x.value.nbytes for x in nodes if x.value is not None) > _LARGE_BYTES:
-            self._is_large = True
-            return_freed_memory()
+        nodes = self._source.graph.nodes if self._source.graph else ()
+        self._is_large |= sum(x.value.nbytes for x in nodes if x.value is not None) > _LARGE_BYTES
 
     def __del__(self) -> None:
         if getattr(self, "_is_large", False) and not sys.is_finalizing():

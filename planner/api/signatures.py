@@ -183,11 +183,11 @@ def _arrays_in(argument: Argument) -> Iterator[Leaf]:
 
 
 def _number(leaf: Leaf, value: Any) -> Any:
-    if isinstance(value, Number) and value.kind in (KINDS[leaf.dtype], int):
-        return value * 1.0 if leaf.dtype == "float" else value
     if not isinstance(value, _ACCEPTED[leaf.dtype]):
         raise PlannerError(
-            f"The argument {leaf.label} is a {type(value).__name__}, and the plan is for a Python "
-            f"{leaf.dtype}. Convert it, or make a plan for its type."
+            f"The argument {leaf.label} is a {value.__class__.__name__}, and the plan is for a "
+            f"Python {leaf.dtype}. Convert it, or make a plan for its type."
         )
+    if type(value) is Number:
+        return value * 1.0 if leaf.dtype == "float" else value
     return KINDS[leaf.dtype](value)

@@ -43,7 +43,7 @@ class Source:
     @classmethod
     def of(cls, graph: Graph, signature: Signature | None = None) -> "Source":
         names = graph.input_names, graph.output_names
-        return cls(signature or Signature.of(graph), graph.pruned(), None, *names)
+        return cls(signature or Signature.of(graph), graph, None, *names)
 
     def check(self, sizes: Sizes) -> None:
         """Of a call, so that each has its value."""
@@ -64,7 +64,7 @@ class Source:
             return replace(source, graph=self.graph and instance(self.graph, sizes))
         if source.signature.open_axes:
             return replace(source, retrace=lambda others: retrace({**sizes, **others}))
-        return replace(source, graph=retrace(sizes).pruned(), retrace=None)
+        return replace(source, graph=retrace(sizes), retrace=None)
 
     @property
     def _conditions(self) -> Any:
@@ -86,14 +86,17 @@ def source_of(
     traced = _Function(function, args, keywords, carry, *model)
     names = traced.input_names, traced.output_names()
     if not traced.signature.open_axes:
-        return Source(traced.signature, traced.graph({}).pruned(), None, *names)
+        return Source(traced.signature, traced.graph({}), None, *names)
     try:
-        return Source(traced.signature, traced.graph({}).pruned(), None, *names)
+        return Source(traced.signature, traced.graph({}), None, *names)
     except NumberNeeded:
         pass
     except Exception:
         # The error is the function's own, unless it goes away where sizes are ints.
-        if not any(map(traced.works_at, _TRIAL_SIZES)):
+        sizes = list(traced.signature.open_axes)
+        trials = [dict.fromkeys(sizes, size) for size in _TRIAL_SIZES]
+        trials += [trials[-1] | {name: 0} for name in sizes[2:]]  # Such as a cache's length.
+        if not any(map(traced.works_at, trials)):
             raise
     return Source(traced.signature, None, traced.graph, *names)
 
@@ -143,9 +146,9 @@ class _Function:
         left = parted(self._names, list(self._carried.values()), self._names)[0]
         return (left,) if isinstance(left, str) else left or ()
 
-    def works_at(self, size: int) -> bool:
+    def works_at(self, sizes: Sizes) -> bool:
         with contextlib.suppress(Exception):
-            return bool(self.graph(dict.fromkeys(self.signature.open_axes, size)))
+            return bool(self.graph(sizes))
         return False
 
     def graph(self, sizes: Sizes) -> Graph:

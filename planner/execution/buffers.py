@@ -1,15 +1,18 @@
 """Gives a schedule's names their memory: constants from the weights, and the rest from an arena."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from kernels_cl.kernel import Launch
 from kernels_cl.keys import bucket
 from kernels_cl.runtime.executable import Commons
 from kernels_cl.runtime.session import Session
 from planner.execution.runner import Runner
-from planner.execution.weights import Stored, Weights
+from planner.execution.weights import Packing, Stored, Weights
+from planner.scheduling.drafts import packing_of
 from planner.scheduling.schedule import Schedule
 
 
@@ -55,7 +58,7 @@ def runner_for(schedule: Schedule, weights: Weights, arena: Arena) -> Runner:
     sessions, buffers = [place.session_if_any() for place in schedule.places], []
     with arena.commons.lock:
         for place, session in enumerate(sessions):
-            buffers.append(weights_of(schedule, place, session, weights))
+            buffers.append(Wanted.of(schedule, place, weights).fetched(session, weights))
             buffers[-1].update(arena.take(needs_of(schedule, place), session))
         return Runner(schedule, sessions, buffers, arena.commons)
 
@@ -68,27 +71,41 @@ def needs_of(schedule: Schedule, place: int) -> dict[str, int]:
     return {name: memory.sizes[name] for name in own if name not in weights}
 
 
-def weights_of(
-    schedule: Schedule, place: int, session: Session | None, weights: Weights
-) -> Buffers:
-    """Constants are packed before anything else is allocated."""
-    constants, memory, buffers = schedule.program.constants, schedule.memory, Buffers()
-    own = [name for name in constants if memory.places[name] == place]
-    buffers.stored = []
-    if session is None:
-        buffers.update((name, constants[name]) for name in own)
-        return buffers
-    for step, used in memory.packings.items():
-        if memory.places[min(used)] == place:
-            names = {role: name for role, name in memory.names[step].items() if name in used}
-            read = {role: constants[name] for role, name in names.items() if name in constants}
-            scratch = {role: memory.sizes[names[role]] for role in names.keys() - read}
-            kept = frozenset(role for role in scratch if names[role] not in memory.passing)
-            launches = schedule.choices[step].chosen.candidate.launches()
-            once = tuple(launch for launch in launches if launch.once)
-            buffers.stored.append(packed := weights.packed(once, read, scratch, kept, session))
+class Wanted(NamedTuple):
+    """The weights of a schedule at one place."""
+
+    packings: list[tuple[Packing, dict[str, str]]]
+    """Each with the schedule's name for each of its buffers."""
+    plain: Mapping[str, NDArray[Any]]
+
+    @classmethod
+    def of(cls, schedule: Schedule, place: int, weights: Weights) -> "Wanted":
+        memory, packings, once = schedule.memory, [], dict[int, tuple[Launch, ...]]()
+        own = (
+            item for item in schedule.program.constants.items() if memory.places[item[0]] == place
+        )
+        constants = {name: weights.interned(values) for name, values in own}
+        for step, used in memory.packings.items():
+            if memory.places[min(used)] == place:
+                candidate = schedule.choices[step].chosen.candidate
+                launches = once[id(candidate)] = once.get(id(candidate)) or packing_of(candidate)
+                names = {role: name for role, name in memory.names[step].items() if name in used}
+                read = {role: constants[name] for role, name in names.items() if name in constants}
+                scratch = {role: memory.sizes[names[role]] for role in names.keys() - read}
+                kept = frozenset(role for role in scratch if names[role] not in memory.passing)
+                packings.append((Packing(launches, read, scratch, kept), names))
+        return cls(packings, {x: each for x, each in constants.items() if x not in memory.passing})
+
+    def fetched(self, session: Session | None, weights: Weights) -> Buffers:
+        """Constants are packed before anything else is allocated."""
+        buffers = Buffers({} if session else self.plain)
+        buffers.stored = []
+        if session is None:
+            return buffers
+        for packing, names in self.packings:
+            buffers.stored.append(packed := weights.packed(packing, session))
             buffers.update((names[role], buffer) for role, buffer in packed.buffers.items())
-    for name in (each for each in own if each not in memory.passing):
-        buffers.stored.append(plain := weights.plain(constants[name], session))
-        buffers[name] = plain.buffers[""]
-    return buffers
+        for name, values in self.plain.items():
+            buffers.stored.append(plain := weights.plain(values, session))
+            buffers[name] = plain.buffers[""]
+        return buffers

@@ -1,7 +1,7 @@
 """Binds a schedule's launches to its buffers, and runs its steps."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from kernels_cl import host
@@ -35,6 +35,9 @@ class Runner:
         self.schedule, self.commons, self.lock = schedule, commons, commons.lock
         self.parts: dict[int, slice] = {}
         """Each step's launches, among those of its place."""
+        self.has_run = False
+        self.meanwhile: Callable[[], None] | None = None
+        """What the host does once a call is enqueued."""
         self.sessions, self._buffers = sessions, buffers
         self.stations = [
             self._bound(place, session, launches or {}, spare) if session else None
@@ -56,7 +59,12 @@ class Runner:
         """On one OpenCL device it only enqueues. Otherwise the host waits where the plan says, and
         at the end. The caller checks the tickets of a call that is `waited` for."""
         if (sole := self.sole) is not None:
-            return sole.run(ports, waited=waited)
+            enqueued = sole.run(ports, waited=waited)
+            self.has_run = True
+            if self.meanwhile is not None:
+                sole.session.queue.flush()
+                self.meanwhile()
+            return enqueued
         with self.lock:
             self.before_steps(ports)
             tickets = [x for station in filter(None, self.stations) for x in station.tickets(True)]
@@ -123,12 +131,14 @@ class Runner:
         for task in (each for each in schedule.ordering.tasks if each.place == place):
             step, first, chosen = task.step, len(launches), schedule.choices[task.step].chosen
             own = given.get(step) or at_calls(chosen.candidate.launches(), schedule, step)
-            waits = tuple([FORK if n == FORK else self.parts[n].stop - 1 for n in task.waits])
-            for launch in own:
-                seconds = chosen.prediction.predicted_s / len(own)
-                label = str(program.steps[step]) if launch.bounds else ""
-                routes.append(Route(task.queue, waits * (len(launches) == first), seconds, label))
-                launches.append(launch)
+            route = Route(
+                task.queue, (), chosen.prediction.predicted_s / (len(own) or 1), program.steps[step]
+            )
+            launches += own
+            routes += [route] * len(own)
+            if task.waits and own:
+                waits = (FORK if n == FORK else self.parts[n].stop - 1 for n in task.waits)
+                routes[first] = route._replace(waits=tuple(waits))
             self.parts[step] = slice(first, len(launches))
         tails = [self.parts[step].stop - 1 for step in schedule.ordering.tails]
         ports = ({}, {}) if place else (program.inputs, program.outputs)

@@ -6,8 +6,8 @@ Nothing here keeps anything alive: each is freed with the last schedule or runne
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
-from weakref import WeakValueDictionary
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary, finalize
 
 from numpy.typing import NDArray
 
@@ -26,9 +26,22 @@ class Stored:
     """What its key refers to by address, and any loan."""
 
 
+class Packing(NamedTuple):
+    """Launches that run once, and their buffers, by the launches' own names."""
+
+    launches: tuple[Launch, ...]
+    constants: Mapping[str, NDArray[Any]]
+    """Interned."""
+    scratch: Mapping[str, int]
+    kept: frozenset[str]
+    """The part of the scratch that calls read."""
+
+
 class Weights:
     def __init__(self) -> None:
         self._arrays: WeakValueDictionary[Hashable, NDArray[Any]] = WeakValueDictionary()
+        self._equals: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
+        """By the id of each array that was looked up, so that none is compared twice."""
         self._stored: WeakValueDictionary[Hashable, Stored] = WeakValueDictionary()
         self._lock = threading.RLock()
 
@@ -43,17 +56,20 @@ class Weights:
         return graph.rewritten(known)
 
     def interned(self, values: NDArray[Any]) -> NDArray[Any]:
-        key = glimpse_of(values), values.strides, 0
         with self._lock:
+            if (equal := self._equals.get(id(values))) is not None:
+                return equal
+            key = glimpse_of(values), values.strides, 0
             while (known := self._arrays.setdefault(key, values)) is not values:
                 if _address(known) == _address(values) or same_bits(known, values):
                     break
                 key = *key[:2], key[2] + 1
+            self._equals[id(values)] = known
+            finalize(values, self._equals.pop, id(values), None)
             return known
 
     def plain(self, values: NDArray[Any], session: Session) -> Stored:
-        """With one buffer, named `""`."""
-        values = self.interned(values)
+        """Of an interned array. It has one buffer, named `""`."""
 
         def made() -> Stored:
             if session.link.shares_memory and values.size and not _address(values) % ALIGNMENT:
@@ -63,28 +79,19 @@ class Weights:
 
         return self._kept((session, id(values)), made)
 
-    def packed(
-        self,
-        launches: tuple[Launch, ...],
-        constants: Mapping[str, NDArray[Any]],
-        scratch: Mapping[str, int],
-        kept: frozenset[str],
-        session: Session,
-    ) -> Stored:
-        """The `kept` buffers, as these launches leave them. All go by the launches' names."""
-        sources = {role: self.interned(values) for role, values in sorted(constants.items())}
-
+    def packed(self, packing: Packing, session: Session) -> Stored:
         def made() -> Stored:
             """It waits, so that what the packing alone used is freed before the next."""
-            given = {role: self.plain(values, session) for role, values in sources.items()}
-            buffers = {role: session.buffer(size_bytes) for role, size_bytes in scratch.items()}
+            given = {role: self.plain(x, session) for role, x in packing.constants.items()}
+            buffers = {role: session.buffer(size) for role, size in packing.scratch.items()}
             buffers |= {role: each.buffers[""] for role, each in given.items()}
-            for launch in launches:
+            for launch in packing.launches:
                 session.last_event = session.bind(launch, buffers).enqueue(session.queue)
                 session.queue.finish()
-            return Stored({role: buffers[role] for role in kept}, sources)
+            return Stored({role: buffers[role] for role in packing.kept}, packing.constants)
 
-        return self._kept((session, launches, kept, *map(id, sources.values())), made)
+        sources = ((role, id(values)) for role, values in packing.constants.items())
+        return self._kept((session, packing.launches, packing.kept, *sources), made)
 
     def _kept(self, key: Hashable, make: Callable[[], Stored]) -> Stored:
         with self._lock:

@@ -52,6 +52,7 @@ class _Source:
         self._shared, self._lines = shared, list[str]()
         self._given: dict[str, Any] = FUNCTIONS | {"least": min, "greatest": max}
         self._known: dict[Any, str | None] = {}
+        self._first: dict[Any, Any] = {}
 
     def function(self, result: str) -> Callable[[Sizes], Any]:
         exec("\n ".join(["def at(sizes):", *self._lines, f"return {result}"]), self._given)
@@ -70,8 +71,9 @@ class _Source:
         if not isinstance(value, self._shared):
             return self._made(*parts)
         if value not in self._known:
-            self._known[value] = self._made(*parts)
-        return self._known[value]
+            self._known[value], self._first[value] = self._made(*parts), value
+        first = self._first[value]
+        return self._known[value] or (None if first is value else self.given(first))
 
     def size(self, size: Any) -> str:
         if type(size) is not Size:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from costmodels import PlannerError
+from kernels_cl.runtime.memories import return_freed_memory
 from planner.api.entry_points import plan
 from planner.api.plans import Plan
 from planner.api.sources import Source
@@ -39,7 +40,10 @@ def from_onnx(
     """
     carry = options.pop("carry", None)
     source = source_in(opened(path_or_model, options.get("log")), shapes, carry, leave_open=True)
-    return plan_of(source, **options)
+    planned = plan_of(source, **options)
+    del source
+    return_freed_memory()  # That of the model's own copy of the weights, and of the passes'.
+    return planned
 
 
 def opened(path_or_model: object, log: object = None) -> "Model":

@@ -51,10 +51,9 @@ def imported(
         return outputs[0] if len(outputs) == 1 else outputs
 
     names = tuple(specs), tuple(each.name for each in model.proto.graph.output)
-    source = source_of(function, list(specs.values()), {}, carry, names)
-    if source.graph is None:
-        refuse_unsupported(model)
-    return source
+    if any(isinstance(length, str) for each in specs.values() for length in each.shape):
+        refuse_unsupported(model)  # Tracing may stop short, at a size that it needs as a number.
+    return source_of(function, list(specs.values()), {}, carry, names)
 
 
 def refuse_unsupported(model: Model) -> None:

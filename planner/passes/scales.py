@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kernels_cl.dtypes import arithmetic_of
 from planner.ir.graph import PRODUCTS, Graph, Node, constant, names_of, with_sources
-from planner.ir.layouts import is_known, view_of_constant
+from planner.ir.layouts import aligned_copy, is_known, view_of_constant
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import Affine, affine, compact, judged
 
@@ -148,7 +148,7 @@ def _with_input_scale(
 def _scaled(values: _Values, scale: _Values, dtype: str) -> Node | None:
     """None unless the type holds their product as well as its sums are kept, in the worst row and
     the worst column. In float16, that takes an exact product."""
-    rounded = (values * scale).astype(dtype)
+    rounded = aligned_copy(values * scale, dtype)
     lost = np.where(scale == 0, np.abs(rounded), np.abs(rounded / scale - values))
     allowed = np.abs(values) * np.float64(np.finfo(arithmetic_of(dtype)).eps)
     for axis in range(values.ndim):

@@ -3,17 +3,27 @@
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from planner.ir.graph import Graph, Node, base_of, constant, names_of, view_of, with_sources
-from planner.ir.layouts import is_known, view_of_constant
+from planner.ir.graph import (
+    Graph,
+    Node,
+    base_of,
+    constant,
+    names_of,
+    same_bits,
+    view_of,
+    with_sources,
+)
+from planner.ir.layouts import aligned_copy, is_known, view_of_constant
 from planner.ir.views import along, identity
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import compact
 
-_CLEARLY = 1.1
-"""Readers of the slices find gaps between their rows, which isn't priced."""
+_MOST_TRIES = 2
 
 
 class SiblingProducts(OptimizationPass):
@@ -36,7 +46,7 @@ class SiblingProducts(OptimizationPass):
         places: dict[Node, tuple[Node, int]] = {}
         for siblings in (each for each in alike.values() if len(each) > 1):
             whole = _joined(siblings)
-            if _CLEARLY * estimator.seconds(whole) < estimator.seconds(*siblings):
+            if estimator.seconds(whole) < estimator.seconds(*siblings):
                 starts = itertools.accumulate((node.shape[-1] for node in siblings), initial=0)
                 places.update((node, (whole, n)) for node, n in zip(siblings, starts, strict=False))
         made: dict[Node, Node] = {}
@@ -67,7 +77,8 @@ def _joinable(node: Node) -> bool:
 
 def _joined(siblings: Sequence[Node]) -> Node:
     first = siblings[0]
-    weights = constant(np.concatenate([view_of_constant(x.inputs[1]) for x in siblings], axis=1))
+    joined = np.concatenate([view_of_constant(x.inputs[1]) for x in siblings], axis=1)
+    weights = constant(aligned_copy(joined, first.dtype))
     rows = (
         [np.broadcast_to(compact(x.addends[n]).ravel(), x.shape[-1]) for x in siblings]
         for n in range(len(first.addends))
@@ -79,3 +90,31 @@ def _joined(siblings: Sequence[Node]) -> Node:
         addends=tuple(constant(np.concatenate(each)) for each in rows),
         names=names_of(*siblings),
     )
+
+
+def with_views_into(source: Graph, rewritten: Graph) -> Graph:
+    """The source, in which the weights that were joined are views of the joined ones. So a plan
+    that keeps both graphs holds them once."""
+    kept = {id(node.value) for node in rewritten.nodes}
+    wide: dict[int, list[NDArray[Any]]] = {}
+    for node in (each for each in rewritten.nodes if each.op == "matmul"):
+        if (values := node.inputs[1].value) is not None and values.ndim == 2:
+            wide.setdefault(len(values), []).append(values)
+
+    def viewed(old: Node, node: Node) -> Node:
+        if (
+            node.value is None
+            or id(node.value) in kept
+            or node.value.ndim != 2
+            or not node.value.size
+        ):
+            return node
+        for turn in (np.asarray, np.transpose):
+            rows, columns = (part := turn(node.value)).shape
+            for whole in (each for each in wide.get(rows, ()) if each.shape[1] > columns):
+                for start in np.flatnonzero(whole[0] == part[0, 0])[:_MOST_TRIES]:
+                    if same_bits(view := whole[:, start : start + columns], part):
+                        return replace(node, value=turn(view))
+        return node
+
+    return source.rewritten(viewed)

@@ -5,7 +5,7 @@ have gone the same way. Kernels are chosen at an anchor: the sizes, rounded up t
 So a size's kernels follow from the size alone, and not from the sizes that came before it.
 """
 
-import math
+from collections import ChainMap, Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,12 +13,11 @@ from typing import NamedTuple
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.kernel import Launch
 from kernels_cl.keys import bucket
-from kernels_cl.operand import Operand
 from planner.choosing.menus import Choice, Menu, fastest, menu_for
 from planner.ir.conditions import Condition
 from planner.ir.graph import Graph
-from planner.ir.sizes import Guards, Sizes, judged_at
-from planner.ir.templates import compiled, compiled_guards
+from planner.ir.sizes import Guards, Sizes, judged_at, named_size
+from planner.ir.templates import compiled, compiled_guards, resolved
 from planner.lowering import Program, Step, lower
 from planner.scheduling.estimator import Estimator
 from planner.scheduling.schedule import Schedule
@@ -26,13 +25,11 @@ from planner.scheduling.scheduler import scheduled
 
 Packing = tuple[Launch, ...]
 
-_SHARED = (Problem, Operand)
 _MOST_FORMS = 64
-_LEAST_GROWN = 32
-"""The least anchor of a size that grows with each call, and so passes through every bucket."""
-_WORTH_A_COPY = {True: 1.2, False: 1.03}
-"""How much faster a kernel must be that packs the weights in one more way: where that takes the
-host's own memory, and elsewhere."""
+_LEAST_GROWN = 64
+_WORTH_A_COPY = {True: 0.04, False: 0.005}
+"""The share of a whole call that a kernel must save if it packs the weights in one more way: where
+that takes the host's own memory, and elsewhere."""
 
 
 class Form(NamedTuple):
@@ -56,7 +53,7 @@ class Drafts:
             (x.left - x.right, "==" if x.equal else ">="): None for x in conditions
         }
         self.allows = compiled_guards(self._guards)
-        self._usual = {(), *(packing_of(each.chosen.candidate) for each in typical.choices)}
+        self._usual = {(), *map(_best_packing, {each.menu for each in typical.choices})}
         self._forms: list[Form] = []
         self.failures: dict[str, str] = {}
         """Of kernels that didn't build or launch, by their keys."""
@@ -69,30 +66,44 @@ class Drafts:
             formulas = ((node.formula, node.shape) for node in self._graph.nodes)
             idle = any(x and x.reduced and 0 in x.space and 0 not in shape for x, shape in formulas)
             program = None if idle else lower(self._graph, precision=self._estimator.precision)
-        form = Form(compiled_guards(guards), compiled(program, _SHARED) if program else None)
+        # With those written in, most steps of a decoder are the same for every token.
+        ones = {name: 1 for name, size in sizes.items() if size == 1}
+        guards |= {(named_size(name) - 1, "=="): None for name in ones}
+        program = resolved(program, ones)
+        form = Form(compiled_guards(guards), compiled(program, Problem) if program else None)
         self._forms = [*self._forms[1 - _MOST_FORMS :], form]
         return form
 
     def anchor(self, form: Form, sizes: Sizes) -> Sizes:
-        """Each size as far up its bucket as the form allows."""
-        tops = {
-            name: bucket(max(n, _LEAST_GROWN) if n and name in self._growing else n)
-            for name, n in sizes.items()
-        }
-        if form.holds(tops):
-            return tops
+        """Each size as far up its bucket as the form allows.
+
+        A size that grows passes through every bucket, so its buckets are wider. Those that are
+        larger still, such as the length of a mask, may grow with it and keep their distance.
+        """
+        grown = max((sizes.get(name, 0) for name in self._growing), default=0)
+        together = {name: n for name, n in sizes.items() if n >= grown > 1}
+        most = max(together.values(), default=0)
+        step = max(_LEAST_GROWN, 1 << (most - 1).bit_length()) - most
+        moves = [{name: n + step for name, n in together.items()}]
+        moves += ({name: bucket(n)} for name, n in sizes.items() if name not in together)
+        if form.holds(anchor := {**sizes, **ChainMap(*moves)}):
+            return anchor
         anchor = dict(sizes)
-        for name, top in tops.items():
-            for value in (top, top - 1):
-                if value > sizes[name] and form.holds(anchor | {name: value}):
-                    anchor[name] = value
+        for move in moves:
+            for lower_by in (0, 1):
+                other = anchor | {name: max(sizes[name], n - lower_by) for name, n in move.items()}
+                if form.holds(other):
+                    anchor = other
                     break
         return anchor
 
     def schedule(self, program: Program) -> Schedule:
         estimator = self._estimator
         menus = estimator.menus(program)
-        kept = {menu: self._thrifty(self._working(menu)) for menu in dict.fromkeys(menus)}
+        counts = Counter(menus)
+        total_s = sum(n * fastest(menu.allowed).expected_s for menu, n in counts.items())
+        worth_s = _WORTH_A_COPY[estimator.place.shares_memory] * total_s
+        kept = {x: self._thrifty(self._working(x), worth_s / n) for x, n in counts.items()}
         estimator.forget_all_but({menu.problem for menu in kept})
         place, limit, parallel = estimator.place, estimator.memory_limit, self._graph.parallel
         return scheduled(program, (place,), [kept[menu] for menu in menus], limit, parallel)
@@ -110,15 +121,19 @@ class Drafts:
                     failed[option.name] = self.failures[launch.kernel.key]
         return menu.without(failed)
 
-    def _thrifty(self, menu: Menu) -> Menu:
-        """Without the leaders that would pack the weights again for too little."""
-        margin, passed = _WORTH_A_COPY[self._estimator.place.shares_memory], dict[str, str]()
-        best_s = fastest(menu.allowed).expected_s if len(menu.allowed) > 1 else -math.inf
-        for option in (each for each in menu.allowed if each.expected_s < margin * best_s):
+    def _thrifty(self, menu: Menu, worth_s: float) -> Menu:
+        """Without the leaders that would pack the weights again to save less than this."""
+        most_s, passed = fastest(menu.allowed).expected_s + worth_s, dict[str, str]()
+        for option in (each for each in menu.allowed if each.expected_s <= most_s):
             if not option.guessed and packing_of(option.candidate) in self._usual:
                 return menu.without(passed)
             passed[option.name] = "would pack the weights in one more way"
         return menu
+
+
+def _best_packing(menu: Menu) -> Packing:
+    """Also where it wins only at other sizes."""
+    return next(filter(None, (packing_of(each.candidate) for each in menu.allowed)), ())
 
 
 def packing_of(candidate: Candidate) -> Packing:

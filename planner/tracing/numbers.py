@@ -44,6 +44,11 @@ class Number(Traced):
         is_size = type(value) is Size
         return cls(recorder, Calculation("size", (value,)), int) if is_size else value
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance` answers as it would for its value."""
+        return self.kind
+
     def as_type(self, dtype: str) -> Any:
         return self.recorder.number(self.place, dtype)
 
@@ -55,7 +60,8 @@ class Number(Traced):
             raise PlannerError(
                 "A Python number among the arguments has no value while it is planned, so it "
                 "can't be an axis, a shape or a count, be converted, or be tested by `if`. Compute "
-                "with it as it is, name it in pl.jit's static_argnames, or close over it."
+                "with it as it is, name it in pl.jit's static_argnames, or close over it. A list "
+                "of numbers isn't an array: pass np.array(x)."
             )
         self.recorder.is_general = False
         raise NumberNeeded(repr(self))

@@ -107,7 +107,7 @@ class Gemm(Compound):
         """A 1×1 window that visits every pixel has the input itself for its columns."""
         problem, g = self.problem, self.problem.geometry
         plain = problem.taps == 1 and g.stride == (1, 1) and not any(g.padding)
-        return problem.by_group(problem.x, problem.groups) if plain else None
+        return problem.x_by_group if plain else None
 
     def _chunks(self) -> int:
         images, _, rows, _ = self.problem.out.shape

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from planner.ir import shapes
+from planner.ir.templates import is_open
 from planner.onnx.operators.registry import operator
 from planner.onnx.operators.values import along, as_type, counted, take
+from planner.tracing.traced import traced, tracing
 
 
 @operator("Gather")
@@ -28,6 +30,7 @@ def _gather_nd(x: Any, indices: Any, *, batch_dims: int = 0) -> Any:
     batch, depth = x.shape[:batch_dims], batch_dims + indices.shape[-1]
     count = math.prod(x.shape[:depth])
     place: Any = counted(math.prod(batch)).reshape(batch + (1,) * (indices.ndim - 1 - batch_dims))
+    place = traced(tracing.get(), place) if is_open(x.shape) else place
     for position, length in enumerate(x.shape[batch_dims:depth]):
         # Taking from a range checks the index, and counts a negative one from the end.
         place = place * length + take(counted(length), indices[..., position], 0)

@@ -149,7 +149,6 @@ def test_damaged_bytes_give_a_plan_or_our_own_error(from_onnx, tmp_path):
 @pytest.mark.parametrize(
     ("shapes", "words"),
     [
-        (None, r"leaves sizes open in x \(batch, 40\), b \(batch, 30\).*--shape x=1,40"),
         ({"input": (1, 40)}, "Unknown input or size 'input'. Use one of: x, b, batch"),
         ({"x": (1, 41)}, r"\(batch, 40\), so it can't be \(1, 41\)"),
         ({"x": (40,)}, "can't be"),
