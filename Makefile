@@ -1,13 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint install runtime
+.PHONY: demo test sweep lint install runtime
 
 demo: runtime
 	$(VENV)/bin/clplan demo
 
 test: runtime
 	$(VENV)/bin/pytest -n 2 --dist worksteal
+
+sweep: runtime
+	$(VENV)/bin/python -m tests.planner.typed_programs cpu 0 1000
+	$(VENV)/bin/python -m tests.planner.sizes.open_programs cpu 0 300
 
 lint: install
 	$(VENV)/bin/ruff check .

@@ -134,6 +134,10 @@ class Candidate(ABC):
         """A form of it that needs no more scratch memory than this, if it has one."""
         return None
 
+    def resized(self, problem: Any) -> Self | None:
+        """For its problem at another size, if that is quicker than looking through all offers."""
+        return None
+
     def shortened(self) -> "tuple[Problem, Candidate] | None":
         """The same kernels on less of the same buffers, where even one result is slow to check."""
         return None

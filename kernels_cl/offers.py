@@ -1,6 +1,7 @@
 """The candidates for a problem on a device, and why some of them don't apply."""
 
 import math
+import string
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -44,19 +45,26 @@ def applicable(
 
 
 def same_for(problem: Problem, device: DeviceInfo, other: Candidate) -> Candidate | None:
-    """The candidate that has the name of another problem's, if it applies. It prices nothing."""
+    """The candidate that has the name of another problem's. It prices nothing.
+
+    The number that ends a name, such as that of splits, follows the size. So the nearest will do.
+    """
+    if (found := other.resized(problem)) is not None and not found.rejected():
+        return found
     name = other.own_name if isinstance(other, Compound) else other.name
-    for algorithm in algorithms_for(problem.op, device):
-        is_its = algorithm.strategy == other.strategy
-        for each in algorithm.candidates(problem, device) if is_its else ():
-            if each.name != name or each.rejected():
-                continue
-            if isinstance(each, Compound) and isinstance(other, Compound):
-                if (inner := same_for(each.subproblem(), device, other.solver)) is None:
-                    return None
-                return replace(each, inner=inner)
-            return each
-    return None
+    stem, alike = name.rstrip(string.digits), []
+    algorithms = (x for x in algorithms_for(problem.op, device) if x.strategy == other.strategy)
+    for each in (x for algorithm in algorithms for x in algorithm.candidates(problem, device)):
+        if (own := each.name).rstrip(string.digits) == stem and not each.rejected():
+            numbers = sorted(int(text[len(stem) :] or 0) + 1 for text in (own, name))
+            alike.append((numbers[1] / numbers[0], each))
+            if own == name:
+                break
+    _, found = min(alike, key=lambda pair: pair[0], default=(0, None))
+    if isinstance(found, Compound) and isinstance(other, Compound):
+        inner = same_for(found.subproblem(), device, other.solver)
+        return replace(found, inner=inner) if inner else None
+    return found
 
 
 def _resolved(

@@ -2,8 +2,9 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.conv2d.problem import Convolution
@@ -23,6 +24,12 @@ class Sliding(SplitCandidate):
     """`product` is that of the problem."""
 
     problem: Convolution
+
+    def with_tile_for(self, problem: Convolution) -> Self | None:
+        """`resized`, where a tile and splits are all that it has. Those follow from the weights."""
+        if problem.w != self.problem.w or problem.product.results > self.product.results:
+            return None
+        return replace(self, product=problem.product, problem=problem)
 
     def main_work(
         self, key: str, groups: int, counts: Sequence[float], flops: float, loaded: float

@@ -42,6 +42,12 @@ class Tensor(SplitCandidate):
     def rejected(self) -> str | None:
         return self.tile.cant_pack(self._lines())
 
+    def resized(self, problem: Matmul) -> "Tensor | None":
+        old = self.product
+        new, sides = (problem.swapped if x.swapped else problem.straight for x in (old, self.sides))
+        alike = (new.k, new.out.across) == (old.k, old.out.across) and new.results <= old.results
+        return Tensor(new, self.device, self.splits, sides, self.tile) if alike else None
+
     def scratch(self) -> Mapping[str, int]:
         return {**SplitCandidate.scratch(self), "lines": self.tile.packed_bytes(self._lines())}
 

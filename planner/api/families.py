@@ -32,6 +32,7 @@ from planner.ir.templates import is_open, resolved
 from planner.passes.siblings import with_views_into
 from planner.scheduling.drafts import Drafts, Form, trimmed
 from planner.scheduling.estimator import Estimator
+from planner.tracing import is_tracing
 
 _log = logging.getLogger("clplan.tuning")
 _TYPICAL_ELEMENTS = 2**16
@@ -119,6 +120,8 @@ class Family:
         self._sizes: OrderedDict[_Key, _Size] = OrderedDict()
 
     def directly(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Any] | None:
+        if is_tracing():
+            return None
         try:
             key = tuple([arrays[position].shape[axis] for position, axis in self._axes])
         except (AttributeError, IndexError):

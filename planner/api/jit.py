@@ -176,7 +176,7 @@ class _Kind:
                 shape = tuple(map(length, zip(*next(histories), strict=True)))
                 specs[n] = value if shape == value.shape else Spec(shape, value.dtype)
         plan = None
-        with contextlib.suppress(PlannerError):
+        with contextlib.suppress(Exception):  # If these very shapes fail too, that says more.
             plan = self._make(specs, values) if names else None
         # A length of 1 may have to broadcast, which an open size doesn't.
         if plan is None or not plan._takes(shapes):

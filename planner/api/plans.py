@@ -142,8 +142,10 @@ class Plan:
                 raise unknown("open size", name, self._signature.open_axes)
             if isinstance(size, bool) or not hasattr(size, "__index__") or not 0 <= size <= MOST:
                 raise PlannerError(f"{name}={size!r} isn't a size. Give a whole number, 0 or more.")
+        if not sizes:
+            return self
         source = self._source.at({name: operator.index(size) for name, size in sizes.items()})
-        return Plan(source, self._setting.at(self._engine.home)) if sizes else self
+        return Plan(source, self._setting.at(self._engine.home))
 
     def reset(self, /, *values: Any, **by_name: Any) -> None:
         """Start the carried inputs again: with these first values, or else as zeros or empty."""

@@ -26,7 +26,7 @@ def in_order(
         if name not in names:
             raise PlannerError(
                 f"{unknown('input', name, names)} One that has a default is a constant, unless "
-                "the `shapes` of from_onnx names it."
+                "`plan` got an example of it, or the `shapes` of from_onnx names it."
             )
         if name not in rest:
             raise PlannerError(f"The input {name!r} was given by position too. Give it once.")

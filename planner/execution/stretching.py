@@ -1,6 +1,6 @@
 """Runs one schedule at other sizes: the same kernels and buffers, with new grids and scalars."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,8 +20,10 @@ class _Fit(NamedTuple):
     """Of a kernel to a problem."""
 
     problem: Problem
-    launches: tuple[Launch, ...]
+    packing: list[Launch]
     scratch: Mapping[str, int]
+    launches: Mapping[int, list[Launch]]
+    """At each call, for each of the steps that have this problem."""
 
 
 class Stretchable:
@@ -43,27 +45,25 @@ class Stretchable:
         alike: dict[tuple[int, int], list[int]] = {}
         for step, choice in zip(schedule.program.steps, schedule.choices, strict=True):
             alike.setdefault((id(step.problem), id(choice.chosen)), []).append(step.number)
-        self._groups, self._launches = list(alike.values()), dict[int, list[Launch]]()
-        self._anchored = [_fit(schedule.choices[first]) for first, *_ in self._groups]
+        firsts = ((schedule.choices[steps[0]], steps) for steps in alike.values())
+        self._anchored = [self._fit(x.step.problem, x.chosen.candidate, own) for x, own in firsts]
         self._fits = list(self._anchored)
         """For each group of steps, at the size that came last."""
-        for steps, fit in zip(self._groups, self._fits, strict=True):
-            self._launches |= {step: at_calls(fit.launches, schedule, step) for step in steps}
         self.held: Buffers | None = None
         self._buffers: Buffers | None = None
 
     def runner(self, program: Program, arena: Arena, spare: Executable | None) -> Runner | None:
         """None if a step has no kernel at this size that makes do with the same buffers."""
-        schedule, needs = self.schedule, dict(self._needs)
-        for number, steps in enumerate(self._groups):
-            step, anchored = program.steps[steps[0]], self._anchored[number]
+        schedule, needs, launches = self.schedule, dict(self._needs), dict[int, list[Launch]]()
+        for number, anchored in enumerate(self._anchored):
+            step = program.steps[next(iter(anchored.launches))]
             if step.problem != (fit := self._fits[number]).problem:
                 if (found := self._fitted(step, anchored)) is None:
                     return None
-                self._launches |= {x: at_calls(found.launches, schedule, x) for x in steps}
                 fit = self._fits[number] = found
+            launches |= fit.launches
             for role, size_bytes in fit.scratch.items():
-                for each in steps if size_bytes > anchored.scratch[role] else ():
+                for each in fit.launches if size_bytes > anchored.scratch[role] else ():
                     name = schedule.memory.names[each][role]
                     needs[name] = max(needs[name], size_bytes)
         for own, name in self._shared.items():
@@ -79,11 +79,13 @@ class Stretchable:
             self._buffers.stored = self.held.stored
         spare = spare if spare is not None and spare.buffers is self._buffers else None
         sized = replace(schedule, program=program)
-        return Runner(sized, [session], [self._buffers], arena.commons, self._launches, spare)
+        return Runner(sized, [session], [self._buffers], arena.commons, launches, spare)
 
     def has_kernel(self, key: str) -> bool:
-        fits = (*self._anchored, *self._fits)
-        return any(launch.kernel.key == key for fit in fits for launch in fit.launches)
+        lists = (
+            x for fit in self._anchored + self._fits for x in (fit.packing, *fit.launches.values())
+        )
+        return any(launch.kernel.key == key for launches in lists for launch in launches)
 
     def release(self, weights: bool, unless: "Stretchable") -> None:
         """Lets go of the arena's buffers."""
@@ -94,10 +96,10 @@ class Stretchable:
         if step.problem == anchored.problem:
             return anchored
         for candidate in self._candidates(step):
-            launches, scratch = candidate.launches(), candidate.scratch()
-            alike = [x for x in launches if x.once] == [x for x in anchored.launches if x.once]
-            if alike and scratch.keys() <= anchored.scratch.keys():
-                return _Fit(step.problem, launches, scratch)
+            if candidate.scratch().keys() <= anchored.scratch.keys():
+                fit = self._fit(step.problem, candidate, anchored.launches)
+                if fit.packing == anchored.packing:
+                    return fit
         return None
 
     def _candidates(self, step: Step) -> Iterator[Candidate]:
@@ -106,7 +108,7 @@ class Stretchable:
             yield same
         yield from (each.candidate for each in self._menu_for(step, choice).allowed)
 
-
-def _fit(choice: Choice) -> _Fit:
-    candidate = choice.chosen.candidate
-    return _Fit(choice.step.problem, candidate.launches(), candidate.scratch())
+    def _fit(self, problem: Problem, candidate: Candidate, steps: Iterable[int]) -> _Fit:
+        launches = candidate.launches()
+        own = {step: at_calls(launches, self.schedule, step) for step in steps}
+        return _Fit(problem, [each for each in launches if each.once], candidate.scratch(), own)

@@ -12,22 +12,32 @@ import numpy as np
 from costmodels import PlannerError
 from kernels_cl.operand import Shape
 from planner.ir.conditions import agree, at_least, simplest
-from planner.ir.sizes import Size, bounds, greatest, least
+from planner.ir.sizes import Size, bounds, greatest, is_unit, least
 
 
 def broadcast(a: Shape, b: Shape) -> Shape:
-    """An open size is never taken for a 1."""
+    """An open size is never taken for a 1, unless it can't be more."""
     if a == b or not b:
         return a
     if not a:
         return b
-    pairs = list(itertools.zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
-    if not all(1 in pair or agree(*pair, f"broadcast {a} and {b}") for pair in pairs):
-        raise PlannerError(
-            f"The shapes {a} and {b} don't broadcast. Counted from the right, each pair of "
-            "lengths must be equal or hold a 1."
-        )
-    return tuple(y if x in (1, y) else x if y == 1 else simplest(x, y) for x, y in pairs)
+    shape = []
+    for x, y in itertools.zip_longest(a[::-1], b[::-1], fillvalue=1):
+        x, y = (y, x) if y == 1 or (is_unit(y) and x != 1) else (x, y)
+        if not (x == 1 or x == y or stretches(x, y, f"broadcast {a} and {b}")):
+            raise PlannerError(
+                f"The shapes {a} and {b} don't broadcast. Counted from the right, each pair of "
+                "lengths must be equal or hold a 1."
+            )
+        shape.append(y if x == y or is_unit(x) else simplest(x, y))
+    return tuple(shape[::-1])
+
+
+def stretches(length: Any, wanted: Any, purpose: str) -> bool:
+    """Whether one length can broadcast to another. From now on it has to."""
+    if is_unit(length):
+        return at_least(length, least(wanted, 1), purpose)
+    return agree(length, wanted, purpose)
 
 
 def matmul(a: Shape, b: Shape) -> Shape:
@@ -131,6 +141,11 @@ def picked(length: Any, index: Any) -> tuple[Any, Any, int]:
     inner, outer = (greatest, least) if step > 0 else (least, greatest)
     start, stop = inner(start, first), outer(stop, last)
     span = greatest(stop - start if step > 0 else start - stop, 0)
+    given = [whole(each) for each in parts if each is not None]
+    if step > 0 and index.stop is None and type(parts[0]) is int and parts[0] < 0:
+        span = least(length, -parts[0])
+    elif step > 0 and len(given) == 2 and type(most := given[1] - given[0]) is int and most >= 0:
+        span = least(span, most)  # It changes no value, and tells a bound.
     return start, (span + abs(step) - 1) // abs(step), step
 
 

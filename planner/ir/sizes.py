@@ -189,6 +189,11 @@ def bounds(length: Any) -> tuple[int, int]:
     return (length.low, length.high) if type(length) is Size else (length, length)
 
 
+def is_unit(length: Any) -> bool:
+    """Whether it is 1, unless it is empty: the open length of `x[:1]` is."""
+    return length.high == 1 if type(length) is Size else bool(length == 1)
+
+
 def least(a: Any, b: Any) -> Any:
     """Unlike `min`, it needs no comparison settled."""
     low, high = bounds(a - b)

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kernels_cl.operand import Operand, Shape
+from planner.ir.sizes import is_unit
 
 FIXED = -1
 TAKEN = -2
@@ -28,7 +29,7 @@ def fixed(index: int = 0) -> Pick:
 
 
 def along(axis: int, length: int, start: int = 0, step: int = 1) -> Pick:
-    return fixed(start) if length == 1 else Pick(axis, start, step)
+    return fixed(start) if is_unit(length) else Pick(axis, start, step)
 
 
 @lru_cache(4096)

@@ -91,7 +91,7 @@ def expand_dims(a: Traced, axis: Any) -> Traced:
 def broadcast_to(array: Traced, shape: Any) -> Traced:
     new, purpose = shapes.lengths(shape), f"broadcast {array.shape} to {shape}"
     pairs = zip(array.shape[::-1], new[::-1], strict=False)
-    fits = len(new) >= array.ndim and all(a == 1 or agree(a, b, purpose) for a, b in pairs)
+    fits = len(new) >= array.ndim and all(shapes.stretches(a, b, purpose) for a, b in pairs)
     if not (fits and all(at_least(n, 0, purpose) for n in new)):
         raise PlannerError(f"np.broadcast_to of the shape {array.shape}: it can't become {new}.")
     return array.viewed(view_of(array.node, broadcasting(array.shape, len(new)), new), True)

@@ -55,6 +55,13 @@ class OnTiles(Sliding):
                 for splits in gpu_split_counts(p, whole._groups(), tile.k, device)[1:]:
                     yield replace(whole, splits=splits)
 
+    def resized(self, problem: Convolution) -> Self | None:
+        other = self.with_tile_for(problem)
+        if other is None or self.weights is None:
+            return other
+        weights = reordered(problem, self.device)
+        return replace(other, product=weights.product, weights=weights)
+
     @property
     def name(self) -> str:
         return self.product.candidate_name(f"{self.source.stem}_{self.tile.sizes}", self.splits)

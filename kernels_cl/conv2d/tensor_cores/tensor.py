@@ -40,6 +40,8 @@ class OnTensorCores(Sliding):
                 for splits in gpu_split_counts(padded, whole._groups(), tile.k, device, most)[1:]:
                     yield replace(whole, splits=splits)
 
+    resized = Sliding.with_tile_for
+
     @property
     def name(self) -> str:
         return self.product.candidate_name(self._kernel().name, self.splits)

@@ -100,6 +100,7 @@ def test_a_model_is_inlined_before_a_pooling_of_one_s_own(from_onnx, plan, norma
         model_of("(float[b, n, 8] x) => (float[b, n, 40] y) { y = MatMul(x, w) }", w=WORDS.T)
     )
     pooled = plan(lambda x: np.tanh(encoder(x=x[None])).mean(1)[0], pl.Spec(("length", 8)))
+    assert "on its own" not in repr(pooled)
     assert_close(pooled(x := normal(7, 8)), np.tanh(x.astype(float) @ WORDS.T).mean(0))
 
 

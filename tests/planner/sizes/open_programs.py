@@ -85,6 +85,8 @@ class OpenProgram:
             lambda a, b: np.repeat(a, 2, 1)[:, 1::2] * np.ones_like(b),
             lambda a, b: np.broadcast_to(np.square(b).sum((0, 1)), a.shape) / (b.size + 1) + a,
             lambda a, b: np.tanh(convolved(convolved(a, self.filters), self.filters)),
+            lambda a, b: a - b[:, :1] * a[-1:] + np.broadcast_to(a[:1, -1:], b.shape),
+            lambda a, b: b + a[:1].sum(0) + (a[:, -1:] @ w) * a[:, :1, :1],
             attention,
         ]
 
@@ -125,8 +127,11 @@ class OpenProgram:
 
 if __name__ == "__main__":
     device, first, count = sys.argv[1], *map(int, sys.argv[2:])
+    failed = 0
     for seed in range(first, first + count):
         try:
             OpenProgram(seed).check(device)
         except Exception as error:
             print(f"Seed {seed}: {error!r}")
+            failed += 1
+    sys.exit(f"{failed} of {count} failed." if failed else 0)
