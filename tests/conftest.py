@@ -78,8 +78,10 @@ def new_store(calibrated, tmp_path, monkeypatch):
 
 @pytest.fixture
 def own_store(calibrated, tmp_path, monkeypatch):
-    """A calibrated store with no decisions, which no other test sees."""
-    shutil.copytree(home(), tmp_path / "store", ignore=shutil.ignore_patterns("tuning.*"))
+    """A calibrated store with no decisions or verdicts, which no other test sees."""
+    shutil.copytree(
+        home(), tmp_path / "store", ignore=shutil.ignore_patterns("tuning.*", "checks.*")
+    )
     monkeypatch.setenv("CLPLAN_HOME", str(tmp_path / "store"))
     return tmp_path / "store"
 

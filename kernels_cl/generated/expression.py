@@ -77,6 +77,8 @@ class Terms:
     def copy(self, term: Term, numbers: Sequence[int], slot: int = 0) -> int:
         """A term of another expression, whose earlier terms have `numbers` here."""
         args = tuple([numbers[arg] for arg in term.args])
+        if args == term.args and slot == term.slot:
+            return self.add(term)
         return self.add(Term(term.op, term.dtype, args, slot, term.value))
 
     def expression(self, result: int) -> Expression:

@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from kernels_cl.runtime.session import Session
+from kernels_cl.runtime.session import Session, out_of_memory
 
 _in_use: list[tuple[cl.Event | None, NDArray[Any]]] = []
 """What was dropped while kernels could still read it. They may run on as Python exits, so the list
@@ -23,7 +23,10 @@ class Loan:
     def __init__(self, session: Session, values: NDArray[Any]) -> None:
         self._session, self._values, self._process = session, values, os.getpid()
         self._list, self._is_ending = _in_use, sys.is_finalizing
-        self.buffer = session.link.lend(values, writable=False)
+        try:
+            self.buffer = session.link.lend(values, writable=False)
+        except cl.Error as error:
+            raise out_of_memory(session.info, values.nbytes, error) from error
         _free_unused()
 
     def __del__(self) -> None:

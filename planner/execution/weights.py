@@ -16,7 +16,7 @@ from kernels_cl.runtime.lending import Loan
 from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import Session
 from planner.ir.graph import Graph, Node, glimpse_of, same_bits
-from planner.ir.layouts import ALIGNMENT
+from planner.ir.layouts import ALIGNMENT, WORTH_ALIGNING
 
 
 @dataclass(eq=False)
@@ -72,7 +72,8 @@ class Weights:
         """Of an interned array. It has one buffer, named `""`."""
 
         def made() -> Stored:
-            if session.link.shares_memory and values.size and not _address(values) % ALIGNMENT:
+            is_aligned = values.nbytes >= WORTH_ALIGNING and not _address(values) % ALIGNMENT
+            if session.link.shares_memory and is_aligned:
                 loan = Loan(session, values)
                 return Stored({"": loan.buffer}, (values, loan))
             return Stored({"": session.upload(values)}, values)

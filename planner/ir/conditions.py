@@ -64,7 +64,7 @@ def agree(a: Any, b: Any, purpose: str) -> bool:
 
 
 def at_least(a: Any, b: Any, purpose: str) -> bool:
-    return assume(Condition(a, b, False, purpose))
+    return a >= b if type(a) is type(b) is int else assume(Condition(a, b, False, purpose))
 
 
 def simplest(a: Any, b: Any) -> Any:

@@ -15,7 +15,7 @@ from planner.ir.templates import is_open
 from planner.ir.views import viewed
 
 ALIGNMENT = 128
-_WORTH_ALIGNING = 2**16
+WORTH_ALIGNING = 2**16
 _ARITHMETIC = ("__array_ufunc__", "__array_function__", "__mul__")
 
 
@@ -66,7 +66,7 @@ def planned_layout(example: object, position: object) -> Operand:
 
 def aligned_copy(array: NDArray[Any], dtype: str) -> NDArray[Any]:
     """With its axes in the same order. A CPU's kernels can then read it where it lies."""
-    if array.nbytes < _WORTH_ALIGNING:
+    if array.nbytes < WORTH_ALIGNING:
         return np.array(array, dtype, order="K")
     operand = operand_like(array).but(dtype=dtype)
     memory = np.empty(operand.buffer_bytes + ALIGNMENT, np.uint8)

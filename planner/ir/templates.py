@@ -16,8 +16,10 @@ _PLAIN = frozenset([int, str, float, bool, bytes, type(None)])
 def is_open(value: Any) -> bool:
     if type(value) is Size:
         return True
-    parts = _parts(value)
-    return parts is not None and any(is_open(x) for x in parts[1] if type(x) not in _PLAIN)
+    parts = value if isinstance(value, tuple) else (_parts(value) or ((), ()))[1]
+    if _PLAIN.issuperset(map(type, parts)):
+        return False
+    return any(map(is_open, parts))
 
 
 def changed(value: Any, change: Callable[[Any], Any]) -> Any:

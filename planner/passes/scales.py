@@ -149,6 +149,8 @@ def _scaled(values: _Values, scale: _Values, dtype: str) -> Node | None:
     """None unless the type holds their product as well as its sums are kept, in the worst row and
     the worst column. In float16, that takes an exact product."""
     rounded = aligned_copy(values * scale, dtype)
+    if scale.size == 1 and scale == 1 and (rounded == values).all():
+        return constant(rounded)
     lost = np.where(scale == 0, np.abs(rounded), np.abs(rounded / scale - values))
     allowed = np.abs(values) * np.float64(np.finfo(arithmetic_of(dtype)).eps)
     for axis in range(values.ndim):

@@ -84,6 +84,7 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
     packings, roles = {}, dict[int, tuple[set[str], set[str]]]()
     given = {*program.inputs, *program.constants, *program.outputs}
     placed = {name: name for name in given}
+    constants = {name: values.nbytes for name, values in program.constants.items()}
     for position, task in enumerate(tasks):
         step, candidate = program.steps[task.step], choices[task.step].chosen.candidate
         for name in step.buffers.values():
@@ -106,9 +107,8 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
         if once:
             packings[task.step] = frozenset(mine[role] for role in once)
         # A constant that was packed is read again only where a kernel has to mend a result.
-        weights = (program.constants.get(mine[role]) for role in at_calls - once)
-        weight_bytes[task.step] = sum(each.nbytes for each in weights if each is not None) + sum(
-            scratch.get(role, 0) for role in once & at_calls
+        weight_bytes[task.step] = sum(
+            [scratch.get(x, 0) if x in once else constants.get(mine[x], 0) for x in at_calls]
         )
         read_at_calls.update(mine[role] for role in at_calls)
         for name in set(mine.values()) - given:
@@ -118,7 +118,7 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
         for name in dict.fromkeys(spent + [placed[name] for name in ended if name not in given]):
             buffers.release(name)
 
-    sizes = buffers.sizes | {name: values.nbytes for name, values in program.constants.items()}
+    sizes = buffers.sizes | constants
     passing = frozenset(program.constants).union(*packings.values()) - read_at_calls
     order = sorted(packings, key=lambda step: -sum(sizes[x] for x in packings[step] & passing))
     packings = {step: packings[step] for step in order}

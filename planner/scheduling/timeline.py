@@ -14,7 +14,7 @@ from planner.choosing.menus import Choice
 from planner.choosing.places import Place
 from planner.lowering import Program
 from planner.scheduling.memory import Memory
-from planner.scheduling.order import Ordering, Task
+from planner.scheduling.order import Ordering
 from planner.scheduling.transfers import Transfer
 
 _CORES = "cores"
@@ -37,6 +37,7 @@ def timeline(
     home, forks = places[0].overheads, any(FORK in task.waits for task in ordering.tasks)
     dispatcher, costs, launches = Dispatcher(), list[LaunchCost](), dict[int, range]()
     dispatcher.host_s = home.fork_s / 2 * forks
+    cold_s: dict[int, float] = {}
     # All CPU devices and NumPy run on the same cores.
     cores = max(os.cpu_count() or 1, *(x.info.compute_units * x.shares_memory for x in places))
     for task in ordering.tasks:
@@ -50,10 +51,10 @@ def timeline(
             dispatcher.block(first.device_s, (), _CORES, threads / cores)
             dispatcher.host_s = overheads.dispatch_s
         else:
-            if memory.weight_bytes[task.step]:
-                first = first._replace(
-                    device_s=first.device_s + _cold_s(task, choice, place, memory)
-                )
+            if weight_bytes := memory.weight_bytes[task.step]:
+                if (key := id(choice.chosen)) not in cold_s:
+                    cold_s[key] = _cold_s(choice, place, memory.peaks.get(task.place, 0))
+                first = first._replace(device_s=first.device_s + weight_bytes * cold_s[key])
             waits = [launches[step][-1] for step in task.waits if step != FORK]
             dispatcher.wait(overheads, waits, FORK in task.waits)
             on_cores = len(places) > 1 and place.info.kind == "cpu"
@@ -82,11 +83,11 @@ def timeline(
     return Timeline(steps, Prediction.of(call_s + end_s + home.roundtrip_s, costs, home.dispatch_s))
 
 
-def _cold_s(task: Task, choice: Choice, place: Place, memory: Memory) -> float:
-    """What a step waits for weights that the rest of the program has pushed out of the cache.
+def _cold_s(choice: Choice, place: Place, peak_bytes: int) -> float:
+    """What a step waits for each byte of weights that the rest has pushed out of the cache.
 
     Calibration repeats one launch, which finds them there.
     """
     model, own = place.model, max(work.unique_bytes for work in choice.chosen.work)
-    share = model.uncached_share(memory.peaks.get(task.place, 0)) - model.uncached_share(own)
-    return 1e-9 * max(share, 0.0) * memory.weight_bytes[task.step] / model.memory_bw()
+    share = model.uncached_share(peak_bytes) - model.uncached_share(own)
+    return 1e-9 * max(share, 0.0) / model.memory_bw()

@@ -125,7 +125,7 @@ class Recorder:
             raise PlannerError(
                 f"A constant of the shape {array.shape} can't be held: {error}"
             ) from error
-        if known is None or not same_bits(np.asarray(known.value), copy):
+        if known is None or known.shape != copy.shape or not _same(np.asarray(known.value), copy):
             known = self._constants[id(value), dtype] = self.add(constant(copy)).node
         return known
 
@@ -294,7 +294,7 @@ def call(function: Callable[..., Any], *args: Any, **options: Any) -> Traced:
     if function not in _IMPLEMENTED:
         unsupported(name)
     try:
-        _signature(_IMPLEMENTED[function]).bind(*args, **options)
+        _check_arguments(_IMPLEMENTED[function], len(args), *options)
     except TypeError as error:
         unsupported(f"{name} with these arguments ({error})")
     recorder, rule = tracing.get(None), _IMPLEMENTED[function]
@@ -302,6 +302,11 @@ def call(function: Callable[..., Any], *args: Any, **options: Any) -> Traced:
         return rule(*args, **options)  # type: ignore[no-any-return]
     options = {name: _lengths_in(each) for name, each in options.items()}
     return recorder.ruled(rule, *_lengths_in(args), **options)  # type: ignore[no-any-return]
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Python gives an id again, so most that are asked about differ from the start."""
+    return a.flat[:1].tobytes() == b.flat[:1].tobytes() and same_bits(a, b)
 
 
 def _lengths_in(value: Any) -> Any:
@@ -312,7 +317,9 @@ def _lengths_in(value: Any) -> Any:
     return value.as_length() if isinstance(value, Traced) else value
 
 
-_signature = cache(inspect.signature)
+@cache
+def _check_arguments(rule: Callable[..., Any], count: int, *names: str) -> None:
+    inspect.signature(rule).bind(*[None] * count, **dict.fromkeys(names))
 
 
 def recorder_of(*values: Any) -> Recorder:
