@@ -86,3 +86,18 @@ def test_saved_plans_open_and_compute_the_same(folder, calibrated, normal):
         model, EXPORTS / "signal_script.onnx", {"input": normal(1, 3, 32, 32)}
     )
     assert "Conv" in model.explain()["name"][0]
+
+
+def growing(given, past, scale):
+    """What open.plan computes. It was saved with two rows of ones in its state."""
+    now = np.concatenate([past, given["x"][1:] * scale])
+    return {"mean": now.mean(0), "places": np.arange(now.shape[0], like=now)}, now
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*/open.plan")), ids=lambda x: x.parent.name)
+def test_a_saved_plan_with_open_sizes_opens_with_its_state(path, calibrated, normal):
+    with warnings.catch_warnings(action="ignore", category=pl.PlannerWarning):
+        plan = pl.load(path)
+    got, (wanted, _) = plan(given := {"x": normal(4, 3)}, 0.5), growing(given, np.ones((2, 3)), 0.5)
+    for name, values in wanted.items():
+        np.testing.assert_allclose(got[name], values, 1e-6)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from costmodels import PlannerError
+from planner.ir.templates import is_open
 from planner.onnx.operators.registry import one_of, operator
 from planner.onnx.operators.values import along, as_type, axes_of, integers, lowest, take, widened
 
@@ -84,7 +85,16 @@ def _resize(
     if opset == 10:
         roi, scales, transformation = None, roi, "asymmetric"
     crops, chosen = transformation == "tf_crop_and_resize", axes_of(axes, x.ndim)
-    lengths = [x.shape[axis] for axis in chosen]
+    plain = transformation[:2] != "tf" and keep_aspect_ratio_policy == "stretch"
+    if plain and is_open(x.shape):
+        repeats = (mode, transformation) == ("nearest", "asymmetric")
+        repeats &= opset == 10 or nearest_mode == "floor"
+        x, left = _open_axes(x, chosen, scales, sizes, repeats)
+        if not left:
+            return x
+        chosen = [chosen[n] for n in left]
+        scales, sizes = (y if y is None or not y.size else y[left] for y in (scales, sizes))
+    lengths = [int(x.shape[axis]) for axis in chosen]
     found = _axes(lengths, roi if crops else None, scales, sizes, keep_aspect_ratio_policy)
 
     y, outside = x if mode == "nearest" else widened(x), np.zeros((), bool)
@@ -112,6 +122,29 @@ def _resize(
     if y.dtype != x.dtype and x.dtype.kind != "f":
         y = np.clip(np.rint(y), float(lowest(x.dtype)), float(lowest(x.dtype, 1)))
     return as_type(y, x.dtype)
+
+
+def _open_axes(
+    x: Any, chosen: list[int], scales: Any, sizes: Any, repeats: bool
+) -> tuple[Any, list[int]]:
+    """Resizes the open axes that stay or whose values only repeat, and gives the others' places."""
+    left, wanted = [], integers(sizes)
+    if len(wanted or (() if scales is None else scales)) != len(chosen):
+        return x, list(range(len(chosen)))
+    for n, axis in enumerate(chosen):
+        length = x.shape[axis]
+        factor = wanted[n] // length if wanted else int(scales[n])
+        whole = factor * length == wanted[n] if wanted else factor == scales[n]
+        if (
+            is_open(length)
+            and not is_open(factor)
+            and whole
+            and (factor == 1 or (repeats and factor > 0))
+        ):
+            x = np.repeat(x, factor, axis) if factor > 1 else x
+        else:
+            left.append(n)
+    return x, left
 
 
 def _axes(lengths: list[int], roi: Any, scales: Any, sizes: Any, policy: str) -> list[_Axis]:

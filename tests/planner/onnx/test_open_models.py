@@ -5,11 +5,12 @@ import pytest
 
 import planner as pl
 from tests.helpers import assert_close, invoke
-from tests.planner.onnx.building import model_of
+from tests.planner.onnx.building import EXPORTS, assert_matches_onnxruntime, model_of
 
 onnxruntime = pytest.importorskip("onnxruntime")
 RNG = np.random.default_rng(0)
 WORDS, PLACES = RNG.standard_normal((2, 40, 8), np.float32)
+PYTORCH_NEAREST = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
 DECODER = """
 (int64[batch, length] ids, float[batch, total] mask, float[batch, 2, past, 4] past_key)
 => (float[batch, length, 40] logits, float[batch, 2, total, 4] present_key)
@@ -79,7 +80,8 @@ def test_generated_tokens_equal_onnxruntime_s(from_onnx):
         ("y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x)", True),
         ("y = Flatten<axis = 3>(x)", True),
         ('y = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, w)', False),
-        ("y = Resize(x, , scales)", False),
+        (f"y = Resize<{PYTORCH_NEAREST}>(x, , scales)", True),
+        ('y = Resize<mode = "linear">(x, , scales)', False),
         ("y = Squeeze(x)", False),
     ],
 )
@@ -93,6 +95,14 @@ def test_operators_at_open_sizes(from_onnx, normal, nodes, is_general):
     for shape in [(2, 3, 6, 5), (1, 3, 7, 2), (3, 3, 2, 8)]:
         (wanted,) = theirs(model, x := normal(*shape))
         np.testing.assert_allclose(plan(x), wanted, 1e-5, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize("name", ["unet_script", "unet_dynamo", "vit_dynamo", "resnet_script"])
+def test_exported_networks_keep_their_batch_open(from_onnx, normal, name):
+    plan = from_onnx(path := EXPORTS / f"{name}.onnx")
+    assert "on its own" not in repr(plan)
+    for batch in (3, 1):
+        assert_matches_onnxruntime(plan, path, {"input": normal(batch, 3, 32, 32)})
 
 
 def test_a_model_is_inlined_before_a_pooling_of_one_s_own(from_onnx, plan, normal):
