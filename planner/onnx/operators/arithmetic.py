@@ -174,6 +174,10 @@ def _gemm(
 @operator("Einsum", limit="floats, where two operands are multiplied")
 def _einsum(*values: Any, equation: str) -> Any:
     """From the left, two operands at a time."""
+    if len(values) > 2 and values[0].dtype == np.float16:
+        # A pair's product is an array, which float16 would round or overflow.
+        wide = (each.astype(np.float32) for each in values)
+        return _einsum(*wide, equation=equation).astype(np.float16)
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     terms, operands = given.split(","), list(alike(values))
     if not arrow:
