@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from rich.progress import Progress
 
-from calibration import microbenchmarks, store
+from calibration import functions, microbenchmarks, store
 from calibration.busy import why_busy
 from calibration.compiling import compile_missing
 from calibration.families import Family, families_of
@@ -17,12 +17,13 @@ from calibration.locking import alone
 from calibration.microbenchmarks import Microbenchmarks
 from calibration.passes import sample_in_passes
 from calibration.sgemm import measure_sgemm
+from calibration.switching import switch_ns
 from calibration.workbench import Workbench
 from costmodels import DeviceInfo, PlannerWarning
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.fit import MIN_SAMPLES
 from costmodels.profile import Profile
-from kernels_cl.registry import operations, types_for
+from kernels_cl.algorithm import Operation
 from kernels_cl.runtime.session import Session
 
 
@@ -47,15 +48,15 @@ class Calibration:
 
 def calibrate_device(
     session: Session,
-    ops: list[str] | None,
-    dtypes: list[str] | None,
+    work: Sequence[tuple[Operation, str]],
     force: bool,
     bars: Progress,
     refit: bool = False,
 ) -> Calibration:
+    """`work` has operations, each with a type."""
     started = time.perf_counter()
     device = session.info
-    families = families_of(operations(ops), types_for(device, dtypes), device)
+    families = families_of(work, device)
     trials = {key: build for family in families for key, build in family.builds.items()}
     with alone(device, bars):
         stored, samples = store.load_profile(device), store.load_samples(device)
@@ -63,6 +64,8 @@ def calibrate_device(
         forced = draft is not None
 
         builds = [*trials.values(), *microbenchmarks.builds(device)]
+        builds.append(microbenchmarks.reference_build(device))
+        builds += functions.builds(device, _generated_types(families))
         builds += (build for family in families for build in family.others)
         compiled, broken = compile_missing(session, builds, bars)
         failures = {
@@ -79,13 +82,15 @@ def calibrate_device(
             if stored is None:  # Otherwise that stays, until this one is whole.
                 store.save_profile(profile)
 
-        wanted = set(trials) - set(profile.kernels) - set(failures)
+        own = profile.kernels.keys() - profile.borrowed
+        wanted = set(trials) - own - set(failures)
         fitted = 0
         if wanted or profile.sgemm is None:
             bench = Workbench(session)
             stale = [family for family in families if wanted & set(family.builds)]
+            profile = _with_functions(profile, stored, session, _generated_types(stale))
             taken = {key: (samples | draft).get(key, {}) for key in trials} if draft else samples
-            pulses = sample_in_passes(
+            pulses, visits = sample_in_passes(
                 bench, micro, stale, wanted, set(failures), taken, forced, profile, bars
             )
             samples |= {key: drawn for key, drawn in taken.items() if len(drawn) >= MIN_SAMPLES}
@@ -93,17 +98,26 @@ def calibrate_device(
             if not profile.kernels:
                 again = micro.figures(lambda: None)
                 figures = replace(profile.figures.best_of(again), **micro.overheads())
-                profile = replace(profile, figures=figures)
+                switch = switch_ns(bench, visits, taken, figures)
+                profile = replace(profile, figures=replace(figures, switch_ns=switch))
                 # Coefficients are relative to the figures, so what else was sampled is refitted.
                 others = set(samples) - set(trials)
-            before = len(profile.kernels)
+            elif not profile.figures.reference_rate:  # It is from before there were refreshes.
+                now = micro.overheads()
+                lacking = {
+                    name: now[name] for name in ("reference_rate", "reference_bw", "flags_ns")
+                }
+                profile = replace(profile, figures=replace(profile.figures, **lacking))
+            before = profile.kernels
             profile = fitted_to(
                 profile, {key: list(samples.get(key, {}).values()) for key in wanted | others}, bars
             )
-            fitted = len(profile.kernels) - before
+            new = {key for key, each in profile.kernels.items() if each is not before.get(key)}
+            fitted, own = len(new), own | new
             kernels = {**(stored.kernels if stored else {}), **profile.kernels}
             busy = why_busy(pulses, device) or profile.busy
-            profile = replace(profile, kernels=kernels, busy=busy)
+            borrowed = tuple(x for x in (stored.borrowed if stored else ()) if x not in own)
+            profile = replace(profile, kernels=kernels, busy=busy, borrowed=borrowed)
             profile = _with_sgemm(profile, bench, stale, set(failures))
             if forced:
                 store.save_samples(device, samples)
@@ -133,6 +147,18 @@ def calibrate_device(
     )
     _warn(outcome, device)
     return outcome
+
+
+def _generated_types(families: Sequence[Family]) -> set[str]:
+    return {each.dtype for each in families if each.operation.generated}
+
+
+def _with_functions(
+    profile: Profile, stored: Profile | None, session: Session, dtypes: set[str]
+) -> Profile:
+    timed = functions.function_ns(session, dtypes, profile.figures.roundtrip_ns)
+    known = {**(stored.figures.function_ns if stored else {}), **timed}
+    return replace(profile, figures=replace(profile.figures, function_ns=known))
 
 
 def _with_sgemm(

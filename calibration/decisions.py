@@ -28,7 +28,6 @@ _SCHEMA = (
     "CREATE TABLE timings (problem TEXT, launches TEXT, wall_s REAL,"
     " UNIQUE (problem, launches, wall_s))",
     f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {VERSIONS[_KIND]}",
 )
 _T = TypeVar("_T")
 
@@ -86,6 +85,7 @@ class DecisionCache:
             if self._is_blank(db):
                 for statement in _SCHEMA:
                     db.execute(statement)
+            db.execute(f"PRAGMA user_version = {VERSIONS[_KIND]}")
             db.executemany(
                 "INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?, ?)",
                 [(*each[:4], json.dumps(each.kernels)) for each in decisions],

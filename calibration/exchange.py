@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from calibration import files, microbenchmarks, store
 from calibration.clearing import is_own
 from calibration.decisions import KEPT_TIMINGS, Decision, DecisionCache, Timing
 from calibration.locking import alone
 from calibration.progress import progress_bars
+from calibration.verdicts import verdicts_of
 from costmodels import DeviceInfo, PlannerError
 from costmodels.profile import Profile
 from costmodels.stored import DamagedError, parsed
@@ -25,6 +28,7 @@ class _Entry:
     samples: Any
     decisions: list[Decision]
     timings: list[Timing]
+    checks: Any = None
 
 
 class _Measured(NamedTuple):
@@ -35,8 +39,11 @@ class _Measured(NamedTuple):
     timings: list[Timing]
 
 
-def export_store(devices: Sequence[DeviceInfo], path: Path) -> list[DeviceInfo]:
-    """Returns the devices that had something. Binaries stay behind: an import holds no code."""
+def export_store(devices: Sequence[DeviceInfo], path: Path, bare: bool = False) -> list[DeviceInfo]:
+    """Returns the devices that had something. Binaries stay behind: an import holds no code.
+
+    A `bare` export has no samples, decisions or timings.
+    """
     if is_own(files.expanded(path)):
         raise PlannerError(
             f"{path} is one of the store's own files, which the export would destroy. "
@@ -46,10 +53,13 @@ def export_store(devices: Sequence[DeviceInfo], path: Path) -> list[DeviceInfo]:
     exported = []
     for device in devices:
         profile, samples, decisions, timings = _stored(device)
+        if bare:
+            samples, decisions, timings = {}, [], []
         if profile is not None or decisions:
             exported.append(device)
             content = profile and profile.to_json(), store.samples_to_json(samples)
-            entry = _Entry(device.with_driver, *content, decisions, timings)
+            checks = msgspec.to_builtins(verdicts_of(device))
+            entry = _Entry(device.with_driver, *content, decisions, timings, checks)
             entries[device.fingerprint] = vars(entry)
     if not entries:
         raise PlannerError("There is nothing to export. Run `clplan calibrate` first.")
@@ -135,6 +145,7 @@ def _joined(ours: Profile, theirs: Profile) -> Profile:
     return replace(
         main,
         kernels={**ours.kernels, **theirs.kernels},
+        borrowed=(*(key for key in ours.borrowed if key in left.kernels), *theirs.borrowed),
         sgemm=rated.sgemm,
         throttling=rated.throttling,
         busy=main.busy or (other.busy if other.kernels else None),

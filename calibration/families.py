@@ -28,12 +28,10 @@ class Family:
     """Kernels that share their coefficients with one of `builds`, as generated ones do."""
 
 
-def families_of(
-    ops: Sequence[Operation], dtypes: Sequence[str], device: DeviceInfo
-) -> list[Family]:
+def families_of(work: Sequence[tuple[Operation, str]], device: DeviceInfo) -> list[Family]:
     """These families, and those whose kernels they launch too. A kernel belongs to the first."""
     found: dict[tuple[str, str], dict[tuple[str, str], Build]] = {}
-    waiting = [(operation, dtype) for operation in ops for dtype in dtypes]
+    waiting = list(work)
     while waiting:
         operation, dtype = waiting.pop()
         if (operation.name, dtype) not in found:

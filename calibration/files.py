@@ -15,12 +15,14 @@ from costmodels import PlannerError, PlannerWarning
 from costmodels.stored import DamagedError, parsed
 from kernels_cl.atomic import write_atomically
 
-VERSIONS = {"profile": 1, "samples": 1, "tuning cache": 1, "export": 1, "plan": 2, "checks": 1}
+VERSIONS = {"profile": 1, "samples": 2, "tuning cache": 2, "export": 2, "plan": 2, "checks": 1}
 """tests/stored has a file of each version, which every later clplan must open."""
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, IndexError)
 """What using unchecked content raises. A bug does too, so it is no ground to move a file."""
 _IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
 """The folder takes no new file, or the file is a mount point, as in a container."""
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 _warned: set[Path] = set()
 
@@ -38,7 +40,12 @@ def encode(kind: str, content: Any) -> bytes:
 
 
 def decode(kind: str, data: bytes, source: object) -> Any:
-    document = parsed(from_json(data), _Document)
+    return content_of(kind, from_json(data), source)
+
+
+def content_of(kind: str, data: Any, source: object) -> Any:
+    """Of a file whose JSON has been read, at the newest version."""
+    document = parsed(data, _Document)
     if document.format != f"clplan {kind}":
         raise DamagedError(f"it isn't a clplan {kind} file")
     refuse_newer(kind, source, document.version)
@@ -86,6 +93,14 @@ def read(path: Path) -> bytes:
         raise PlannerError(
             f"Can't read {path}: {error.strerror}. Check the path and its permissions."
         ) from error
+
+
+def text_of(data: bytes) -> str | None:
+    """As editors and spreadsheets save it. None if it is no text."""
+    from charset_normalizer import from_bytes  # Slow to import.
+
+    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    return None if best is None or "\0" in str(best) else str(best).lstrip("\ufeff")
 
 
 def write(path: Path, data: bytes) -> None:

@@ -14,7 +14,7 @@ from calibration import files, microbenchmarks, store
 from calibration.families import families_of
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.home import home, is_writable
-from kernels_cl.registry import operations, types_for
+from kernels_cl.registry import work_for
 from kernels_cl.runtime import intel
 from kernels_cl.runtime.discovery import Attempt, attempts, remedy
 from kernels_cl.runtime.probe import is_unknown_cpu
@@ -97,9 +97,11 @@ def _profile(device: DeviceInfo) -> Finding:
         others = " and ".join(_drivers_with_profiles(device))
         why = f"The one here is stale: it is for {others}" if others else "There is none"
         return Finding("problem", subject, f"{why}, so predictions are rough.", command)
+    if profile.borrowed:
+        return Finding("note", subject, "It is borrowed from another device.", command)
     if profile.figures.measured_with != microbenchmarks.version(device):
         return Finding("problem", subject, "It is stale: another clplan measured it.", command)
-    families = families_of(operations(), types_for(device), device)
+    families = families_of(work_for(device), device)
     lacking = [each for each in families if each.builds.keys() - profile.kernels.keys()]
     if lacking:
         names = ", ".join(f"{each.operation.name} {each.dtype}" for each in lacking)

@@ -5,7 +5,7 @@ import os
 import statistics
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -25,7 +25,6 @@ from kernels_cl import host
 from kernels_cl.algorithm import Operation, Problem
 from kernels_cl.generated import Elementwise
 from kernels_cl.operand import Operand
-from kernels_cl.registry import operations, types_for
 
 _VERSION = "numpy 1"
 _SAMPLES = 40
@@ -35,14 +34,10 @@ _BURST_S = 0.0005
 
 
 def calibrate_host(
-    ops: list[str] | None, dtypes: list[str] | None, force: bool, bars: Progress
+    work: Sequence[tuple[Operation, str]], force: bool, bars: Progress
 ) -> Calibration:
     started, device = time.perf_counter(), host.host_device()
-    families = {
-        host.key_of(operation.name, dtype): (operation, dtype)
-        for operation in operations(ops)
-        for dtype in types_for(device, dtypes)
-    }
+    families = {host.key_of(operation.name, dtype): (operation, dtype) for operation, dtype in work}
     with alone(device, bars):
         stored, draft = store.load_profile(device), store.open_draft(device, families, force)
         profile = stored if draft is None else None

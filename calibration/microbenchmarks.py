@@ -1,5 +1,6 @@
 """One microbenchmark for each figure of a device."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -11,11 +12,13 @@ from calibration.timing import Run, burst, measure
 from calibration.workbench import runner
 from costmodels import DeviceInfo
 from costmodels.profile import Curve, Figures
+from kernels_cl.generated.speeds import Speeds
 from kernels_cl.kernel import Launch
 from kernels_cl.microkernels import BUFFERS, Microkernels
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.compile_ahead import Build
 from kernels_cl.runtime.executable import FORK, Executable, Route
+from kernels_cl.runtime.flags import Flags
 from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import Session
 
@@ -36,6 +39,15 @@ def builds(device: DeviceInfo) -> list[Build]:
     launches.append(kernels.stream(kernels.small_bytes // 2, 1)[0])
     sizes = dict.fromkeys(BUFFERS, max(kernels.small_bytes, 4096))
     return [Build(launch, sizes) for launch in launches]
+
+
+def reference_build(device: DeviceInfo) -> Build:
+    speeds = _reference(device)
+    return Build(speeds.launch(speeds.only, 1), {"out": speeds.out_bytes})
+
+
+def _reference(device: DeviceInfo) -> Speeds:
+    return Speeds(device, "float32", "gelu")
 
 
 def version(device: DeviceInfo) -> str:
@@ -96,7 +108,9 @@ class Microbenchmarks:
         """After a pause, a GPU's first few dozen roundtrips take a sixth longer. The gap between
         launches would get the same error, and a program would add it up. So streams go first."""
         burst(self._overhead_runs[2], 0)
-        self._overhead_rounds.append(measure(self._overhead_runs, rounds=1))
+        overheads_s = measure(self._overhead_runs, rounds=1)
+        loads_s = measure([run for run, _ in self._reference_loads], rounds=1, burst_s=0.001)
+        self._overhead_rounds.append(loads_s + overheads_s)
 
     def overheads(self) -> dict[str, Any]:
         """They drift with the host's load, so differences are taken within a round.
@@ -105,8 +119,9 @@ class Microbenchmarks:
         alone does is only ever slowed, and there a round on a quiet host does.
         """
         rounds = 1e9 * np.transpose(self._overhead_rounds)
-        one, called, many, one_short, many_short, checks, *forks = rounds
-        two, two_forked, all_in_turn, all_forked = forks
+        computing, streaming, one, called, many, one_short, many_short, checks, *more = rounds
+        (_, calls), (_, size_bytes) = self._reference_loads
+        flagged, two, two_forked, all_in_turn, all_forked = more
         # Each further queue waits for the fork and is waited for, and the join waits for it.
         further = float(np.median((all_forked - all_in_turn) - (two_forked - two)))
         event = max(0.0, further) / (_QUEUES - 2) / 3
@@ -123,6 +138,10 @@ class Microbenchmarks:
             "call_ns": call,
             "fork_ns": max(0.0, float(np.median(two_forked - two)) - 3 * event),
             "event_ns": event,
+            "flags_ns": max(0.0, float(np.median(flagged - called))),
+            "reference_rate": calls / float(np.median(np.maximum(computing - one, computing / 4))),
+            "reference_bw": size_bytes
+            / float(np.median(np.maximum(streaming - one, streaming / 4))),
         }
 
     def _runner(self, launches: Sequence[Launch], **buffers: cl.Buffer) -> Run:
@@ -187,12 +206,21 @@ class Microbenchmarks:
         )
         finish = self._session.queue.finish
         call, checks = self._call(empty, launched=True), self._call(empty, launched=False)
+        flags = Flags(self._session, 1, threading.RLock())
+
+        def flagged() -> None:
+            flags.issue((), reported=True)
+            call()
+            flags.report()
+            finish()
+
         return [
             self._runner([empty]),
             lambda: (call(), finish()),
             self._stream(empty),
             *(self._runner([short] * n) for n in (1, 1 + _STREAM)),
             lambda: [checks() for _ in range(_STREAM)],
+            flagged,
             *self._forked(empty, 2),
             *self._forked(empty, _QUEUES),
         ]
@@ -216,17 +244,39 @@ class Microbenchmarks:
         ]
         return runner(session, [session.bind(empty, buffers) for buffers in self._streamed])
 
+    @cached_property
+    def _data(self) -> cl.Buffer:
+        info = self._session.info
+        size_bytes = min(2**29, info.max_buffer_bytes, info.memory_bytes // 8) // 4 * 4
+        data = self._session.buffer(size_bytes)
+        cl.enqueue_fill_buffer(self._session.queue, data, np.ones(1, np.float32), 0, size_bytes)
+        return data
+
+    @cached_property
+    def _reference_loads(self) -> list[tuple[Run, float]]:
+        """Calls of a function with their number, and a read from memory with its bytes.
+
+        Other work on a core slows a mix of instructions as it does real kernels, and plain
+        multiply-adds far less.
+        """
+        speeds, rounds = _reference(self._session.info), 1
+        self._mixed = self._session.buffer(speeds.out_bytes)
+        self._runner([speeds.launch(speeds.only, 0)], out=self._mixed)()
+        while True:
+            run = self._runner([speeds.launch(speeds.only, rounds)], out=self._mixed)
+            if rounds > 2**24 or burst(run, 0) > _STEADY_S / 4:
+                break
+            rounds *= 2
+        calls = rounds * speeds.calls_per_round * self._units
+        stream, size_bytes = self._kernels.stream(self._data.size, 1)
+        (streaming := self._runner([stream], a=self._data))()  # A driver may compile at the first.
+        return [(run, calls), (streaming, size_bytes)]
+
     def _bandwidth(self, roundtrip_s: float) -> Curve:
         """From 2 MiB, below which a launch's latency hides it, to well past any cache."""
-        info = self._session.info
-        largest = min(2**29, info.max_buffer_bytes, info.memory_bytes // 8)
-        data = self._session.buffer(largest)
-        cl.enqueue_fill_buffer(
-            self._session.queue, data, np.ones(1, np.float32), 0, largest // 4 * 4
-        )
-        sizes, runs, passes = [], [], []
+        data, sizes, runs, passes = self._data, [], [], []
         for exponent in np.arange(21, 29.5, 0.5):
-            if 2**exponent <= largest:
+            if 2**exponent <= data.size:
                 passes.append(max(1, int(2 ** (26 - exponent))))
                 launch, size = self._kernels.stream(int(2**exponent), passes[-1])
                 sizes.append(size)

@@ -4,6 +4,8 @@ import base64
 from collections.abc import Callable
 from typing import Any
 
+from costmodels.stored import parsed
+
 
 def _plan_from_1(plan: Any) -> Any:
     """Version 1 has only the graph after the passes. That serves as the source too, with the two
@@ -25,6 +27,21 @@ def _plan_from_1(plan: Any) -> Any:
     return plan
 
 
+def _samples_from_1(samples: Any) -> Any:
+    """A row gains the calls of functions, before its roundtrips."""
+    rows = parsed(samples, dict[str, list[list[Any]]])
+    return {key: [[*row[:9], [], *row[9:]] for row in own] for key, own in rows.items()}
+
+
+def _export_from_1(export: Any) -> Any:
+    entries = parsed(export, dict[str, dict[str, Any]]).items()
+    return {key: x | {"samples": _samples_from_1(x.get("samples"))} for key, x in entries}
+
+
 _GRAPH_FIELDS = ("outputs", "returns_tuple", "index_limits", "input_names", "output_names")
-MIGRATIONS: dict[tuple[str, int], Callable[[Any], Any]] = {("plan", 1): _plan_from_1}
+MIGRATIONS: dict[tuple[str, int], Callable[[Any], Any]] = {
+    ("plan", 1): _plan_from_1,
+    ("samples", 1): _samples_from_1,
+    ("export", 1): _export_from_1,
+}
 """By the kind of file, and the version that each reads."""

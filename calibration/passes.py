@@ -29,8 +29,8 @@ def sample_in_passes(
     draft: bool,
     profile: Profile,
     bars: Progress,
-) -> list[tuple[float, float]]:
-    """Fills `samples`, storing them as it goes, and returns the pulses taken on the way.
+) -> tuple[list[tuple[float, float]], list[Visit]]:
+    """Fills `samples`, storing them as it goes. Returns the pulses on the way, and its visits.
 
     A shared machine is slow for seconds on end, so repeats of a timing come in later passes, and
     the overheads are timed again at each pulse.
@@ -38,8 +38,9 @@ def sample_in_passes(
     device = profile.device
     roofline = CalibratedCostModel(replace(profile, kernels={}))
 
+    made: list[Visit] = []
+
     def passes() -> Iterator[Visit]:
-        made = []
         for family in families:
             keys = wanted & set(family.builds)
             done = sum(min(quota(family), len(samples.get(key, {}))) for key in keys)
@@ -51,9 +52,10 @@ def sample_in_passes(
                 done += len(visit.candidates)
                 bars.update(task, completed=done)
             bars.update(task, total=done)
+        left = made
         for number in range(2, _PASSES + 1):
-            made = [visit for visit in made if not visit.settled(samples)]
-            yield from bars.track(made, description=f"{device.id} timing again, pass {number}")
+            left = [visit for visit in left if not visit.settled(samples)]
+            yield from bars.track(left, description=f"{device.id} timing again, pass {number}")
 
     # On a CPU, an empty launch takes as long as its threads sleep deeply, which says nothing of
     # the next launch.
@@ -72,4 +74,4 @@ def sample_in_passes(
                 saved = time.perf_counter()
     finally:
         store.save_samples(device, samples, draft)
-    return [*pulses, micro.pulse()]
+    return [*pulses, micro.pulse()], made

@@ -21,6 +21,7 @@ from kernels_cl.registry import algorithms_for
 
 _TUNED_QUOTA = 100
 _OTHER_QUOTA = 40
+_GENERATED = 2
 _MAX_DRAWS = 1500
 _LONGEST_S = 0.003
 _BURST_S = 0.0002
@@ -33,6 +34,8 @@ _FILLING_RUNS = 4
 
 def quota(family: Family) -> int:
     """Samples for each set of coefficients. float32 is the tuned type."""
+    if family.operation.generated:
+        return _GENERATED * _TUNED_QUOTA
     return _TUNED_QUOTA if family.dtype == "float32" else _OTHER_QUOTA
 
 

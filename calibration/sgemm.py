@@ -14,6 +14,8 @@ from kernels_cl.offers import applicable
 _SUSTAINED_S = 0.01
 _LOADED_S = 0.001
 """Products this long leave a device no rest between them."""
+_LEAST_SHARE = 0.5
+"""Of its ceiling. The throttling is scaled from the product's share to the whole."""
 _REST_S = 0.1
 _LOAD_S = 0.3
 
@@ -45,7 +47,8 @@ def measure_sgemm(
         gflops.append(problem.flops / device_s / 1e9)
         if throttled is None and seconds > _LOADED_S and device.kind != "cpu":
             time.sleep(_REST_S)
-            throttled = throttling(run)
+            busy_s = sum(1e-9 * x.flops / model.ceiling_gflops(x.arithmetic) for x in best.work())
+            throttled = throttling(run) / max(_LEAST_SHARE, min(1.0, busy_s / seconds))
         size *= 2
     return Curve(tuple(flops), tuple(gflops)), throttled or 0.0
 

@@ -21,7 +21,7 @@ Samples = dict[str, dict[int, Sample]]
 """By the name of a set of coefficients, then by the number of the draw."""
 
 _DRAFT = "draft"
-_ROUNDTRIPS = 9
+_ROUNDTRIPS = 10
 """Where they start in a sample's row. A new field of `Work` needs a new version of the format."""
 _T = TypeVar("_T")
 _models: dict[tuple[Path, str], tuple[object, BackendCostModel]] = {}

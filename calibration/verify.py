@@ -33,7 +33,7 @@ def verify_device(
 ) -> list[Check]:
     """Every candidate on every case of these operations and types. Failures are stored."""
     device = session.info
-    families = families_of(operations, dtypes, device)
+    families = families_of([(x, dtype) for x in operations for dtype in dtypes], device)
     builds = [build for each in families for build in (*each.builds.values(), *each.others)]
     compile_missing(session, builds, bars)
     problems = [

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from numbers import Real
 
-from costmodels.device import DeviceInfo
+from costmodels.device import DeviceInfo, Factors
 from costmodels.dispatch import Overheads
 from costmodels.errors import PlannerError
-from costmodels.work import LaunchCost, Prediction, Work
+from costmodels.work import LaunchCost, Prediction, Terms, Work
 
 _SPREAD = math.log(4)
 _OWN_ERROR = 0.5
@@ -57,19 +57,18 @@ class BackendCostModel(ABC):
         self._check_figures()
         name = self.device().lower()
         on_gpu = "gpu" in name or ("cpu" not in name and self.num_threads() > 32)
-        return DeviceInfo(
-            *(self.device(), self.device(), "gpu" if on_gpu else "cpu", "", ""),
-            compute_units=self.num_threads(),
-            clock_mhz=0,
-            memory_bytes=2**62,
-            max_buffer_bytes=2**62,
-            cache_bytes=2**20,
-            local_bytes=2**15,
-            max_group_size=256,
-            vector_bytes=4 if on_gpu else 32,
-            vector_registers=16,
-            float64=True,
-        )
+        return DeviceInfo.typical(self.device(), "gpu" if on_gpu else "cpu", self.num_threads())
+
+    def scaled(
+        self, *, units: float = 1, clock: float = 1, bandwidth: float = 1, memory: float = 1
+    ) -> "BackendCostModel":
+        """A device with so many times the compute units, their clock, the memory's bandwidth and
+        its size. The host's overheads and the link stay as they are."""
+        return self._scaled(Factors(units, clock, bandwidth, memory))
+
+    def refreshed(self) -> "BackendCostModel":
+        """What reported times go by. Choices go by this model, which no refresh changes."""
+        return self
 
     def bandwidth(self, working_set_bytes: float) -> float:
         """Bytes per nanosecond for a working set of this size."""
@@ -96,8 +95,16 @@ class BackendCostModel(ABC):
         """What checking and binding a call's arrays adds to its launches."""
         return 0.0
 
+    def flags_overhead_ns(self) -> float:
+        """What a wait gains by reading the flags of a call that checks its indices."""
+        return self.roundtrip_overhead_ns()
+
     def launch_gap_ns(self) -> float:
         """How long the device idles between two launches that are both waiting."""
+        return 0.0
+
+    def switch_ns(self) -> float:
+        """What a launch takes longer after another, whose code and data fill the caches."""
         return 0.0
 
     def concurrent_queues(self) -> int:
@@ -116,17 +123,23 @@ class BackendCostModel(ABC):
         """The typical relative gap between two timings of one launch."""
         return 0.0
 
-    def launch_cost(self, work: Work) -> LaunchCost:
+    def terms(self, work: Work) -> Terms:
         """A roofline, for the busiest unit."""
         ceiling_gflops, units = self.ceiling_gflops(work.arithmetic), self.num_threads()
-        fill = work.groups / (units * math.ceil(work.groups / units))
-        compute_ns = work.flops / ceiling_gflops / fill
+        waves = math.ceil(work.groups / units)
+        fill = work.groups / (units * waves)
         memory_ns = work.unique_bytes / self.bandwidth(work.unique_bytes)
         # Loads that hit a cache are taken to be four times as fast as those that don't.
         memory_ns = max(memory_ns, work.moved_bytes / (4 * self.memory_bw()) / fill)
-        bound = "compute" if compute_ns > memory_ns else "memory"
-        device_s = 1e-9 * math.hypot(compute_ns, memory_ns)
-        occupied = min(1.0, work.groups / units)
+        return Terms(waves, 0.0, 1e-9 * work.flops / ceiling_gflops / fill, 1e-9 * memory_ns)
+
+    def launch_cost(self, work: Work) -> LaunchCost:
+        _, _, compute_s, memory_s = BackendCostModel.terms(self, work)
+        bound = "compute" if compute_s > memory_s else "memory"
+        device_s, occupied = (
+            math.hypot(compute_s, memory_s),
+            min(1.0, work.groups / self.num_threads()),
+        )
         return LaunchCost(device_s, _SPREAD, _SPREAD, _OWN_ERROR, "uncalibrated", bound, occupied)
 
     def predict(self, launches: Sequence[Work]) -> Prediction:
@@ -140,6 +153,14 @@ class BackendCostModel(ABC):
     def source(self) -> str:
         """What the five figures rest on."""
         return "uncalibrated"
+
+    def _within_bandwidth(self, gflops: float, m: int, k: int, n: int) -> float:
+        """That rate, or less where memory sets the pace of such a product."""
+        size_bytes = 4 * max(1, m * k + k * n + m * n)
+        return min(gflops, 2 * m * k * n / size_bytes * self.bandwidth(size_bytes))
+
+    def _scaled(self, by: Factors) -> "BackendCostModel":
+        return _Scaled(self, by)
 
     def _check_figures(self) -> None:
         """At each use, since a subclass may have its own `__init__`, and may change its figures."""
@@ -160,9 +181,46 @@ class BackendCostModel(ABC):
                 )
 
 
+class _Scaled(BackendCostModel):
+    """Of any model's figures."""
+
+    def __init__(self, model: BackendCostModel, by: Factors) -> None:
+        self._model, self._by, self._info = model, by, by.applied(model.info())
+        self._rate = by.clock * self._info.compute_units / model.info().compute_units
+
+    def device(self) -> str:
+        return self._info.id
+
+    def info(self) -> DeviceInfo:
+        return self._info
+
+    def sgemm_gflops(self, m: int, k: int, n: int) -> float:
+        return self._within_bandwidth(self.ceiling_gflops("float32"), m, k, n)
+
+    def ceiling_gflops(self, arithmetic: str) -> float:
+        return self._rate * self._model.ceiling_gflops(arithmetic)
+
+    def dispatch_overhead_ns(self) -> float:
+        return self._model.dispatch_overhead_ns()
+
+    def roundtrip_overhead_ns(self) -> float:
+        return self._model.roundtrip_overhead_ns()
+
+    def memory_bw(self) -> float:
+        return self._by.bandwidth * self._model.memory_bw()
+
+    def num_threads(self) -> int:
+        return max(1, round(self._by.units * self._model.num_threads()))
+
+    def transfer_s(self, size_bytes: int, to_device: bool) -> float:
+        return self._model.transfer_s(size_bytes, to_device)
+
+
 def overheads_of(model: BackendCostModel) -> Overheads:
     model._check_figures()
     launch_ns = model.dispatch_overhead_ns(), model.launch_gap_ns()
     queue_ns = model.event_overhead_ns(), model.fork_overhead_ns()
     call_ns = model.call_overhead_ns(), model.roundtrip_overhead_ns()
-    return Overheads(*(1e-9 * each for each in (*launch_ns, *queue_ns, *call_ns)))
+    return Overheads(
+        *(1e-9 * each for each in (*launch_ns, *queue_ns, *call_ns, model.switch_ns()))
+    )

@@ -1,20 +1,35 @@
 """The cost model of a device that has a profile."""
 
+import copy
 import math
+from typing import Self
 
 from costmodels.backend import BackendCostModel
-from costmodels.device import DeviceInfo
+from costmodels.device import DeviceInfo, Factors
 from costmodels.kernel_model import Limits
 from costmodels.profile import Profile
-from costmodels.work import LaunchCost, Work
+from costmodels.scaling import drifted, scaled_profile
+from costmodels.work import LaunchCost, Terms, Work
 
 
 class CalibratedCostModel(BackendCostModel):
     """Fitted kernels are priced by their coefficients, and the others by the five figures."""
 
+    _refreshed: BackendCostModel | None
+
     def __init__(self, profile: Profile) -> None:
-        self.profile = profile
-        self._figures = profile.figures
+        self._take(profile)
+
+    def of(self, profile: Profile) -> Self:
+        """A model of the same kind."""
+        other = copy.copy(self)
+        other._take(profile)
+        return other
+
+    def refreshed(self) -> BackendCostModel:
+        if self._refreshed is None and self.profile.drift:
+            self._refreshed = self.of(drifted(self.profile))
+        return self._refreshed or self
 
     def device(self) -> str:
         return self.profile.device.id
@@ -24,10 +39,9 @@ class CalibratedCostModel(BackendCostModel):
 
     def sgemm_gflops(self, m: int, k: int, n: int) -> float:
         """The rate of a square product of as many FLOPs, or less where memory sets the pace."""
-        flops, size_bytes = 2 * m * k * n, 4 * max(1, m * k + k * n + m * n)
         sgemm = self.profile.sgemm
-        square = sgemm.at(flops) if sgemm else self.ceiling_gflops("float32")
-        return min(square, flops / size_bytes * self.bandwidth(size_bytes))
+        square = sgemm.at(2 * m * k * n) if sgemm else self.ceiling_gflops("float32")
+        return self._within_bandwidth(square, m, k, n)
 
     def dispatch_overhead_ns(self) -> float:
         return self._figures.dispatch_ns
@@ -54,8 +68,14 @@ class CalibratedCostModel(BackendCostModel):
     def call_overhead_ns(self) -> float:
         return self._figures.call_ns
 
+    def flags_overhead_ns(self) -> float:
+        return self._figures.flags_ns or self._figures.roundtrip_ns
+
     def launch_gap_ns(self) -> float:
         return self._figures.launch_gap_ns
+
+    def switch_ns(self) -> float:
+        return self._figures.switch_ns
 
     def concurrent_queues(self) -> int:
         return self._figures.queues
@@ -72,7 +92,14 @@ class CalibratedCostModel(BackendCostModel):
     def limits(self, work: Work) -> Limits:
         flops_s = 1e-9 * work.flops / self.ceiling_gflops(work.arithmetic)
         streaming = self._figures.streaming(work.unique_bytes)
-        return Limits(self.profile.device.compute_units, flops_s, *streaming)
+        units, known, calls_ns = self.profile.device.compute_units, self._figures.function_ns, 0.0
+        for name, count in work.calls:
+            calls_ns += count * known.get(name, 0.0)
+        return Limits(units, flops_s, *streaming, self._noise_s, 1e-9 * calls_ns)
+
+    def terms(self, work: Work) -> Terms:
+        kernel = self.profile.kernels.get(work.kernel)
+        return kernel.terms(work, self.limits(work)) if kernel else super().terms(work)
 
     def launch_cost(self, work: Work) -> LaunchCost:
         kernel = self.profile.kernels.get(work.kernel)
@@ -81,11 +108,22 @@ class CalibratedCostModel(BackendCostModel):
         limits = self.limits(work)
         cost, roundtrip_s = kernel.cost(work, limits), 1e-9 * self._figures.roundtrip_ns
         # Samples are too short to meet a power limit. A launch does as far as it keeps the
-        # arithmetic units busy.
+        # arithmetic units busy, and as its calls leave the device no rest: half is expected.
         slower = self.profile.throttling * limits.flops_s / (cost.device_s + roundtrip_s)
         if slower > cost.above / 4:
-            return cost._replace(above=math.hypot(cost.above, slower))
+            below, above = (math.hypot(each, slower / 2) for each in (cost.below, cost.above))
+            return cost._replace(
+                device_s=cost.device_s * math.exp(slower / 2), below=below, above=above
+            )
         return cost
+
+    def _take(self, profile: Profile) -> None:
+        self.profile, self._figures = profile, profile.figures
+        self._noise_s = 1e-9 * profile.figures.roundtrip_ns / 10
+        self._refreshed = None
+
+    def _scaled(self, by: Factors) -> BackendCostModel:
+        return self.of(scaled_profile(self.profile, by))
 
     def _check_figures(self) -> None:
         """They were checked when they were read, and a measured overhead may be 0."""

@@ -1,8 +1,12 @@
 """What a device says of itself, as plain data."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
+from typing import Self
+
+from costmodels.errors import PlannerError
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,23 @@ class DeviceInfo:
     tensor_cores: str = ""
     """The PTX instruction that they are used through, `mma` or `wgmma`, if they are."""
 
+    @classmethod
+    def typical(cls, device_id: str, kind: str, compute_units: int) -> Self:
+        """For a device that no driver describes."""
+        return cls(
+            *(device_id, device_id, kind, "", ""),
+            compute_units=compute_units,
+            clock_mhz=0,
+            memory_bytes=2**62,
+            max_buffer_bytes=2**62,
+            cache_bytes=2**20,
+            local_bytes=2**15,
+            max_group_size=256,
+            vector_bytes=4 if kind == "gpu" else 32,
+            vector_registers=16,
+            float64=True,
+        )
+
     @cached_property
     def fingerprint(self) -> str:
         """Equal for devices that can share binaries and a profile."""
@@ -51,3 +72,35 @@ class DeviceInfo:
 
     def __str__(self) -> str:
         return f"{self.id} ({self.name})"
+
+
+@dataclass(frozen=True)
+class Factors:
+    """What an imagined device has, over what a known one has."""
+
+    units: float = 1.0
+    clock: float = 1.0
+    bandwidth: float = 1.0
+    memory: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, bool) or not (
+                isinstance(value, Real) and 1e-6 < float(value) < 1e6
+            ):
+                raise PlannerError(
+                    f"{name}={value!r} isn't a factor. Give a number above 0, such as 2 for twice "
+                    "as much."
+                )
+
+    def applied(self, device: DeviceInfo) -> DeviceInfo:
+        """Its id says what was changed, so that it is no device of this machine."""
+        changes = ", ".join(f"{name} ×{float(x):g}" for name, x in vars(self).items() if x != 1)
+        return replace(
+            device,
+            id=f"{device.id} with {changes or 'no change'}",
+            compute_units=max(1, round(device.compute_units * self.units)),
+            clock_mhz=round(device.clock_mhz * self.clock),
+            memory_bytes=round(device.memory_bytes * self.memory),
+            max_buffer_bytes=round(device.max_buffer_bytes * self.memory),
+        )

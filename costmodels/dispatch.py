@@ -21,18 +21,25 @@ class Overheads(NamedTuple):
     fork_s: float
     call_s: float
     roundtrip_s: float
+    switch_s: float = 0.0
+    """What each launch but the first takes longer than it does when it is repeated."""
+
+    @property
+    def between_s(self) -> float:
+        """What a device needs for a launch beside its own time."""
+        return self.gap_s + self.switch_s
 
     def stream_s(self, costs: Iterable[LaunchCost]) -> float:
         """When these launches end on one queue: what a `Dispatcher` finds, in less time."""
-        host_s, end_s = 0.0, -self.gap_s
+        host_s, end_s, switch_s = 0.0, -self.gap_s, 0.0
         for cost in costs:
-            end_s = max(end_s + self.gap_s, host_s) + cost.device_s
-            host_s += self.dispatch_s
+            end_s = max(end_s + self.gap_s, host_s) + cost.device_s + switch_s
+            host_s, switch_s = host_s + self.dispatch_s, self.switch_s
         return max(end_s, 0.0)
 
     def price_s(self, costs: Sequence[LaunchCost]) -> float:
         """What they add to a call that has other launches, which delay them by a dispatch."""
-        return self.dispatch_s * bool(costs) + self.stream_s(costs)
+        return (self.dispatch_s + self.switch_s) * bool(costs) + self.stream_s(costs)
 
     def call(self, costs: Sequence[LaunchCost]) -> Prediction:
         """A call of just these launches, and the wait for it."""
@@ -76,6 +83,7 @@ class Dispatcher:
         share: float,
     ) -> None:
         after = self._after(overheads, queue, waits, self.host_s)
+        seconds += overheads.switch_s * bool(self.latest)
         self._add(Activity(queue, seconds, after, max(self.host_s, 0.0), resource, share))
         self.host_s += overheads.dispatch_s
 

@@ -23,13 +23,15 @@ _OUTLIER = 0.08
 """Past this relative error a sample's pull stops growing, so a disturbed timing does little."""
 _RIDGE = 0.01
 _NARROWEST = 0.01
-_TAIL = 0.07
-"""Held-out errors overstate real ones: each fold's fit lacks a fifth of the samples, and each
-timing is one burst and not the best of several. So a 90% interval takes 86% of them."""
+_TAIL, _GENERATED_TAIL = 0.055, 0.025
+"""Of the held-out errors, the share that a 90% interval leaves out on each side. Those of kernels
+that call functions understate real ones, since every fold has seen the same few expressions."""
 _EITHER_SIDE = 5
 """The samples inside the cache, and outside it, that it takes to tell their latencies apart."""
-_STREAMS = -2
-"""The column of the time to stream the working set."""
+_CALLS, _STREAMS = -3, -2
+"""The columns of the time of a group's functions, and of that to stream the working set."""
+_TRUST = 3.0
+"""As many samples as its square would pull the functions' coefficient as hard from 1."""
 
 Vector = NDArray[np.float64]
 
@@ -132,10 +134,11 @@ def fit_kernel(samples: Sequence[Sample], device: CalibratedCostModel) -> Fit:
     # The model is of a typical timing, and its interval is of all that were taken.
     timings_s = [np.array(sample.timings_s) for sample in samples]
     spreads: list[float] = []
+    tail = _GENERATED_TAIL if any(work.calls for work in works) else _TAIL
     by_length = np.argsort(device_s)
     for quarter in np.array_split(by_length, 4):
         late = np.concatenate([np.log(timings_s[i] / wall_s[i]) - held_out[i] for i in quarter])
-        low, high = np.quantile(late, [_TAIL, 1 - _TAIL]).tolist()
+        low, high = np.quantile(late, [tail, 1 - tail]).tolist()
         spreads += max(-low, _NARROWEST), max(high, _NARROWEST)
     fixed, latency, throughput, memory = (
         tuple(coefficients[problem.parts == part].tolist()) for part in range(4)
@@ -152,8 +155,15 @@ def fit_kernel(samples: Sequence[Sample], device: CalibratedCostModel) -> Fit:
         spreads=tuple(spreads),
         median_error=float(np.median(np.abs(np.expm1(held_out)))),
         samples=len(samples),
+        quickest_s=_quickest_s(problem, device_s + limits[0].noise_s),
     )
     return Fit(model, samples, held_out, np.array_split(by_length, 2))
+
+
+def _quickest_s(problem: _Problem, device_s: Vector) -> tuple[float, ...]:
+    """A term that no sample had gets the longest time of all."""
+    densest = (problem.terms[:, problem.parts == 2] / device_s[:, None]).max(axis=0)
+    return tuple((1 / np.maximum(densest, 1 / device_s.max())).tolist())
 
 
 def _terms(
@@ -175,11 +185,15 @@ def _solve(problem: _Problem) -> Vector:
     scale = np.abs(problem.terms / problem.wall_s[:, None]).max(axis=0)
     scale[scale == 0] = 1
     ridge = _RIDGE * np.eye(len(scale))
+    # The functions were timed on their own, and few expressions can't tell them from the rest.
+    usual = np.zeros(len(scale))
+    if problem.terms[:, _CALLS].any():
+        ridge[_CALLS, _CALLS], usual[_CALLS] = _TRUST / scale[_CALLS], scale[_CALLS]
     slopes, weights = problem.terms, np.ones(len(target))
     coefficients = np.zeros(len(scale))
     for iteration in range(_ITERATIONS):
         rows = slopes / problem.wall_s[:, None] / scale * weights[:, None]
-        wanted = np.concatenate([target * weights, np.zeros(len(scale))])
+        wanted = np.concatenate([target * weights, ridge @ usual])
         most = problem.most_streams * scale[_STREAMS]
         step = _least_squares(np.vstack([rows, ridge]), wanted, most) / scale
         # Damping keeps a part from dying out in one step, after which it has no slope to return by.

@@ -20,10 +20,10 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta
 
 from costmodels.stored import Amount, Count, Positive
-from costmodels.work import LaunchCost, Work
+from costmodels.work import LaunchCost, Terms, Work
 
 _REACH = 4
-"""How many times its largest sample a launch may be before it counts as extrapolated."""
+"""By what factor a launch may go past its kernel's samples before it counts as extrapolated."""
 _WIDENING = 1.5
 
 
@@ -35,6 +35,10 @@ class Limits(NamedTuple):
     stream_s: float
     """One pass over the working set."""
     uncached: float
+    noise_s: float = 0.0
+    """Device times under this can't be told apart."""
+    calls_s: float = 0.0
+    """Of the functions that one work-group calls."""
 
 
 def terms_of(work: Work, resident: int, limits: Limits) -> tuple[Sequence[float], ...]:
@@ -43,7 +47,7 @@ def terms_of(work: Work, resident: int, limits: Limits) -> tuple[Sequence[float]
     waves = -(-per_unit // resident)
     return (
         (waves, waves * steps, waves * steps * limits.uncached),
-        [per_unit * count for count in (1, *work.per_group)],
+        [per_unit * count for count in (1, *work.per_group, limits.calls_s)],
         (limits.stream_s, work.moved_bytes),
     )
 
@@ -74,22 +78,35 @@ class KernelModel:
     samples: int
     own_errors: Annotated[tuple[Amount, ...], Meta(min_length=2)] = (0.0, 0.0)
     """`own_error` for the shorter half of the samples, and for the longer."""
+    quickest_s: tuple[Amount, ...] = ()
+    """For each term of throughput, the least device time that a sample had for one of it. A launch
+    that is predicted far under that is unlike any sample, so the fit can't know what it costs."""
+
+    def terms(self, work: Work, limits: Limits) -> Terms:
+        counts = terms_of(work, self.resident, limits)
+        return Terms(int(counts[0][0]), *self._parts(*counts)[1:])
 
     def cost(self, work: Work, limits: Limits) -> LaunchCost:
         latency, throughput, memory = terms_of(work, self.resident, limits)
-        parts = (
-            self.fixed_s,
-            sum(map(mul, self.latency, latency)),
-            sum(map(mul, self.throughput, throughput)),
-            sum(map(mul, self.memory, memory)),
-        )
+        parts = self._parts(latency, throughput, memory)
         device_s = device_time(parts, self.overlap, max(limits.flops_s, limits.stream_s))
         quarter = bisect_left(self.quartiles_s, device_s)
         below, above = self.spreads[2 * quarter : 2 * quarter + 2]
         own, source = self.own_errors[quarter // 2], "calibrated"
-        if device_s > _REACH * self.longest_s:
+        least_s = max(map(mul, self.quickest_s, throughput), default=0.0)
+        if device_s > _REACH * self.longest_s or least_s > _REACH * (device_s + limits.noise_s):
             below, above, own = below * _WIDENING, above * _WIDENING, own * _WIDENING
             source = "extrapolated"
         bound = "compute" if limits.flops_s > limits.stream_s else "memory"
         fill = min(1.0, work.groups / limits.units)
         return LaunchCost(device_s, below, above, own, source, bound, fill)
+
+    def _parts(
+        self, latency: Sequence[float], throughput: Sequence[float], memory: Sequence[float]
+    ) -> tuple[float, float, float, float]:
+        return (
+            self.fixed_s,
+            sum(map(mul, self.latency, latency)),
+            sum(map(mul, self.throughput, throughput)),
+            sum(map(mul, self.memory, memory)),
+        )

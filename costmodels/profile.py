@@ -47,6 +47,13 @@ class Figures:
     queues: Count = 1
     fork_ns: Amount = 0.0
     event_ns: Amount = 0.0
+    function_ns: Mapping[str, Amount] = field(default_factory=dict)
+    """What one call keeps a compute unit busy for, by a name such as `exp.float32`."""
+    reference_rate: Amount = 0.0
+    """The typical speeds of two fixed loads during calibration. A refresh times them again."""
+    reference_bw: Amount = 0.0
+    flags_ns: Amount = 0.0
+    switch_ns: Amount = 0.0
 
     def streaming(self, size_bytes: float) -> tuple[float, float]:
         """The seconds of one pass over a working set, and the share of it that no cache holds."""
@@ -69,6 +76,28 @@ class Figures:
         )
 
 
+class HostOverheads(NamedTuple):
+    """The figures that follow the host's load."""
+
+    dispatch_ns: Amount
+    roundtrip_ns: Amount
+    launch_gap_ns: Amount
+    call_ns: Amount
+    fork_ns: Amount
+    event_ns: Amount
+    flags_ns: Amount
+
+
+@dataclass(frozen=True)
+class Drift:
+    """What a refresh found."""
+
+    overheads: HostOverheads
+    arithmetic: Positive
+    """The speed of the reference load that computes, over its speed during calibration."""
+    memory: Positive
+
+
 @dataclass(frozen=True)
 class Profile:
     device: DeviceInfo
@@ -80,7 +109,10 @@ class Profile:
     """Why the machine seemed to be doing other work, if it did."""
     timing_noise: Amount = 0.0
     throttling: Amount = 0.0
-    """The logarithm of how much longer a large product takes under lasting load."""
+    """The logarithm of how much longer a launch at the ceiling takes under lasting load."""
+    drift: Drift | None = None
+    borrowed: tuple[str, ...] = ()
+    """The kernels whose models are from another device. A calibration replaces them."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

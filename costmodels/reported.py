@@ -28,8 +28,7 @@ class ReportedCostModel(BackendCostModel):
         return self._info
 
     def sgemm_gflops(self, m: int, k: int, n: int) -> float:
-        intensity = 2 * m * k * n / (4 * max(1, m * k + k * n + m * n))
-        return min(self._gflops, intensity * self.memory_bw())
+        return self._within_bandwidth(self._gflops, m, k, n)
 
     def dispatch_overhead_ns(self) -> float:
         return _DISPATCH_CYCLES / self._ghz

@@ -28,6 +28,8 @@ class Work(NamedTuple):
     """The working set: each byte read or written, counted once."""
     moved_bytes: Amount
     """Each byte counted as often as a work-group loads or stores it."""
+    calls: tuple[tuple[str, Amount], ...] = ()
+    """How often one work-group calls each of the functions whose speeds the figures have."""
 
 
 class Sample(NamedTuple):
@@ -48,6 +50,8 @@ class Sample(NamedTuple):
         return roundtrip_s + max(device_s, -roundtrip_s / 10)
 
 
+_JITTER = 0.05
+"""The share of a dispatch by which launches differ from the empty one that it was timed on."""
 SOURCES = ("calibrated", "extrapolated", "uncalibrated")
 """What a prediction rests on, from the firmest to the weakest."""
 
@@ -66,6 +70,15 @@ class LaunchCost(NamedTuple):
     bound: str
     fill: float
     """The share of the device's units that it occupies."""
+
+
+class Terms(NamedTuple):
+    """What a launch's time is made of. They overlap, so it is under their sum."""
+
+    waves: int
+    latency_s: float
+    throughput_s: float
+    memory_s: float
 
 
 class Prediction(NamedTuple):
@@ -88,7 +101,9 @@ class Prediction(NamedTuple):
             above += cost.above * (cost.device_s + dispatch_s)
             source = max(source, SOURCES.index(cost.source))
         weight = busy_s + len(costs) * dispatch_s or 1.0
-        low_s, high_s = total_s / math.exp(below / weight), total_s * math.exp(above / weight)
+        host = _JITTER * len(costs) * dispatch_s / (total_s or 1.0)
+        below, above = math.hypot(below / weight, host), math.hypot(above / weight, host)
+        low_s, high_s = total_s / math.exp(below), total_s * math.exp(above)
         longest = max(costs)
         bound = longest.bound if 2 * busy_s > total_s else "dispatch"
         return cls(total_s, low_s, high_s, SOURCES[source], bound, longest.fill)

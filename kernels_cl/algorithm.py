@@ -26,6 +26,8 @@ class Problem(ABC):
     """With `tf32`, its factors may be rounded to that type."""
     written: tuple[str, ...] = ("out",)
     """The operands that are its results. They come last, and the others are only read."""
+    may_fault = False
+    """Whether its kernels check values, such as indices, and note those that are out of bounds."""
 
     @property
     @abstractmethod
@@ -175,3 +177,6 @@ class Operation:
     """The operations whose kernels its candidates launch too."""
     checks: Callable[[str], Iterable[Problem]] = lambda dtype: ()
     """More problems to verify on, whose kernels calibration has no need of."""
+    generated: bool = False
+    """Its kernels are written for each expression. They need more samples, and the speeds of the
+    functions that they call."""

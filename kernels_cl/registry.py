@@ -1,5 +1,7 @@
 """The operations and algorithms that clplan knows."""
 
+import itertools
+
 from costmodels import DeviceInfo, PlannerError
 from costmodels.errors import unknown
 from kernels_cl import host
@@ -46,6 +48,13 @@ def types_for(device: DeviceInfo, names: list[str] | None = None) -> list[str]:
         require_type(name, device)
     usable = [name for name in FLOAT_TYPES if name != "float64" or device.float64]
     return list(dict.fromkeys(names or usable))
+
+
+def work_for(
+    device: DeviceInfo, ops: list[str] | None = None, dtypes: list[str] | None = None
+) -> list[tuple[Operation, str]]:
+    """Each of these operations in each of these types."""
+    return list(itertools.product(operations(ops), types_for(device, dtypes)))
 
 
 def require_type(dtype: str, device: DeviceInfo) -> None:

@@ -6,7 +6,7 @@ from kernels_cl.keys import AutotuneKey
 from planner import passes
 from planner.api.entry_points import estimate_graph_cost, pick_best_device, plan
 from planner.api.jit import jit
-from planner.api.machine import calibrate, cost_model, devices, verify
+from planner.api.machine import calibrate, cost_model, devices, refresh, verify
 from planner.api.operations.basic import (
     concatenate,
     erf,
@@ -69,6 +69,7 @@ __all__ = [
     "pick_best_device",
     "plan",
     "prod",
+    "refresh",
     "relu",
     "report",
     "sigmoid",

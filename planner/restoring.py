@@ -25,16 +25,19 @@ from planner.scheduling.placement import with_transfers
 from planner.scheduling.schedule import Schedule
 
 
-def load(path: str | os.PathLike[str], *, device: Devices = "auto") -> Plan:
+def load(path: str | os.PathLike[str], *, device: Devices = "auto", replan: bool = True) -> Plan:
     """A plan that `Plan.save` wrote.
 
     On the same kinds of device and driver it makes the same choices, and measures nothing.
     Elsewhere it is planned again with the pins that can apply, and a warning says what differs.
+    Without `replan`, that is an error.
     """
-    return restore(files.read(Path(path)), str(path), device)
+    return restore(files.read(Path(path)), str(path), device, replan)
 
 
-def restore(data: bytes, source: str = "The pickle", device: Devices = "auto") -> Plan:
+def restore(
+    data: bytes, source: str = "The pickle", device: Devices = "auto", replan: bool = True
+) -> Plan:
     """Pickles name this function, so it has to stay where it is."""
     saved = loads(data, source)
     if device == "auto" and (hosts := [each.id == HOST for each in saved.devices]).count(True):
@@ -53,6 +56,11 @@ def restore(data: bytes, source: str = "The pickle", device: Devices = "auto") -
         plan._state.reset(saved.state)
         return plan
 
+    if saved.graph is None and not replan:
+        raise PlannerError(
+            f"{source} has open sizes, whose kernels are chosen where it runs. Save plan.at(...), "
+            "or load it without replan=False."
+        )
     if same and saved.graph is None:
         return planned(saved.options.pins)
     found = (
@@ -61,7 +69,12 @@ def restore(data: bytes, source: str = "The pickle", device: Devices = "auto") -
         else _other_devices(saved, allowed)
     )
     if isinstance(found, Schedule) and saved.graph:
-        return planned(saved.options.pins, Way(saved.graph, vetted(found)))
+        checked = vetted(found)
+        if replan or checked is found:
+            return planned(saved.options.pins, Way(saved.graph, checked))
+        found = "with a kernel that has failed its check here"
+    if not replan:
+        raise PlannerError(f"{source} was planned {found}. Load it without replan=False.")
 
     def applies(pins: Pins) -> bool:
         trial = setting(pins)

@@ -30,7 +30,7 @@ def test_the_wheel_holds_every_kernel_and_page_and_runs_outside_the_checkout(tmp
         sources = [
             path for ending in ("cl", "h") for path in ROOT.glob(f"kernels_cl/**/*.{ending}")
         ]
-        sources += [*ROOT.glob("*/py.typed")]
+        sources += [*ROOT.glob("*/py.typed"), *ROOT.glob("calibration/profiles/*")]
         assert any(name.endswith("LICENSE") for name in wheel.namelist())
         assert {path.relative_to(ROOT).as_posix() for path in sources} <= set(wheel.namelist())
     script = "import planner as pl; print(pl.__file__, pl.matmul([2.0], [3.0]))"

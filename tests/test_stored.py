@@ -101,3 +101,10 @@ def test_a_saved_plan_with_open_sizes_opens_with_its_state(path, calibrated, nor
     got, (wanted, _) = plan(given := {"x": normal(4, 3)}, 0.5), growing(given, np.ones((2, 3)), 0.5)
     for name, values in wanted.items():
         np.testing.assert_allclose(got[name], values, 1e-6)
+
+
+def test_version_2_keeps_calls_and_a_drift(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLPLAN_HOME", str(tmp_path))
+    exchange.import_store([MADE_UP_GPU], STORED / "2" / "export.json")
+    assert store.load_samples(MADE_UP_GPU)["k"][11].work.calls == (("exp.float32", 2),)
+    assert store.cost_model_of(MADE_UP_GPU).refreshed().roundtrip_overhead_ns() == 2

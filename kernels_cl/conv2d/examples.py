@@ -101,7 +101,9 @@ def grown(
 def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float) -> Conv2d:
     grouping = weighted(rng, {"none": 0.72, "some": 0.05, "depthwise": 0.23})
     odd = (int(rng.integers(1, 8)), int(rng.integers(1, 12)))
-    windows = {(1, 1): 0.3 * (grouping != "depthwise"), (3, 3): 0.42, (5, 5): 0.14, (7, 7): 0.06}
+    windows = {(1, 1): 0.3, (3, 3): 0.42, (5, 5): 0.14, (7, 7): 0.06}
+    if grouping == "depthwise":  # A GPU has a kernel for each of these.
+        windows = {(3, 3): 0.35, (5, 5): 0.4, (7, 7): 0.25}
     window = odd if rng.random() < 0.07 else weighted(rng, windows)
     stride = weighted(rng, {1: 0.66, 2: 0.3, 3: 0.02, 4: 0.02})
     dilation = weighted(rng, {1: 0.95, 2: 0.03, 6: 0.02})
@@ -110,7 +112,11 @@ def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
     options["padding"] = (top, top, left, left)
     # Memory sets a depthwise layer's pace, so its samples have to reach past the caches.
     limits = (flops, size_bytes / (2 if grouping == "depthwise" else 4))
-    return grown(Conv2d, rng, dtype, limits, window, grouping, **options)
+    layer = grown(Conv2d, rng, dtype, limits, window, grouping, **options)
+    # A norm over channels, or a transposition, leaves them last.
+    if rng.random() < (0.15 if grouping == "depthwise" else 0.03):
+        return replace(layer, x=Operand.dense(dtype, layer.x.shape, (0, 2, 3, 1)))
+    return layer
 
 
 def cases(dtype: str) -> Iterator[Conv2d]:

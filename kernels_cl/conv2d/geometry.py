@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from costmodels import PlannerError
+from costmodels.errors import TooLargeError
 from kernels_cl.operand import Operand, ceil_div
 
 Pair = tuple[int, int]
@@ -140,7 +140,7 @@ class Axis(NamedTuple):
 def check_reach(op: str, axes: tuple[Axis, Axis]) -> None:
     reaches = (n for a in axes for n in (a.length, a.out, a.stride, a.pad, a.taps * a.dilation))
     for reach in (each for each in reaches if each > MAX_REACH):
-        raise PlannerError(
+        raise TooLargeError(
             f"{op} takes sides, strides, paddings and dilated windows of up to {MAX_REACH:,}, "
             f"not {reach:,}. Compute it in parts."
         )

@@ -11,7 +11,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from costmodels import DeviceInfo, PlannerError
+from costmodels import DeviceInfo
+from costmodels.errors import TooLargeError
 from kernels_cl.algorithm import Problem
 from kernels_cl.conv2d.geometry import Axis, Geometry, check_reach
 from kernels_cl.epilogue import ADDENDS, Epilogue
@@ -48,7 +49,7 @@ class Convolution(Problem):
         """Kernels index the operands in 32 bits."""
         for name, operand in self.operands.items():
             if (span := operand.buffer_bytes // operand.item_bytes) > MAX_LENGTH:
-                raise PlannerError(
+                raise TooLargeError(
                     f"{self.op} takes arrays of up to {MAX_LENGTH:,} elements, and its {name} of "
                     f"shape {operand.shape} spans {span:,}. Compute it in parts of the batch."
                 )
@@ -136,7 +137,12 @@ class Convolution(Problem):
     def by_group(images: Operand, groups: int) -> Operand | None:
         """As (image, group, channel, pixel), or None if that takes a copy."""
         count, channels, rows, columns = images.shape
-        return images.reshape((count, groups, channels // groups, rows * columns))
+        image, channel, row, column = images.strides
+        if rows > 1 < columns and row != columns * column and images.size:
+            return None
+        shape = (count, groups, channels // groups, rows * columns)
+        strides = (image, shape[2] * channel, channel, column if columns > 1 else row)
+        return images.but(shape=shape, strides=strides)
 
     def results(self, groups: int) -> list[Operand]:
         """`out` and the addends, as `by_group` gives them."""

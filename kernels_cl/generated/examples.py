@@ -1,21 +1,20 @@
 """Expressions to calibrate on and to verify on. Calibration compiles each, so they are few."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial, reduce
 
 import numpy as np
 
-from kernels_cl.dtypes import ITEM_BYTES
-from kernels_cl.generated.expression import Expression, Term, Terms
+from kernels_cl.generated.expression import READS, Expression, Term, Terms
 from kernels_cl.generated.functions import FUNCTIONS
 from kernels_cl.generated.problem import Elementwise, FusedReduce
-from kernels_cl.operand import Operand, Shape, round_up
+from kernels_cl.operand import Operand, Shape
 
 _Writer = Callable[[Terms, Callable[[int], int], Callable[[float], int]], int]
 """Adds an expression's terms, with the help of functions for a load and for a scalar."""
 _FUNCTIONS_PER_CHECK = 24
+_TABLE = 64
 
 
 def _polynomial(t: Terms, x: Callable[[int], int], c: Callable[[float], int]) -> int:
@@ -33,24 +32,52 @@ def _layer_norm(t: Terms, x: Callable[[int], int], c: Callable[[float], int]) ->
     return t.call("add", t.call("multiply", t.call("divide", centred, spread), x(1)), x(2))
 
 
+def _rectified(t: Terms, x: Callable[[int], int], c: Callable[[float], int]) -> int:
+    return t.call("maximum", t.call("add", t.call("multiply", x(0), x(1)), x(2)), c(0.5))
+
+
+def _mixed(t: Terms, x: Callable[[int], int], c: Callable[[float], int]) -> int:
+    """A long chain, with functions that a CPU calls."""
+    y = t.call("log", t.call("add", t.call("square", t.call("subtract", x(0), x(1))), c(2)))
+    y = t.call("where", t.call("less", x(2), y, dtype="bool"), t.call("tanh", y), x(3))
+    return t.call("divide", t.call("cos", t.call("minimum", y, c(1))), t.call("add", x(0), c(2)))
+
+
+def _looked_up(t: Terms, x: Callable[[int], int], c: Callable[[float], int]) -> int:
+    """Any float makes an index: a hash of its digits, which stays within the table."""
+    dtype = t[x(1)].dtype
+    spread = t.call("multiply", t.cast(x(1), "float32"), t.scalar(8_000_024, "float32"))
+    bits = t.call("bitwise_and", t.cast(spread, "int32"), t.scalar(_TABLE - 1, "int32"))
+    return t.call("add", t.add(Term("take", dtype, (t.cast(bits, "int64"),))), x(2))
+
+
+def _nearest(t: Terms, x: Callable[[int], int], c: Callable[[float], int]) -> int:
+    return t.call("argmin", t.call("absolute", t.call("subtract", x(0), x(1))), dtype="int64")
+
+
+def _length(t: Terms, x: Callable[[int], int], c: Callable[[float], int]) -> int:
+    return t.call("sqrt", t.call("sum", t.call("square", t.call("add", x(0), x(1)))))
+
+
 _MAPS: tuple[_Writer, ...] = (
     lambda t, x, c: x(0),
+    _rectified,
+    _mixed,
+    _looked_up,
     lambda t, x, c: t.call("add", t.call("exp", x(0)), x(1)),
     _polynomial,
-    lambda t, x, c: t.call("maximum", t.call("add", t.call("multiply", x(0), x(1)), x(2)), c(0.5)),
     lambda t, x, c: t.call("divide", x(0), t.call("sqrt", t.call("absolute", x(1)))),
     lambda t, x, c: t.call("gelu", t.call("tanh", x(0))),
 )
 _FOLDS: tuple[tuple[_Writer, bool], ...] = (
     (_softmax, False),
-    (
-        lambda t, x, c: t.call("sqrt", t.call("sum", t.call("square", t.call("add", x(0), x(1))))),
-        True,
-    ),
+    (_length, True),
+    (lambda t, x, c: t.call("sum", _mixed(t, x, c)), True),
+    (_nearest, True),
     (_layer_norm, False),
-    (lambda t, x, c: t.call("max", t.call("absolute", x(0))), True),
+    (lambda t, x, c: t.call("max", _looked_up(t, x, c)), True),
 )
-"""With whether the result is one for each row."""
+"""With whether the result is one for each row. float16 gets the first four of each kind."""
 
 
 @cache
@@ -60,28 +87,46 @@ def _written(writer: _Writer, dtype: str) -> Expression:
     return terms.expression(writer(terms, load, scalar))
 
 
-def _maps(dtype: str) -> list[Expression]:
-    return [_written(writer, dtype) for writer in _MAPS[: None if dtype == "float32" else 2]]
+def maps(dtype: str) -> list[Expression]:
+    return [_written(writer, dtype) for writer in _MAPS[: 4 if dtype == "float16" else None]]
 
 
-def _folds(dtype: str) -> list[tuple[Expression, bool]]:
-    chosen = _FOLDS[: None if dtype == "float32" else 2]
+def folds(dtype: str) -> list[tuple[Expression, bool]]:
+    chosen = _FOLDS[: 4 if dtype == "float16" else None]
     return [(_written(writer, dtype), per_row) for writer, per_row in chosen]
 
 
+def _mask(expression: Expression) -> Term:
+    return next(term for term in expression if (term.op, term.dtype) == ("scalar", "int32"))
+
+
+def with_table(expression: Expression, rows: int) -> Expression:
+    """Its `take` chooses from about so many rows, or fewer. The kernel stays the same."""
+    mask, value = _mask(expression), np.int32(2 ** (max(2, rows).bit_length() - 1) - 1).tobytes()
+    return tuple(term._replace(value=value) if term == mask else term for term in expression)
+
+
 def _on(expression: Expression, layouts: Sequence[Operand]) -> tuple[Operand, ...]:
-    """The layouts in turn, each with the type of the input that it is for."""
-    types = {term.slot: term.dtype for term in expression if term.op == "load"}
-    pairs = zip(sorted(types), itertools.cycle(layouts))
-    return tuple(Operand(types[n], x.shape, x.strides, x.offset) for n, x in pairs)
+    """The layouts in turn, each with the type of the input that it is for. A `take` finds the rows
+    of its table after one another, each as long as that layout's last axis."""
+    reads = {term.slot: term for term in expression if term.op in READS}
+    inputs = []
+    for slot, each in zip(sorted(reads), itertools.cycle(layouts)):
+        shape, strides, offset = each.shape, each.strides, each.offset
+        if reads[slot].op == "take":
+            length = shape[-1] if shape and strides[-1] else 1
+            strides = (*(0 for _ in shape[1:]), *[int(length > 1)] * bool(shape), length)
+            shape, offset = (*shape, _mask(expression).scalar.item() + 1), 0
+        inputs.append(Operand(reads[slot].dtype, shape, strides, offset))
+    return tuple(inputs)
 
 
-def _map(expression: Expression, out: Operand, *layouts: Operand) -> Elementwise:
+def map_on(expression: Expression, out: Operand, *layouts: Operand) -> Elementwise:
     out = Operand(expression[-1].dtype, out.shape, out.strides, out.offset)
     return Elementwise(expression, out.shape, _on(expression, layouts), out)
 
 
-def _fold(expression: Expression, per_row: bool, first: Operand, *more: Operand) -> FusedReduce:
+def fold_on(expression: Expression, per_row: bool, first: Operand, *more: Operand) -> FusedReduce:
     space, dtype = first.shape, expression[-1].dtype
     order = sorted(range(len(space)), key=lambda axis: -abs(first.strides[axis]))
     out = Operand.dense(dtype, space[:-1]) if per_row else Operand.dense(dtype, space, order)
@@ -92,36 +137,6 @@ def _repeated(dtype: str, shape: Shape, axis: int) -> Operand:
     """Varies along one axis alone."""
     own = [length if each == axis % len(shape) else 1 for each, length in enumerate(shape)]
     return Operand.dense(dtype, own).broadcast_to(shape)
-
-
-def _shape(rng: np.random.Generator, elements: float, shares: Sequence[float]) -> Shape:
-    lengths = (round(math.pow(max(1.0, elements), share / sum(shares))) for share in shares)
-    whole = rng.random() < 0.75
-    return tuple(round_up(each, 4) if whole and each > 4 else each for each in lengths)
-
-
-def sample_map(
-    rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
-) -> Elementwise:
-    expressions = _maps(dtype)
-    shares = (rng.random() * (rng.random() < 0.3), *rng.uniform(0.2, 1, 2))
-    shape = _shape(rng, size_bytes / (4 * ITEM_BYTES[dtype]), shares)
-    out = Operand.dense(dtype, shape)
-    first = Operand.dense(dtype, shape, (0, 2, 1)) if rng.random() < 0.15 else out
-    choices = (out, out, _repeated(dtype, shape, -1), _repeated(dtype, shape, 1))
-    others = (choices[n] for n in rng.integers(len(choices), size=2))
-    return _map(expressions[rng.integers(len(expressions))], out, first, *others)
-
-
-def sample_fold(
-    rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
-) -> FusedReduce:
-    expressions = _folds(dtype)
-    shares = (rng.random() * (rng.random() < 0.3), rng.uniform(0, 1.5), rng.uniform(0.3, 1))
-    shape = _shape(rng, size_bytes / (8 * ITEM_BYTES[dtype]), shares)
-    first = Operand.dense(dtype, shape, (0, 2, 1) if rng.random() < 0.45 else None)
-    second = first if rng.random() < 0.4 else _repeated(dtype, shape, -1)
-    return _fold(*expressions[rng.integers(len(expressions))], first, second, second)
 
 
 def _awkward(dtype: str, shape: Shape) -> list[Operand]:
@@ -137,21 +152,21 @@ def _awkward(dtype: str, shape: Shape) -> list[Operand]:
 
 
 def map_cases(dtype: str) -> Iterator[Elementwise]:
-    for expression in _maps(dtype):
-        yield _map(expression, *[Operand.dense(dtype, ())] * 2)
-        for shape in ((3, 41, 37), (2, 12, 1100), (70, 3, 2)):
+    for expression in maps(dtype):
+        yield map_on(expression, *[Operand.dense(dtype, ())] * 2)
+        for shape in ((3, 41, 37), (2, 12, 1100), (70, 3, 2), (3, 5, 48)):
             layouts = _awkward(dtype, shape)
             for turn in range(len(layouts)):
                 out = layouts[2 if turn == 1 else 0]
-                yield _map(expression, out, *layouts[turn:], *layouts[:turn])
+                yield map_on(expression, out, *layouts[turn:], *layouts[:turn])
 
 
 def fold_cases(dtype: str) -> Iterator[FusedReduce]:
-    shapes = ((1, 1, 1), (2, 37, 3), (3, 12, 76), (1, 2, 9001), (1, 20, 1500))
-    for (expression, per_row), shape in itertools.product(_folds(dtype), shapes):
+    shapes = ((1, 1, 1), (2, 37, 3), (3, 12, 76), (1, 2, 9001), (1, 20, 1500), (3, 5, 48))
+    for (expression, per_row), shape in itertools.product(folds(dtype), shapes):
         dense, turned, gapped, repeated = _awkward(dtype, shape)
         for first in (dense, turned, gapped):
-            yield _fold(expression, per_row, first, _repeated(dtype, shape, -1), repeated)
+            yield fold_on(expression, per_row, first, _repeated(dtype, shape, -1), repeated)
 
 
 def map_checks(dtype: str) -> Iterator[Elementwise]:
@@ -161,7 +176,7 @@ def map_checks(dtype: str) -> Iterator[Elementwise]:
         names = [name for name, function in FUNCTIONS.items() if function.template(kind)]
         for start in range(0, len(names), _FUNCTIONS_PER_CHECK):
             expression = _sum_of(names[start : start + _FUNCTIONS_PER_CHECK], kind)
-            yield _map(expression, layouts[0], *layouts)
+            yield map_on(expression, layouts[0], *layouts)
     taken = (Term("load", "int64", slot=1), Term("take", dtype, (0,)))
     table = Operand(dtype, (6, 21, 9), (0, 1, 21))
     inputs = (table, _repeated("int64", (6, 21), 0))
@@ -199,4 +214,4 @@ def fold_checks(dtype: str) -> Iterator[FusedReduce]:
     for shape in ((2, 37, 3), (3, 6, 700)):
         dense, turned, _, repeated = _awkward(dtype, shape)
         for first in (dense, turned):
-            yield _fold(_written(places, dtype), True, first, repeated)
+            yield fold_on(_written(places, dtype), True, first, repeated)

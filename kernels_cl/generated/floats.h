@@ -26,6 +26,23 @@ INLINE VECTOR(float) rounded_to_odd(V x) {
 #if !SINGLE && WIDTH == 8
 INLINE V F(power)(V a, V b) { return (V)(pow(a.lo, b.lo), pow(a.hi, b.hi)); }
 INLINE V F(fmod)(V a, V b) { return (V)(fmod(a.lo, b.lo), fmod(a.hi, b.hi)); }
+#elif SINGLE && ITEMS == 1 && WIDTH > 2 && defined(cl_khr_fp64)
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+// A CPU's pow takes several times as long as this.
+#define HALVED(type) JOIN(type, JOIN(HALF_OF_, WIDTH))
+#define HALF_OF_4 2
+#define HALF_OF_8 4
+#define HALF_OF_16 8
+INLINE HALVED(float) F(raised)(HALVED(float) a, HALVED(float) b) {
+    const HALVED(double) power = HALVED(convert_double)(b) * log(HALVED(convert_double)(a));
+    return HALVED(convert_float)(exp(power));
+}
+INLINE V F(power)(V a, V b) {
+    const intv plain = (a > (V)(0)) & (a < (V)(INFINITY)) & (F(absolute)(b) < (V)(INFINITY));
+    const V result = (V)(F(raised)(a.lo, b.lo), F(raised)(a.hi, b.hi));
+    return all(plain) ? result : plain ? result : pow(a, b);
+}
+INLINE V F(fmod)(V a, V b) { return fmod(a, b); }
 #else
 INLINE V F(power)(V a, V b) { return pow(a, b); }
 INLINE V F(fmod)(V a, V b) { return fmod(a, b); }

@@ -17,6 +17,8 @@ from kernels_cl.parts import whole_parts
 _MOST_STEPS = 2**14
 """Past this, a work-item's loop lasts so long that a display's watchdog could end it."""
 _CPU_TASK = 2**12
+_CPU_COLUMN = 64
+"""The lines of so many terms of a column stay in cache for its neighbours."""
 _TASKS_PER_UNIT = 8
 _LEAST_STEPS = 4
 
@@ -109,6 +111,8 @@ def _teams(device: DeviceInfo, length: int, along: bool) -> list[int]:
 
 def _item(problem: FusedReduce, device: DeviceInfo) -> Iterator[Item]:
     axes, along = _axes(problem)
+    if items_on(device) == 1 and axes.lengths[1] < width_of(problem, device):
+        axes = axes.with_rows(max(range(1, len(axes.lengths)), key=axes.lengths.__getitem__))
     short = axes.lengths[0] <= (4 * width_of(problem, device) if along else _MOST_STEPS)
     if short or (items_on(device) == 1 and not along):
         yield Item(_sweep(problem, device, axes, False, 1))
@@ -133,6 +137,8 @@ def _two_pass(problem: FusedReduce, device: DeviceInfo) -> Iterator[TwoPass]:
     if items_on(device) == 1:
         lines = problem.out.size if along else ceil_div(problem.out.size, whole.strip)
         wanted = min(_TASKS_PER_UNIT * device.compute_units // lines, problem.points // _CPU_TASK)
+        if not along and problem.out.size > width_of(problem, device):
+            wanted = max(wanted, length // _CPU_COLUMN)
     else:
         wanted = _TASKS_PER_UNIT * device.compute_units // whole.tasks
     parts = whole_parts(length, min(wanted, steps // _LEAST_STEPS))

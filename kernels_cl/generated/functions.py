@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from kernels_cl.dtypes import TYPES
 
+_CALLED = ("floor", "ceil", "trunc", "rint", "copysign")
+
 
 class Function(NamedTuple):
     """In the templates, `{V}` is the vector type of the last argument and `{T}` its name.
@@ -15,11 +17,18 @@ class Function(NamedTuple):
     integers: str = ""
     booleans: str = ""
     simple: float = 1
-    """Its cost in three kinds of operation, which calibration prices."""
+    """A guess at its cost, in three kinds of operation."""
     divisions: float = 0
     transcendental: float = 0
     steps: bool = False
     """Its result jumps, so it tells apart arguments that differ by a rounding."""
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether calibration measures it, since it may be more than a few instructions."""
+        return bool(
+            self.divisions or self.transcendental or self.floats.partition("(")[0] in _CALLED
+        )
 
     def template(self, dtype: str) -> str:
         return {"float": self.floats, "bool": self.booleans}.get(TYPES[dtype].kind, self.integers)

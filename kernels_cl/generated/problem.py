@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from kernels_cl.algorithm import Problem
 from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.generated.evaluation import evaluate
-from kernels_cl.generated.expression import Expression, Term, folds_of, stages
+from kernels_cl.generated.expression import Expression, Term, bounded, folds_of, stages
 from kernels_cl.generated.functions import FUNCTIONS
 from kernels_cl.operand import Operand, Shape
 
@@ -40,6 +40,10 @@ class Generated(Problem):
         """That of its coefficients."""
         types = {term.dtype for term in self.expression}
         return next((name for name in ("float64", "float16") if name in types), "float32")
+
+    @cached_property
+    def may_fault(self) -> bool:  # type: ignore[override]
+        return bool(bounded(self.expression))
 
     @cached_property
     def points(self) -> int:

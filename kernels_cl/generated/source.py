@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kernels_cl.dtypes import C_INTEGERS, FLOAT_TYPES, TYPES
+from kernels_cl.generated.census import census_of
 from kernels_cl.generated.evaluation import integer_way
 from kernels_cl.generated.expression import (
     FOLDS,
@@ -45,21 +46,22 @@ def kernel_for(expression: Expression, dtype: str, per_row: bool, items: int, wi
     buffers.append(f"global {_KEPT[expression[-1].dtype]} *out,")
     folds = sorted({_fold_of(expression, term) for term in expression if term.op in FOLDS})
     parts = {
-        "helpers": _helpers({term.dtype for term in expression}, folds),
+        "helpers": helpers({term.dtype for term in expression}, folds),
         "parameters": [*buffers, *_scalar_parameters(expression)],
         "shared": (f"local State_{op}_{kind} {op}_{kind}[ITEMS];" for op, kind in folds),
         "row": _row(expression, len(reads), per_row, parks=items == 1),
     }
     pasted = tuple((name, "\n".join(lines)) for name, lines in parts.items())
-    defines = (("ITEMS", items), ("WIDTH", width), ("OPERANDS", len(reads) + 1))
+    plain = int(items == 1 and census_of(expression).gains_when_plain)
+    defines = (("ITEMS", items), ("WIDTH", width), ("OPERANDS", len(reads) + 1), ("PLAIN", plain))
     return Kernel("generated", _FRAME, dtype, defines, pasted=pasted, exact_division=True)
 
 
 @cache
 def family_key(name: str, dtype: str, items: int, revision: int) -> str:
     """Names the coefficients that all expressions share, and changes with the code they share."""
-    helpers = (("helpers", "".join(map(_header, _HEADERS))),)
-    return Kernel(name, _FRAME, dtype, (("ITEMS", items),), revision, helpers).key
+    pasted = (("helpers", "".join(map(_header, _HEADERS))),)
+    return Kernel(name, _FRAME, dtype, (("ITEMS", items),), revision, pasted).key
 
 
 def scalar_arguments(expression: Expression, taken: Mapping[int, tuple[int, int]]) -> list[bytes]:
@@ -96,7 +98,7 @@ def _with_macros(macros: Mapping[str, object], *texts: str) -> Iterator[str]:
     yield from (f"#undef {name.partition('(')[0]}" for name in macros)
 
 
-def _helpers(types: set[str], folds: list[tuple[str, str]]) -> Iterator[str]:
+def helpers(types: set[str], folds: list[tuple[str, str]]) -> Iterator[str]:
     """Each header once for each type. A boolean lies in memory as uint8, and is held as int32."""
     if "bool" in types:
         types = types - {"bool"} | {"uint8", "int32"}

@@ -5,18 +5,9 @@
 // rows. On a GPU, a work-group takes one task and a team of its items takes a row, or a vector of
 // rows. On a CPU, a work-group of one item takes `share` tasks.
 
-#include "types.h"
+#include "vectors.h"
 
 #define RANK 8
-#define VECTOR(type) JOIN(type, WIDTH)
-typedef VECTOR(int) intv;
-
-#ifdef __clang__
-#define CONVERT(x, type) __builtin_convertvector(x, VECTOR(type))
-#else
-#define CONVERT(x, type) JOIN(convert_, VECTOR(type))(x)
-#endif
-#define MASK(comparison) CONVERT(comparison, int)
 
 typedef struct {
     long offset, strides[RANK];
@@ -27,7 +18,8 @@ typedef struct {
     long lengths[RANK], part_length, part_stride, strip;
     uint parts, strips, tasks, share;
     // `aligned` has a bit for each operand whose whole vectors may be moved in one piece.
-    int rank, team_bits, along, aligned;
+    // In a `plain` sweep, each vector is whole, lies along axis 0, and is aligned or one value.
+    int rank, team_bits, along, aligned, plain, unused;
 } Sweep;
 
 // Where an item stands in its team, whose members' local ids are `apart`.
@@ -51,11 +43,13 @@ INLINE intv lane_numbers(void) {
 #pragma OPENCL FP_CONTRACT OFF
 
 // The arguments of a load or a store of operand `k`, at `i` along the part.
+#define ALIGNED(k) (s.aligned >> k & 1)
 #define PLACE(pointer, k)                                                                  \
     pointer + at[k] + row * s.views[k].strides[1] + i * s.views[k].strides[0],             \
-        s.along ? s.views[k].strides[0] : s.views[k].strides[1], count, s.aligned >> k & 1
+        plain ? ALIGNED(k) : s.along ? s.views[k].strides[0] : s.views[k].strides[1], count,  \
+        ALIGNED(k)
 
-#define COUNT (s.along ? MIN(WIDTH, length - i) : rows)
+#define COUNT (plain ? WIDTH : s.along ? MIN(WIDTH, length - i) : rows)
 #define FOR_STEPS for (int i = first; i < length; i += step)
 // Folds go in blocks, so that a sum needs its compensation only once in each.
 #define BLOCK 16
@@ -83,6 +77,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void sweep(
     const int rows_each = s.along ? 1 : WIDTH, terms_each = s.along ? WIDTH : 1;
     const int first = team.member * terms_each, step = size * terms_each;
     const intv lanes = lane_numbers() * s.along;
+    const bool plain = false;
 
 #if ITEMS == 1
     const uint last = MIN(s.tasks, (get_group_id(0) + 1) * s.share);
@@ -110,6 +105,16 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void sweep(
 
 #if ITEMS == 1
         const bool busy = true;
+#if PLAIN
+        // The same code again, which the compiler makes far shorter. Short rows gain most.
+        if (s.plain) NO_UNROLL for (long row = top; row < bottom; row++) {
+            const bool plain = true;
+            const Team team = {1, 0, 1, true};
+            const int length = MIN(s.part_length, s.lengths[0] - start);
+            const int rows = 1, count = 1, step = WIDTH;
+            // {row}
+        } else
+#endif
         NO_UNROLL for (long row = top; row < bottom; row += rows_each)
 #else
         // An idle team has to reach the barriers too, so it takes a row with no terms.

@@ -8,19 +8,19 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from costmodels import DeviceInfo, Work
-from kernels_cl.dtypes import ITEM_BYTES, arithmetic_of
+from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.faults import EXPONENTS, index_bounds
-from kernels_cl.generated.evaluation import integer_way
-from kernels_cl.generated.expression import (
-    READS,
-    Expression,
-    Term,
-    bounded,
-    folds_of,
-    stages,
-    structure,
+from kernels_cl.generated.caches import (
+    CPU_CACHES,
+    GPU_CACHES,
+    LINE_BYTES,
+    Loop,
+    Stream,
+    Traffic,
+    traffic,
 )
-from kernels_cl.generated.functions import FUNCTIONS, Function
+from kernels_cl.generated.census import WINDOW, census_of
+from kernels_cl.generated.expression import Expression, Term, bounded, structure
 from kernels_cl.generated.problem import Generated
 from kernels_cl.generated.source import family_key, kernel_for, scalar_arguments
 from kernels_cl.kernel import Kernel, Launch
@@ -30,7 +30,8 @@ from kernels_cl.parts import MAX_PART
 RANK = 8
 _REVISION = 0
 _GROUPS_PER_THREAD = 16
-_LINE_BYTES = 64
+_STEP_WAIT = 16
+"""About as many operations as take as long as a step's wait for its loads."""
 
 
 class Axes(NamedTuple):
@@ -68,7 +69,7 @@ def width_of(problem: Generated, device: DeviceInfo) -> int:
     """On a CPU, no vector may be wider than a register."""
     if device.kind != "cpu":
         return 4
-    return max(2, device.vector_bytes // _census(problem.expression).widest_bytes)
+    return max(2, device.vector_bytes // census_of(problem.expression).widest_bytes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,51 +103,94 @@ class Sweep:
 
     def work(self) -> Work:
         problem, (length, rows, *others) = self.problem, self.axes.lengths
-        groups, items, width = (
-            self._groups()[0],
-            items_on(self.device),
-            width_of(problem, self.device),
-        )
-        census = _census(problem.expression, items == 1 and not problem.per_row)
+        groups, items = self._groups()[0], items_on(self.device)
+        width, operands = width_of(problem, self.device), list(problem.operands.values())
+        census = census_of(problem.expression, items == 1 and not problem.per_row)
         lines = math.prod(others) * (rows if self.along else ceil_div(rows, width))
         steps = ceil_div(length, width) if self.along else length
-        vectors = lines * steps / groups
-        ragged = (length % width > 0) / max(1, steps) if self.along else float(rows < width)
+        vectors, starts = lines * steps / groups, lines * self.parts / groups if items == 1 else 1
+        lanes = length if self.along else rows
+        ragged = (lanes % width > 0) / max(1, ceil_div(lanes, width))
 
         # Each pass goes through the row, but for the last where there is one result.
         passes = census.passes[:-1] if problem.per_row else census.passes
-        whole = near = far = moved = 0.0
-        operands = list(problem.operands.values())
-        for slots in (each.slots for each in passes):
-            for slot in slots:
-                operand, stride = operands[slot], abs(self._lane_stride(slot))
-                moved += min(operand.unique_bytes, problem.points * operand.item_bytes)
-                if stride == 0 or (self._aligned(slot) and slot not in census.taken):
-                    whole, near = whole + 1, near + ragged * stride
-                elif stride * operand.item_bytes < _LINE_BYTES:
-                    near += 1
-                else:
-                    far += 1
-        simple, divisions, transcendental = (
-            sum(each.costs[n] for each in passes) for n in range(3)
-        )
-        loop = ceil_div(ceil_div(steps, self.parts), self.team) * len(passes)
-        starts = lines * self.parts / groups if items == 1 else 1
-        row_step = abs(self.axes.strides[0][0]) * operands[0].item_bytes
+        slots = [slot % len(operands) for each in passes for slot in each.slots]
+        gathered = {x for x, by in census.taken if any(map(self._lane_stride, by))}
+        whole = near = far = leaps = 0.0
+        for slot in slots:
+            stride, item_bytes = abs(self._lane_stride(slot)), operands[slot].item_bytes
+            if slot in gathered:
+                continue
+            if stride == 0 or self._aligned(slot):
+                whole, near = whole + 1, near + ragged * stride
+            elif stride * item_bytes < LINE_BYTES:
+                near += 1
+            else:
+                far += 1
+            leaps += not self.along and abs(self.axes.strides[slot][0]) * item_bytes > LINE_BYTES
+        inner, outer = self._traffic(slots, gathered, width, items)
+
+        # What is the same along a row is computed once for it.
+        shares = [(each, vectors) for each in passes] + [(census.once, starts * items)]
+        simple, chain, timed = (sum(n * x.costs[i] for x, n in shares) for i in range(3))
+        # The longer a loop's body, the fewer of its waits for memory overlap.
+        exposed = min(1.0, max(each.length for each in passes) / WINDOW)
+        loop = ceil_div(ceil_div(steps, self.parts), self.team) * starts
         counts = (
-            loop * starts,
-            *(vectors * each for each in (whole, near, far, simple, divisions, transcendental)),
-            vectors * len(passes) * (not self.along and row_step > _LINE_BYTES),
+            loop * sum(1 + each.length / _STEP_WAIT for each in passes),
+            *(vectors * each for each in (whole, near, far, leaps)),
+            vectors * sum(slot in gathered for slot in slots),
+            vectors * sum(x in slots for x, _ in census.taken),
+            *(simple, chain, timed),
+            *(each * len(passes) * (items == 1 and not self._plain) for each in (vectors, starts)),
+            *(each / groups for each in (*inner, outer.runs)),
+            *(each.runs / groups * exposed for each in (inner, outer)),
             starts * len(passes),
             starts * census.folds * (self.along + math.log2(self.team)),
             self.tasks / groups * (len(others) + 1),
         )
+        if items == 1:
+            # A core waits longer for lines that the shared cache lacks, and converts by calls.
+            uncached = min(1.0, problem.unique_bytes / (self.device.cache_bytes or 1))
+            repeated = sum(not self._lane_stride(slot) for slot in slots)
+            roundings = sum(n * x.roundings for x, n in shares)
+            counts += (outer.runs / groups * uncached, vectors * repeated, roundings)
+        calls = tuple((name, n * count) for x, n in shares for name, count in x.calls)
         form = "" if not census.folds else "/rows" if self.along else "/columns"
         key = family_key(problem.op, problem.dtype, items, _REVISION) + form
-        # A low count, since comparisons and selections can run beside the multiply-adds.
-        flops = problem.points * (simple / 2 + 4 * divisions + 8 * transcendental)
+        flops = problem.points * sum(each.flops for each in passes)
         arithmetic = arithmetic_of(problem.dtype)
-        return Work(key, groups, counts, flops, arithmetic, problem.unique_bytes, moved)
+        sizes = problem.unique_bytes, outer.size_bytes
+        return Work(key, groups, counts, flops, arithmetic, *sizes, calls)
+
+    def _traffic(
+        self, slots: list[int], gathered: set[int], width: int, items: int
+    ) -> list[Traffic]:
+        """What misses the innermost cache, and the next. On a GPU, each work-group starts
+        with nothing in the first, and the second is the device's."""
+        (length, rows, *others), strip = self.axes.lengths, self.strip
+        part = max(1, min(self.part_length, length))
+        lanes = max(1, min(rows, strip if items > 1 else 1 if self.along else width))
+        loops = [Loop(1, lanes), Loop(0, part), Loop(1, min(rows, strip) / lanes, lanes)]
+        loops += [Loop(0, length / part, part), Loop(1, max(1, rows / strip), strip)]
+        loops += (Loop(axis, each) for axis, each in enumerate(others, 2))
+        operands, taken = list(self.problem.operands.values()), self._taken
+        streams = [
+            Stream(self.axes.strides[x], operands[x].item_bytes, slots.count(x))
+            for x in sorted(set(slots) - taken)
+        ]
+        caches = GPU_CACHES if items > 1 else CPU_CACHES
+        found = traffic(loops, streams, caches, 3 if items > 1 else len(loops))
+        for slot in taken.intersection(slots):
+            table = operands[slot]
+            run = 1 if slot in gathered else min(part, table.shape[-2] if table.shape[1:] else 1)
+            runs, run_bytes = self.problem.points / run, max(LINE_BYTES, run * table.item_bytes)
+            for level, (size_bytes, before) in enumerate(found):
+                missed = runs * max(
+                    0.0, 1 - CPU_CACHES.capacities[level] / (table.unique_bytes or 1)
+                )
+                found[level] = Traffic(size_bytes + missed * run_bytes, before + missed)
+        return found
 
     def launch(self, buffers: Sequence[str] | None = None) -> Launch:
         problem, (lengths, strides) = self.problem, self.axes.padded(RANK)
@@ -157,10 +201,17 @@ class Sweep:
         ]
         aligned = sum(self._aligned(slot) << slot for slot in range(len(operands)))
         sweep = struct.pack(
-            f"{len(views) + RANK + 3}q4I4i",
+            f"{len(views) + RANK + 3}q4I6i",
             *(*views, *lengths, self.part_length, self.part_stride, self.strip),
             *(self.parts, ceil_div(lengths[1], self.strip), self.tasks, share),
-            *(len(self.axes.lengths), self.team.bit_length() - 1, self.along, aligned),
+            *(
+                len(self.axes.lengths),
+                self.team.bit_length() - 1,
+                self.along,
+                aligned,
+                self._plain,
+                0,
+            ),
         )
         inputs = problem.inputs
         taken = {n: (inputs[n].shape[-1], inputs[n].strides[-1]) for n in self._taken}
@@ -176,7 +227,14 @@ class Sweep:
 
     @property
     def _taken(self) -> frozenset[int]:
-        return _census(self.problem.expression).taken
+        return frozenset(slot for slot, _ in census_of(self.problem.expression).taken)
+
+    @property
+    def _plain(self) -> bool:
+        """Whether a CPU takes its quick way."""
+        gains = self.along and census_of(self.problem.expression).gains_when_plain
+        whole = gains and not self.axes.lengths[0] % width_of(self.problem, self.device)
+        return whole and all(strides[0] in (0, 1) for strides in self.axes.strides)
 
     def _groups(self) -> tuple[int, int]:
         """The work-groups, and the tasks of each."""
@@ -202,41 +260,3 @@ class Sweep:
 def _built(expression: Expression, *form: Any) -> tuple[Kernel, list[Term]]:
     """With the terms whose bounds it checks."""
     return kernel_for(structure(expression), *form), [expression[n] for n in bounded(expression)]
-
-
-class _Pass(NamedTuple):
-    slots: tuple[int, ...]
-    """The operands that it moves, where -1 is the result."""
-    costs: tuple[float, ...]
-
-
-class _Census(NamedTuple):
-    passes: tuple[_Pass, ...]
-    folds: int
-    taken: frozenset[int]
-    widest_bytes: int
-
-
-@lru_cache(1024)
-def _census(expression: Expression, parks: bool = False) -> _Census:
-    passes, other = [], Function("")
-    for stage in stages(expression, parks):
-        terms = [expression[number] for number in stage.inside]
-        functions = [FUNCTIONS.get(term.op, other) for term in terms if term.op != "load"]
-        folding = sum(10 if expression[n].op.startswith("arg") else 3 for n in stage.folds)
-        costs = (
-            folding + sum(each.simple for each in functions),
-            sum(each.divisions for each in functions),
-            sum(each.transcendental for each in functions),
-        )
-        slots = [term.slot for term in terms if term.op in READS]
-        slots += [-1] * ((not stage.folds) + (stage.parked is not None))
-        passes.append(_Pass(tuple(slots), costs))
-    types = {term.dtype for term in expression}
-    types |= {integer_way(term.dtype) for term in expression if term.op == "cast"}
-    return _Census(
-        tuple(passes),
-        len(folds_of(expression)),
-        frozenset(term.slot for term in expression if term.op == "take"),
-        max(4, *map(ITEM_BYTES.__getitem__, types)),
-    )

@@ -46,6 +46,10 @@ class OneSweep(Candidate):
 class Tiles(OneSweep):
     strategy = "tiles"
 
+    @property
+    def name(self) -> str:
+        return "tiles" if self.sweep.along else "tiles_across"
+
 
 def _candidates(problem: Elementwise, device: DeviceInfo) -> Iterator[Tiles]:
     axes = Axes.of(problem, range(len(problem.space)), -1).padded(2)
@@ -58,6 +62,14 @@ def _candidates(problem: Elementwise, device: DeviceInfo) -> Iterator[Tiles]:
     tile = _cpu_tile if items_on(device) == 1 else _gpu_tile
     is_turned = turned is not None and axes.lengths[1] >= width_of(problem, device)
     yield Tiles(Sweep(problem, device, axes, True, *tile(problem, device, axes, is_turned)))
+    # Short rows leave lanes unused, which lanes that lie across the rows don't.
+    width, (length, *others) = width_of(problem, device), axes.lengths
+    if items_on(device) == 1 and length % width and length < 2 * width <= max(others):
+        axes = axes.with_rows(
+            1 if axes.lengths[1] >= 2 * width else axes.lengths.index(max(others))
+        )
+        _, _, strip = _cpu_tile(problem, device, axes, False)
+        yield Tiles(Sweep(problem, device, axes, False, 1, length, round_up(strip, width)))
 
 
 def _cpu_tile(

@@ -55,6 +55,12 @@ class Blocked(SplitCandidate):
     tile: Tile
     source: str
 
+    def resized(self, problem: Matmul) -> "Blocked | None":
+        old, new = self.product, problem.straight
+        if old.swapped or self.splits > 1 or new.k != old.k:
+            return None
+        return Blocked(new, self.device, 1, self.tile, self.source)
+
     @property
     def blocking(self) -> Blocking:
         return _blocking(self.product, self.tile, self.source, self.splits, self.device)

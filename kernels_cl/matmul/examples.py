@@ -36,7 +36,8 @@ def dense_product(
 
 
 def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float) -> Matmul:
-    """Half the draws have one short side, as layers do at small batch sizes."""
+    """Half the draws have one short side, as layers do at small batch sizes. Some have few terms,
+    so that storing the result is most of their work."""
 
     def spread(low: float, high: float) -> float:
         return math.exp(rng.uniform(math.log(low), math.log(high)))
@@ -44,13 +45,14 @@ def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
     batches = round(spread(2, 256)) if rng.random() < 0.1 else 1
     short = int(spread(1, 160)) if rng.random() < 0.55 else None
     long_k = spread(1, 1000) if rng.random() < 0.15 else 1
+    short_k = int(spread(4, 128)) if short is None and long_k == 1 and rng.random() < 0.3 else None
     m, n, k = spread(1, 8), spread(1, 8), spread(0.5, 6) * long_k
 
     # Grow the free sides together, until the product reaches either of its two sizes.
     low, high = 0.0, 1e6
     for _ in range(40):
         scale = (low + high) / 2
-        rows, columns, terms = m * scale, short or n * scale, k * scale
+        rows, columns, terms = m * scale, short or n * scale, short_k or k * scale
         elements = batches * (rows * terms + terms * columns + rows * columns)
         over = 2 * batches * rows * columns * terms > flops
         low, high = (

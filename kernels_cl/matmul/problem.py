@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from costmodels import PlannerError
+from costmodels.errors import TooLargeError
 from kernels_cl.algorithm import Problem
 from kernels_cl.epilogue import ADDENDS, Epilogue
 from kernels_cl.keys import AutotuneKey
@@ -59,13 +59,17 @@ class Matmul(Problem):
                     rows[index] = strides[index][-1]
                 m *= lengths.pop()
                 strides = [each[:-1] for each in strides]
+            elif lengths[-1] > m:  # The longer of the two axes makes the better rows.
+                m, lengths[-1] = lengths[-1], m
+                for index in others:
+                    rows[index], strides[index][-1] = strides[index][-1], rows[index]
         if len(lengths) > 2:
             return None
 
         missing = 2 - len(lengths)
         outer, inner = [1] * missing + lengths
         if any(length > MAX_LENGTH for length in (m, n, k, outer * inner)):
-            raise PlannerError(
+            raise TooLargeError(
                 f"A product with m={m:,}, n={n:,}, k={k:,} and {outer * inner:,} batches is past "
                 f"the limit of {MAX_LENGTH:,} for each. Compute it in parts."
             )

@@ -21,7 +21,7 @@ def vetted(schedule: Schedule) -> Schedule:
     for choice, place in schedule.placed:
         if from_outside(choice.chosen.candidate) and place.is_here:
             _check_once(choice, place)
-    known = {place.info.id: verdicts_of(place.info) for place in schedule.places}
+    known = {place.info.id: place.verdicts for place in schedule.places}
     other = _without(schedule, lambda x, place: known[place.info.id].failure_of(x.candidate))
     return schedule if other is None else vetted(other)
 

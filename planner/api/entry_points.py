@@ -2,25 +2,26 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import optree
 
+from calibration.machines import path_of
 from costmodels import PlannerError
 from costmodels.errors import unknown
 from kernels_cl.runtime.opencl import Array
 from planner.api.carrying import Carry
 from planner.api.options import checked_options
-from planner.api.pipeline import Setting
+from planner.api.pipeline import Pipeline, Setting, is_guess
 from planner.api.plans import Plan
 from planner.api.sources import Source, source_of, takes_keyword
 from planner.choosing.pins import Pins
 from planner.choosing.places import Device, Devices, Place, places_of
+from planner.common.paths import check_apart
 from planner.execution.weights import Weights
 from planner.ir.graph import Graph
 from planner.passes import OptimizationPass
-from planner.scheduling.schedule import Schedule
+from planner.reporting.current import current
 from planner.tracing.refusals import check_callable
 
 OPTIONS = (
@@ -68,6 +69,8 @@ def setting_for(
         raise PlannerError(
             'effort="exhaustive" measures, and device= is only a cost model. Name a device.'
         )
+    if log is not None:
+        check_apart("log=", log, [path_of(x.info.id) for x in allowed if x.given])
     on_host = [not isinstance(each, Array) for each in arrays]
     return Setting(checked, allowed, homes, on_host, Weights(), log)
 
@@ -75,27 +78,30 @@ def setting_for(
 def estimate_graph_cost(fn: Callable[..., Any], *args: Any, device: Devices = "auto") -> float:
     """The predicted seconds of one call, with the transfers of NumPy arguments and results.
 
-    `device` may be a cost model, to price the function for a machine that isn't here.
+    `device` may be a machine that isn't here: a cost model, an export or a data sheet.
     """
-    return _estimated(fn, args, device, spread=True)[1]
+    pipeline, graph = _pipeline(fn, args, device)
+    schedule = pipeline.estimated(graph)[0].schedule
+    pipeline.warn_of_guesses(schedule)
+    return pipeline.total_s(current(schedule))
 
 
 def pick_best_device(fn: Callable[..., Any], *args: Any, device: Devices = "auto") -> str:
     """The id of the one device, of those that `device` allows, with the least estimated cost."""
-    return _estimated(fn, args, device, spread=False)[0].places[0].info.id
+    pipeline, graph = _pipeline(fn, args, device)
+    schedules = [way.schedule for way in pipeline.singles(graph)]
+    best = min(schedules, key=lambda each: (is_guess(each), pipeline.total_s(current(each))))
+    pipeline.warn_of_guesses(best)
+    return best.places[0].info.id
 
 
-def _estimated(
-    fn: Callable[..., Any], args: Sequence[Any], device: Devices, spread: bool
-) -> tuple[Schedule, float]:
-    source, setting = _source(fn, args, {}, None), setting_for(args, device)
+def _pipeline(
+    fn: Callable[..., Any], args: Sequence[Any], device: Devices
+) -> tuple[Pipeline, Graph]:
+    source = _source(fn, args, {}, None)
     if source.graph is None or source.signature.open_axes:
         raise PlannerError("A cost is for fixed shapes. Give each named size a number.")
-    options = replace(setting.options, spread=spread and setting.options.spread)
-    pipeline = setting._replace(options=options).pipeline()
-    schedule = pipeline.estimated(source.graph)[0].schedule
-    pipeline.warn_of_guesses(schedule)
-    return schedule, pipeline.total_s(schedule)
+    return setting_for(args, device).pipeline(), source.graph
 
 
 def _source(fn: Any, args: Sequence[Any], keywords: dict[str, Any], carry: Carry | None) -> Source:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from costmodels import BackendCostModel, DeviceInfo
+from costmodels.profile import Profile
+from kernels_cl.algorithm import Operation
 from kernels_cl.host import HOST
-from kernels_cl.registry import operations, types_for
+from kernels_cl.registry import operations, types_for, work_for
 from kernels_cl.runtime.discovery import survey
-from planner.choosing.places import Devices, Place, places_of
+from planner.choosing.places import Devices, Place, places_here, places_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,9 +51,29 @@ def calibrate(
     from calibration.progress import progress_bars
 
     with progress_bars(progress) as bars:
-        for place in places_of(device):
-            calibrate_place(place, listed(op), listed(dtype), force, bars, refit)
+        for place in places_here(device):
+            work = work_for(place.info, listed(op), listed(dtype))
+            calibrate_place(place, work, force, bars, refit)
     return cost_model(device)
+
+
+def refresh(device: Devices = "auto", like: Devices | None = None) -> BackendCostModel:
+    """Time the overheads and two fixed loads again, on every device that `device` allows.
+
+    Later plans predict by that, and choose as before. A device that isn't calibrated borrows the
+    profile of `like`, or the bundled one of its name. Returns the figures as they are now.
+    """
+    for place in places_here(device):
+        refresh_place(place, like)
+    return cost_model(device).refreshed()
+
+
+def refresh_place(place: Place, like: Devices | None) -> Profile:
+    from calibration.refresh import refresh_device
+
+    others = [] if like is None else places_of(like)
+    lender = max(others, key=lambda each: each.info.kind == place.info.kind, default=None)
+    return refresh_device(place.session(), lender.model if lender else None)
 
 
 def listed(names: str | Sequence[str] | None) -> list[str] | None:
@@ -60,8 +82,7 @@ def listed(names: str | Sequence[str] | None) -> list[str] | None:
 
 def calibrate_place(
     place: Place,
-    ops: list[str] | None,
-    dtypes: list[str] | None,
+    work: Sequence[tuple[Operation, str]],
     force: bool,
     bars: "Progress",
     refit: bool,
@@ -70,8 +91,8 @@ def calibrate_place(
     from calibration.host import calibrate_host
 
     if place.info.kind == HOST:
-        return calibrate_host(ops, dtypes, force, bars)
-    return calibrate_device(place.session(), ops, dtypes, force, bars, refit)
+        return calibrate_host(work, force, bars)
+    return calibrate_device(place.session(), work, force, bars, refit)
 
 
 def verify(
@@ -93,7 +114,7 @@ def verify(
 
     rows = []
     with progress_bars(progress) as bars:
-        for place in places_of(device):
+        for place in places_here(device):
             wanted = operations(listed(op)), types_for(place.info, listed(dtype))
             for each in verify_device(place.session(), *wanted, bars):
                 problem, candidate = each.problem, each.candidate

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from calibration.machines import is_local
 from costmodels import PlannerError
 from planner.api.checks import vetted
 from planner.api.options import BUDGETS_S, Options
@@ -76,21 +77,29 @@ class Pipeline:
         rest = options.memory_limit, options.effort == "exhaustive", options.precision, sizes
         self.estimators = {place: Estimator(place, pins, *rest) for place in allowed}
 
-    def estimated(self, graph: Graph) -> list[Way]:
-        """By the model alone: the best split, if it beats the best single device, and then that."""
-        passes = self._options.passes
+    def on_each(self, graph: Graph) -> dict[Place, Way | PlannerError]:
+        """By the model, all on one device. The passes that need no prices run once."""
+        passes, found = self._options.passes, dict[Place, Way | PlannerError]()
         shared = next((n for n, each in enumerate(passes) if each.uses_model), len(passes))
-        graph, singles, errors = _applied(passes[:shared], graph, None), [], []
+        graph = _applied(passes[:shared], graph, None)
         for estimator in map(self.estimators.__getitem__, self._homes):
             try:
                 own = _applied(passes[shared:], graph, estimator)
                 own = self._weights.shared(own) if self._weights else own
-                singles.append(Way(own, estimator.schedule(own)))
+                found[estimator.place] = Way(own, estimator.schedule(own))
             except PlannerError as error:
-                errors.append(str(error))
-        if not singles:
-            raise PlannerError(" ".join(errors))
-        best = min(singles, key=self._rank)
+                found[estimator.place] = error.with_traceback(None)
+        return found
+
+    def singles(self, graph: Graph) -> list[Way]:
+        found = self.on_each(graph).values()
+        if not (ways := [each for each in found if isinstance(each, Way)]):
+            raise PlannerError(" ".join(map(str, found)))
+        return ways
+
+    def estimated(self, graph: Graph) -> list[Way]:
+        """By the model alone: the best split, if it beats the best single device, and then that."""
+        best = min(self.singles(graph), key=self._rank)
         if not (self._options.spread and (len(self.estimators) > 1 or self._devices)):
             return [best]
 
@@ -137,12 +146,17 @@ class Pipeline:
                 place.warn_uncalibrated()
 
     def _rank(self, way: Way) -> tuple[bool, float]:
-        """A guessed time never beats a calibrated one."""
-        return way.schedule.prediction.source == "uncalibrated", self.total_s(way.schedule)
+        return is_guess(way.schedule), self.total_s(way.schedule)
 
     def _beats(self, first: Way, second: Way, margin: float) -> bool:
         guessed, total_s = self._rank(first)
         return (guessed, margin * total_s) < self._rank(second)
+
+
+def is_guess(schedule: Schedule) -> bool:
+    """Such a time never beats a calibrated one. An absent machine has no better to offer."""
+    is_ours = any(is_local(place.info.id) for place in schedule.places)
+    return is_ours and schedule.prediction.source == "uncalibrated"
 
 
 def _applied(passes: Sequence[OptimizationPass], graph: Graph, prices: Estimator | None) -> Graph:

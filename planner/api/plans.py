@@ -1,7 +1,6 @@
 """`Plan`: what users hold, call and question."""
 
 import html
-import operator
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,8 +13,7 @@ import optree
 from numpy.typing import NDArray
 
 from calibration import files
-from costmodels import BackendCostModel, PlannerError
-from costmodels.errors import unknown
+from costmodels import PlannerError
 from kernels_cl.host import HOST
 from kernels_cl.operand import Shape
 from kernels_cl.runtime.memories import return_freed_memory
@@ -25,8 +23,10 @@ from planner.api.inlining import inlined
 from planner.api.pipeline import Setting, Way
 from planner.api.saved_plans import dumps
 from planner.api.sources import Source
+from planner.api.sweeping import combinations, swept
 from planner.choosing.journal import Journal
-from planner.choosing.places import Place
+from planner.choosing.places import Devices, Place, places_of
+from planner.common.paths import check_apart
 from planner.execution import calls
 from planner.execution.arguments import check_array, check_call
 from planner.execution.runner import Runner
@@ -34,9 +34,11 @@ from planner.execution.state import State
 from planner.ir.calculations import numbers_of
 from planner.ir.graph import Graph
 from planner.ir.layouts import plain
-from planner.ir.sizes import MOST, Sizes
-from planner.reporting import frames
+from planner.ir.sizes import Sizes
+from planner.reporting import frames, reasons
 from planner.reporting.chrome_trace import chrome_trace
+from planner.reporting.current import current
+from planner.reporting.drift import launches_of
 from planner.reporting.measurements import (
     losses,
     record_call,
@@ -70,11 +72,12 @@ class Plan:
         self._setting, self._signature = setting, source.signature
         self._is_large, journal = False, Journal(setting.log)
         self._engine: Engine
+        self._shown: tuple[Schedule, Schedule] | None = None
         if source.graph is None or self._signature.open_axes:
             self._source, self._engine = engine_for(self._source, setting)
         else:
             self._engine = Fixed(way or setting.way(source.graph, journal), setting.weights)
-            self._is_large = self.peak_bytes > _LARGE_BYTES
+            self._is_large = self._engine.schedule.memory.peak_bytes > _LARGE_BYTES
         self.events = journal.events
         """A `TuningStep` for each candidate that was measured, and any `ShortCircuit`."""
         self._state = State(len(self._signature.arrays) - len(self._signature.labels))
@@ -137,15 +140,27 @@ class Plan:
 
         It shares this plan's weights, and has a state of its own.
         """
-        for name, size in sizes.items():
-            if name not in self._signature.open_axes:
-                raise unknown("open size", name, self._signature.open_axes)
-            if isinstance(size, bool) or not hasattr(size, "__index__") or not 0 <= size <= MOST:
-                raise PlannerError(f"{name}={size!r} isn't a size. Give a whole number, 0 or more.")
         if not sizes:
             return self
-        source = self._source.at({name: operator.index(size) for name, size in sizes.items()})
+        source = self._source.at({x: self._signature.size(x, size) for x, size in sizes.items()})
         return Plan(source, self._setting.at(self._engine.home))
+
+    def sweep(
+        self,
+        over: Mapping[str, Any] | None = None,
+        /,
+        *,
+        device: Devices | None = None,
+        measure: bool = False,
+        **sizes: Any,
+    ) -> "pd.DataFrame":
+        """A row for each combination of these values of the open sizes, on each device in turn.
+
+        The model alone chooses the kernels. `measure` also runs those on devices that are here.
+        """
+        places = places_of(device) if device is not None else self._places()[:1]
+        points = combinations(self._signature, {**(over or {}), **sizes})
+        return swept(self._source, self._setting, places, points, time_way if measure else None)
 
     def reset(self, /, *values: Any, **by_name: Any) -> None:
         """Start the carried inputs again: with these first values, or else as zeros or empty."""
@@ -192,14 +207,15 @@ class Plan:
     def report(self, /, *args: Any, exhaustive: bool = False, **by_name: Any) -> Report:
         """`profile`, with its summary. `exhaustive` adds what each pick lost against the best."""
         plan, measure = self._measuring(args, by_name)
-        steps, models = plan._measured(measure, exhaustive)
-        call = Call(plan._schedule, measure(time_call))
-        return Report(steps, "Predicted against measured", models, call)
+        steps, schedule = plan._measured(measure, exhaustive), plan._schedule
+        call = Call(schedule, measure(time_call))
+        return Report.of(steps, launches_of(schedule), "Predicted against measured", call)
 
     def trace(self, path: str | os.PathLike[str], *args: Any, **by_name: Any) -> None:
         """Write the predicted timeline and that of a call on these arrays, for Perfetto."""
         if not isinstance(path, str | os.PathLike):
             raise PlannerError(f"trace takes a path first, not a {type(path).__name__}.")
+        check_apart("A trace in ", path, self._source.files)
         plan, measure = self._measuring(args, by_name)
         measured = measure(record_call)
         files.write(Path(path), chrome_trace(plan._schedule, *measured))
@@ -208,16 +224,16 @@ class Plan:
         """One row for each candidate of a step or of all. `measure` times them on scratch data."""
         placed = self._schedule.placed
         if step is not None:
-            if step not in range(len(placed)):
-                raise PlannerError(
-                    f"There is no step {step!r}: the plan has {len(placed)}, numbered from 0."
-                )
-            placed = placed[step : step + 1]
-        timings = time_candidates(placed) if measure else None
-        return frames.candidates([choice for choice, _ in placed], timings)
+            placed = [placed[self._number_of(step)]]
+        return frames.candidates(placed, time_candidates(placed) if measure else None)
+
+    def why(self, step: int) -> str:
+        """A step's kernel and its runner-up, with their terms and odds, and what decided."""
+        return reasons.why(self._schedule, self._number_of(step))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan and its constants to one file, for `planner.load`."""
+        check_apart("Saving to ", path, self._source.files)
         files.write(Path(path), self._dumps())
 
     def __repr__(self) -> str:
@@ -237,7 +253,14 @@ class Plan:
     def _schedule(self) -> Schedule:
         if not isinstance(self._engine, Fixed):
             raise PlannerError(f"That depends on the plan's open sizes: {self._how_to_fix()}.")
-        return self._engine.schedule
+        if self._shown is None or self._shown[0] is not self._engine.schedule:
+            self._shown = self._engine.schedule, current(self._engine.schedule)
+        return self._shown[1]
+
+    def _number_of(self, step: int) -> int:
+        if step not in range(count := len(self._schedule.choices)):
+            raise PlannerError(f"There is no step {step!r}: the plan has {count}, numbered from 0.")
+        return int(step)
 
     def _how_to_fix(self) -> str:
         names = list(self._signature.open_axes)
@@ -317,13 +340,17 @@ class Plan:
 
         return plan, measure
 
-    def _measured(
-        self, measure: _Measure, exhaustive: bool
-    ) -> tuple["pd.DataFrame", dict[str, BackendCostModel]]:
-        """A report's steps, and the cost model of each device."""
+    def _measured(self, measure: _Measure, exhaustive: bool) -> "pd.DataFrame":
+        """A report's steps."""
         measured_s = measure(time_steps)
         steps = frames.profile(self._schedule, measured_s)
         if exhaustive:
             found = losses(self._schedule)
             steps = steps.assign(best_kernel=[x for x, _ in found], loss=[x for _, x in found])
-        return steps, {place.info.id: place.model for place in self._schedule.places}
+        return steps
+
+
+def time_way(source: Source, setting: Setting, way: Way) -> float:
+    """A call on made-up arrays."""
+    _, measure = Plan(source, setting, way)._measuring(source.signature.made_up(), {})
+    return float(measure(time_call))

@@ -1,5 +1,6 @@
 """How a plan is called: its arguments' names and containers, and the sizes that arrays give."""
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +12,14 @@ import optree
 
 from costmodels import PlannerError
 from costmodels.errors import unknown
+from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.operand import Shape
 from kernels_cl.runtime.opencl import Array
 from planner.execution.arguments import check_array, check_count, in_order
 from planner.ir.calculations import KINDS, as_array
 from planner.ir.conditions import Condition, agree
 from planner.ir.graph import Graph
-from planner.ir.sizes import Size
+from planner.ir.sizes import MOST, Size
 from planner.ir.templates import resolved
 from planner.tracing.numbers import Number
 
@@ -94,6 +96,27 @@ class Signature:
     @cached_property
     def is_flat(self) -> bool:
         return all(x.nesting is LEAF and x.leaves[0].shape is not None for x in self.given)
+
+    def size(self, name: str, value: Any) -> int:
+        """What a user gave for an open size."""
+        if name not in self.open_axes:
+            raise unknown("open size", name, self.open_axes)
+        if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value <= MOST:
+            raise PlannerError(f"{name}={value!r} isn't a size. Give a whole number, 0 or more.")
+        return operator.index(value)
+
+    def made_up(self) -> list[Any]:
+        """Arguments of fixed sizes. Floats are random, and integers zeros: valid indices."""
+        rng = np.random.default_rng(0)
+
+        def value(leaf: Leaf) -> Any:
+            if leaf.shape is None:
+                return KINDS[leaf.dtype](1)
+            if leaf.dtype in FLOAT_TYPES:
+                return np.asarray(rng.standard_normal(leaf.shape, np.float32), leaf.dtype)
+            return np.zeros(leaf.shape, leaf.dtype)
+
+        return [each.nesting.unflatten(list(map(value, each.leaves))) for each in self.given]
 
     def flattened(
         self, args: Sequence[Any], by_name: Mapping[str, Any]

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ class Source:
     """For such a function."""
     input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+    """Of its model. Nothing that its plan writes may replace them."""
 
     @classmethod
     def of(cls, graph: Graph, signature: Signature | None = None) -> "Source":

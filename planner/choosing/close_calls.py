@@ -4,6 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import NormalDist
+from typing import Any
+
+import numpy as np
 
 from costmodels import BackendCostModel
 from planner.choosing.menus import Option
@@ -23,6 +26,7 @@ _FURTHER_LAUNCH = 0.5
 """The error in what a further launch adds, in dispatches. Samples are of lone launches, and miss
 the change of kernel on the device and a host that has slowed since."""
 _NORMAL = NormalDist()
+_DRAWS = 4000
 
 
 def ratio_error(a: Option, b: Option, model: BackendCostModel) -> float:
@@ -49,6 +53,28 @@ def ratio_error(a: Option, b: Option, model: BackendCostModel) -> float:
     fewer, more = sorted((a, b), key=lambda option: len(option.work))
     further_s = 1e-9 * model.dispatch_overhead_ns() * (len(more.work) - len(fewer.work))
     return math.sqrt(variance + (_FURTHER_LAUNCH * further_s / more.prediction.predicted_s) ** 2)
+
+
+def chances(options: Sequence[Option], model: BackendCostModel) -> dict[str, float]:
+    """By name, how likely each is to be the fastest, under the errors of `ratio_error`.
+
+    A guessed time takes no part beside times that are known.
+    """
+    options = [each for each in options if not each.guessed] or options
+    rng, roundtrip_s = np.random.default_rng(0), 1e-9 * model.roundtrip_overhead_ns()
+    draws: dict[object, Any] = defaultdict(lambda: rng.standard_normal(_DRAWS))
+    further_s, times = _FURTHER_LAUNCH * 1e-9 * model.dispatch_overhead_ns() * draws[None], []
+    fewest = min(len(each.work) for each in options)
+    for option in options:
+        seconds = option.prediction.predicted_s or 1.0
+        logarithm = math.log(seconds) + further_s * (len(option.work) - fewest) / seconds
+        for work, cost in zip(option.work, option.costs, strict=True):
+            error = math.sqrt(_SAME_KERNEL) * draws[work.kernel]
+            error += math.sqrt(1 - _SAME_KERNEL) * draws[work]
+            logarithm += error * cost.own_error * min(1.0, (cost.device_s + roundtrip_s) / seconds)
+        times.append(logarithm)
+    wins = np.bincount(np.argmin(times, axis=0), minlength=len(options)) / _DRAWS
+    return dict(zip((each.name for each in options), wins.tolist(), strict=True))
 
 
 def close_calls(

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from calibration.verdicts import verdicts_of
 from costmodels import PlannerError, Prediction, Work
+from costmodels.errors import TooLargeError
 from costmodels.work import LaunchCost
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.compound import Compound
@@ -37,7 +37,7 @@ class Option(NamedTuple):
     @classmethod
     def of(cls, candidate: Candidate, place: Place) -> Self:
         work = candidate.work()
-        costs = tuple(map(place.model.launch_cost, work))
+        costs = tuple(map(place.launch_cost, work))
         whole = place.overheads.call(costs)
         guessed = whole.source == "uncalibrated"
         return cls(candidate, work, costs, whole, guessed, whole.predicted_s, costs)
@@ -49,6 +49,11 @@ class Option(NamedTuple):
     @property
     def scratch_bytes(self) -> int:
         return sum(self.candidate.scratch().values())
+
+    def repriced(self, place: Place) -> Self:
+        """For reports alone."""
+        costs = tuple(map(place.launch_cost, self.work))
+        return self._replace(costs=costs, prediction=place.overheads.call(costs))
 
     def taking(self, seconds: float) -> Self:
         """Its launches share the surprise, since the host's overheads are known."""
@@ -150,15 +155,19 @@ def menu_for(
 ) -> Menu:
     """Only the best ways to solve a sub-problem are ranked, unless `every_way`. The candidate named
     `wanted` is among them if it applies, however slow it looks."""
-    verdicts = verdicts_of(place.info)
+    verdicts = place.verdicts
 
     def shortlist(ways: Sequence[Compound]) -> Sequence[Compound]:
-        def rank(pair: tuple[Compound, Option]) -> tuple[int, float]:
-            return 2 if verdicts.failure_of(pair[0]) else pair[1].guessed, pair[1].expected_s
+        def rank(way: Compound) -> tuple[int, float, frozenset[str]]:
+            work = way.solver.work()
+            costs = list(map(place.launch_cost, work))
+            guessed = any(cost.source == "uncalibrated" for cost in costs)
+            standing = 2 if verdicts.failure_of(way) else guessed
+            return standing, place.overheads.stream_s(costs), frozenset(x.kernel for x in work)
 
         best: dict[frozenset[str], Compound] = {}
-        for way, inner in sorted(((x, Option.of(x.solver, place)) for x in ways), key=rank):
-            best.setdefault(frozenset(each.kernel for each in inner.work), way)
+        for ranked, way in sorted(((rank(x), x) for x in ways), key=lambda pair: pair[0][:2]):
+            best.setdefault(ranked[2], way)
         named = (way for way in ways if way.name in (pin, wanted)) if pin or wanted else ()
         return list({way.name: way for way in (*list(best.values())[:_WAYS], *named)}.values())
 
@@ -181,7 +190,7 @@ def _nothing_applies(step: Step, place: Place, menu: Menu) -> PlannerError:
     where = f"step {step.number} ({step.problem.kind} {step.problem}) on {place.info.id}"
     reasons = dict.fromkeys(why for each, why in menu.rejected if pin is None or matches(pin, each))
     if pin is None:
-        return PlannerError(
+        return TooLargeError(
             f"No kernel can run {where}: each one {'; or '.join(reasons)}. "
             "Compute it in smaller parts, or choose another device."
         )

@@ -1,23 +1,30 @@
 """The devices that a plan may run on, each with its cost model."""
 
+import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
+from calibration import machines
 from calibration.store import cost_model_of
-from costmodels import BackendCostModel, DeviceInfo, PlannerError, PlannerWarning
+from calibration.verdicts import Verdicts, verdicts_of
+from costmodels import BackendCostModel, DeviceInfo, PlannerError, PlannerWarning, Work
 from costmodels.backend import overheads_of
 from costmodels.dispatch import Overheads
 from costmodels.errors import unknown
+from costmodels.work import LaunchCost
 from kernels_cl.home import home
 from kernels_cl.host import HOST, host_device
 from kernels_cl.runtime.discovery import survey
 from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import Session, is_ours, session_of, session_on
 
-Device = str | DeviceInfo | cl.CommandQueue | BackendCostModel
+Device = str | os.PathLike[str] | DeviceInfo | cl.CommandQueue | BackendCostModel
 Devices = Device | list[Device] | tuple[Device, ...]
+
+_KEPT_COSTS = 512
 
 _warned: set[tuple[Path, str]] = set()
 
@@ -40,6 +47,11 @@ class Place:
     def overheads(self) -> Overheads:
         return overheads_of(self.model)
 
+    @cached_property
+    def launch_cost(self) -> Callable[[Work], LaunchCost]:
+        """Many candidates share a launch, such as that of a sub-problem."""
+        return lru_cache(_KEPT_COSTS)(self.model.launch_cost)
+
     @property
     def merit(self) -> tuple[bool, float]:
         """Ranks devices where there is no program to price."""
@@ -51,9 +63,18 @@ class Place:
 
     @property
     def is_here(self) -> bool:
-        if self.given is None or self.info.kind == HOST:
+        if self.given is None:
             return True
-        return any(found.info == self.info for found in survey().working)
+        if self.info.kind == HOST:
+            return self.info.id == HOST
+        is_local = machines.is_local(self.info.id)
+        return is_local and any(found.info == self.info for found in survey().working)
+
+    @property
+    def verdicts(self) -> Verdicts:
+        if isinstance(self.given, machines.ExportedCostModel):
+            return self.given.verdicts
+        return verdicts_of(self.info)
 
     def session(self) -> Session:
         if not self.is_here:
@@ -66,7 +87,7 @@ class Place:
         return session_of(self.info) if self.queue is None else session_on(self.queue)
 
     def session_if_any(self) -> Session | None:
-        return None if self.info.kind == HOST else self.session()
+        return None if self.info.kind == HOST and self.is_here else self.session()
 
     def warn_uncalibrated(self) -> None:
         """Once in a process."""
@@ -91,6 +112,10 @@ def places_of(device: object) -> list[Place]:
     if isinstance(device, cl.CommandQueue):
         session = session_on(device)
         return [Place(session.info, None if is_ours(session) else device)]
+    if isinstance(device, os.PathLike) or (
+        isinstance(device, str) and machines.names_a_machine(device)
+    ):
+        return [Place(each.info(), given=each) for each in machines.models_of(os.fsdecode(device))]
     name = device.id if isinstance(device, DeviceInfo) else device
     if name == HOST:
         return [Place(host_device())]
@@ -109,6 +134,16 @@ def places_of(device: object) -> list[Place]:
             f"Install its OpenCL driver, or use one of: {', '.join(ids)}."
         )
     kinds = dict.fromkeys(each.info.kind for each in working)
-    raise unknown(
-        "device", device, ["auto", *kinds, *ids, HOST, "a pyopencl.CommandQueue", "a list"]
-    )
+    others = "an export's path", "a pyopencl.CommandQueue", "a list"
+    raise unknown("device", device, ["auto", *kinds, *ids, HOST, *machines.bundled(), *others])
+
+
+def places_here(device: object) -> list[Place]:
+    """For what measures or changes a device."""
+    places = places_of(device)
+    for place in (each for each in places if not each.is_here):
+        raise PlannerError(
+            f"{place.info} isn't a device of this machine, so it can only be predicted for. "
+            "Name one that `clplan devices` lists."
+        )
+    return places

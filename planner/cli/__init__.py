@@ -9,7 +9,7 @@ import typer
 
 from costmodels import PlannerError
 from planner import __version__
-from planner.cli import cache, demo, doctor, machine, manual, models, workloads
+from planner.cli import cache, demo, doctor, machine, manual, models, sweep, workloads
 
 __all__ = ["main"]
 
@@ -25,7 +25,9 @@ for _command in (
     machine.devices,
     doctor.doctor,
     machine.calibrate,
+    machine.refresh,
     workloads.explain,
+    sweep.sweep,
     models.run,
     workloads.report,
     machine.verify,

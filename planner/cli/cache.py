@@ -74,6 +74,6 @@ def import_(file: FileArgument, device: DeviceOption = "auto") -> None:
 
 
 def _devices(device: str) -> list[DeviceInfo]:
-    from planner.choosing.places import places_of
+    from planner.choosing.places import places_here
 
-    return [place.info for place in places_of(device)]
+    return [place.info for place in places_here(device)]

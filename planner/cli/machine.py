@@ -1,5 +1,7 @@
 """The commands about this machine: `devices`, `calibrate` and `verify`."""
 
+import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +14,7 @@ from planner.cli.options import (
     Output,
     OutputOption,
 )
+from planner.common.paths import expanded
 from planner.common.units import format_seconds
 
 if TYPE_CHECKING:
@@ -50,6 +53,9 @@ def devices(form: FormatOption = None, output: OutputOption = None) -> None:
 
 
 def calibrate(
+    file: Annotated[
+        Path | None, typer.Argument(help="An .onnx model or a workload: only what that needs.")
+    ] = None,
     device: DeviceOption = "auto",
     op: OpOption = None,
     dtype: DtypeOption = None,
@@ -60,18 +66,61 @@ def calibrate(
 ) -> None:
     """Measure every device and store its profile. Only what is missing or stale is done."""
     from calibration.progress import progress_bars
+    from kernels_cl.registry import work_for
     from planner.api.machine import calibrate_place
-    from planner.choosing.places import places_of
+    from planner.choosing.places import places_here
+    from planner.workloads.needs import needed_by
 
-    for place in places_of(device):
+    for place in places_here(device):
+        work = work_for(place.info, op, dtype)
+        if file is not None:
+            needed = needed_by(expanded(file), place)
+            work = [(each, kind) for each, kind in work if (each.name, kind) in needed]
+            names = ", ".join(f"{each.name} {kind}" for each, kind in work) or "no such kernel"
+            typer.echo(f"On {place.info.id}, {file.name} needs {names}.", err=True)
+            if not work:
+                continue
         try:
             with progress_bars() as bars:
-                outcome = calibrate_place(place, op, dtype, force, bars, refit)
+                outcome = calibrate_place(place, work, force, bars, refit)
         except KeyboardInterrupt:
-            named = f" --device {device}" * (device != "auto")
-            typer.echo(f"Stopped. `clplan calibrate{named}` goes on from here.", err=True)
+            again = ["clplan", "calibrate", *[str(file)] * (file is not None)]
+            again += ["--device", device] * (device != "auto")
+            typer.echo(f"Stopped. `{shlex.join(again)}` goes on from here.", err=True)
             raise typer.Exit(130) from None
         typer.echo(f"{place.info}\n{_describe(outcome)}")
+
+
+def refresh(
+    device: DeviceOption = "auto",
+    like: Annotated[
+        str | None, typer.Option(help="A bundled profile or an export, for a device without one.")
+    ] = None,
+) -> None:
+    """Time the overheads and two fixed loads again, and rescale predictions. Choices stay."""
+    from planner.api.machine import refresh_place
+    from planner.choosing.places import places_here
+
+    for place in places_here(device):
+        profile = refresh_place(place, like)
+        then, drift = profile.figures, profile.drift
+        now = drift.overheads if drift else then
+        lines = {
+            "dispatch overhead": format_seconds(now.dispatch_ns / 1e9),
+            "roundtrip overhead": format_seconds(now.roundtrip_ns / 1e9),
+        }
+        if drift:
+            lines["dispatch overhead"] += f", from {format_seconds(then.dispatch_ns / 1e9)}"
+            lines["roundtrip overhead"] += f", from {format_seconds(then.roundtrip_ns / 1e9)}"
+            lines["arithmetic"] = f"{drift.arithmetic:.2f} times as fast as in its profile"
+            lines["memory"] = f"{drift.memory:.2f} times as fast"
+        if profile.borrowed:
+            lines["borrowed models"] = f"{len(profile.borrowed)}, until `clplan calibrate`"
+        typer.echo(f"{place.info}\n{_listed(lines)}")
+
+
+def _listed(lines: dict[str, str]) -> str:
+    return "\n".join(f"  {name:<20}{value}" for name, value in lines.items())
 
 
 def _describe(outcome: "Calibration") -> str:
@@ -88,7 +137,7 @@ def _describe(outcome: "Calibration") -> str:
         "held-out error": f"{outcome.held_out_error:.1%} (median)",
         "this run": f"{work} in {outcome.duration_s:.1f} s",
     }
-    return "\n".join(f"  {name:<20}{value}" for name, value in lines.items())
+    return _listed(lines)
 
 
 def verify(

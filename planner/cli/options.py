@@ -25,7 +25,11 @@ class Format(enum.StrEnum):
 
 
 DeviceOption = Annotated[
-    str, typer.Option(help="auto, cpu, gpu, host, or an id from `clplan devices`.")
+    str,
+    typer.Option(
+        help="auto, cpu, gpu, host, or an id from `clplan devices`. To predict only: h100, h200, "
+        "an export or a data sheet."
+    ),
 ]
 EffortOption = Annotated[str, typer.Option(help="estimate, close_calls or exhaustive.")]
 PrecisionOption = Annotated[str, typer.Option(help="fp32, or tf32 to let tensor cores round.")]
@@ -62,13 +66,25 @@ class Output:
 
             require_matplotlib()
 
-    def check_apart(self, inputs: Iterable[Path]) -> None:
-        check_apart("--output ", self._path, inputs)
+    def check_apart(self, inputs: Iterable[Path], *devices: str) -> None:
+        """A device may be given as a file."""
+        from calibration.machines import path_of
+
+        check_apart("--output ", self._path, [*inputs, *map(path_of, devices)])
 
     def write(self, frame: "pd.DataFrame", shown: "pd.DataFrame", closing: str = "") -> None:
         """Programs get `frame`. People get `shown`, and a closing line."""
         lines = map(wrapped, closing.splitlines())
         self._write(frame, "\n".join([as_text(shown), *lines]))
+
+    def write_sweep(self, frame: "pd.DataFrame", title: str) -> None:
+        from planner.reporting import sweeps
+
+        if self._html and self._path is not None:
+            typer.echo(sweeps.as_table(frame))
+            sweeps.save_page(frame, title, self._path)
+        else:
+            self._write(frame, sweeps.as_table(frame))
 
     def write_report(self, report: "Report") -> None:
         if self._html and self._path is not None:

@@ -1,7 +1,7 @@
 """`clplan explain` and `clplan report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,6 +16,11 @@ from planner.cli.options import (
 )
 from planner.common.paths import expanded
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from planner.api.plans import Plan
+
 FileArgument = Annotated[
     Path, typer.Argument(help="An .onnx model, or a CSV workload with a problem in each row.")
 ]
@@ -27,6 +32,7 @@ def explain(
     device: DeviceOption = "auto",
     effort: EffortOption = "close_calls",
     precision: PrecisionOption = "fp32",
+    why: Annotated[bool, typer.Option("--why", help="Also say why each kernel won.")] = False,
     form: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
@@ -38,17 +44,23 @@ def explain(
 
     file, destination = expanded(file), Output(form, output)
     options = {"device": device, "effort": effort, "precision": precision}
+
+    def explained(plan: "Plan") -> "pd.DataFrame":
+        frame = plan.explain()
+        return frame.assign(why=list(map(plan.why, frame["step"]))) if why else frame
+
     if file_reports.is_model(file, shape):
         model = opened(file)
-        destination.check_apart(model.files)
+        destination.check_apart(model.files, device)
         plan, _ = file_reports.planned_model(model, given_shapes(shape, model), {}, **options)
-        destination.write(plan.explain(), overview(plan._schedule), heading(plan._schedule))
+        frame, shown, closing = explained(plan), overview(plan._schedule), heading(plan._schedule)
     else:
-        destination.check_apart([file])
+        destination.check_apart([file], device)
         rows = planned_rows(file, progress=True, **options)
-        frame = file_reports.joined(plan.explain() for _, plan in rows)
+        frame = file_reports.joined(explained(plan) for _, plan in rows)
         closing = f"Planned for {' and '.join(frame['device'].unique())}."
-        destination.write(frame, for_people(frame, "predicted_s", "decided_by"), closing)
+        shown = for_people(frame, "predicted_s", "decided_by")
+    destination.write(frame, shown, "\n\n".join([closing, *frame.get("why", ())]))
 
 
 def report(

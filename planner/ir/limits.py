@@ -6,6 +6,7 @@ WORKLOAD_BYTES = 2**25
 WORKLOAD_ROWS = 100_000
 GRAPH_NODES = 200_000
 RANK = 32
+SWEEP_ROWS = 10_000
 
 
 def check_nodes(count: int) -> None:

@@ -6,6 +6,7 @@ Only this package's other modules import `onnx`, which is optional.
 import importlib.util
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from costmodels import PlannerError
@@ -74,7 +75,8 @@ def source_in(
     except PlannerError:
         refuse_unsupported(model)
         raise
-    return imported(model, specs, carry=carry_of(model, carry))
+    source = imported(model, specs, carry=carry_of(model, carry))
+    return replace(source, files=tuple(each.absolute() for each in model.files))
 
 
 def plan_of(source: Source, **options: Any) -> Plan:

@@ -4,7 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from planner.choosing.menus import Choice
+from costmodels import Prediction
+from kernels_cl.algorithm import Candidate
+from planner.choosing.close_calls import chances
+from planner.choosing.menus import Choice, Menu
+from planner.choosing.places import Place
 from planner.choosing.race import Race
 from planner.common.units import format_bytes, format_seconds
 from planner.reporting.text import BETWEEN_NAMES
@@ -19,7 +23,11 @@ EXPLAIN_COLUMNS = (
     *("high_s", "bound", "decided_by", "source", "scratch_bytes"),
 )
 PROFILE_COLUMNS = (*EXPLAIN_COLUMNS, "measured_s", "error", "gflops", "gb_per_s")
-CANDIDATE_COLUMNS = ("step", "strategy", "kernel", "predicted_s", "chosen", "rejected")
+CANDIDATE_COLUMNS = (
+    *("step", "strategy", "kernel", "predicted_s", "chosen", "rejected", "measured_s"),
+    *("low_s", "high_s", "bound", "chance"),
+)
+_UNPRICED = Prediction(math.nan, math.nan, math.nan, "", "", 0.0)
 
 
 def explain(schedule: Schedule) -> "pd.DataFrame":
@@ -37,21 +45,24 @@ def profile(schedule: Schedule, measured_s: Sequence[float]) -> "pd.DataFrame":
     return _with_names(_frame(rows, PROFILE_COLUMNS), schedule)
 
 
-def candidates(choices: Sequence[Choice], timings: Sequence[Race] | None) -> "pd.DataFrame":
-    rows = []
-    for index, choice in enumerate(choices):
+def candidates(
+    placed: Sequence[tuple[Choice, Place]], timings: Sequence[Race] | None
+) -> "pd.DataFrame":
+    rows, odds = list[tuple[Any, ...]](), dict[Menu, dict[str, float]]()
+    for index, ((step, menu, chosen, _), place) in enumerate(placed):
         raced = timings[index] if timings else Race()
-        seconds, failures = raced.seconds, raced.failures
-        entries = [
-            (each.candidate, each.prediction.predicted_s, failures.get(each.candidate.name))
-            for each in choice.menu.ranked
+        if menu not in odds:
+            odds[menu] = chances(menu.ranked, place.model)
+        entries: list[tuple[Candidate, Prediction, str | None]] = [
+            (each.candidate, each.prediction, raced.failures.get(each.name)) for each in menu.ranked
         ]
-        entries += [(candidate, math.nan, why) for candidate, why in choice.menu.rejected]
-        for candidate, predicted_s, why in entries:
-            names = choice.step.number, candidate.strategy, candidate.name
-            chosen = candidate.name == choice.chosen.candidate.name
-            rows.append((*names, predicted_s, chosen, why, seconds.get(candidate.name, math.nan)))
-    frame = _frame(rows, (*CANDIDATE_COLUMNS, "measured_s"))
+        entries += [(candidate, _UNPRICED, why) for candidate, why in menu.rejected]
+        for candidate, (predicted_s, low_s, high_s, _, bound, _), why in entries:
+            name = candidate.name
+            row = step.number, candidate.strategy, name, predicted_s, name == chosen.name, why
+            measured_s, chance = (each.get(name, math.nan) for each in (raced.seconds, odds[menu]))
+            rows.append((*row, measured_s, low_s, high_s, bound or None, chance))
+    frame = _frame(rows, CANDIDATE_COLUMNS)
     return frame if timings is not None else frame.drop(columns="measured_s")
 
 

@@ -1,10 +1,10 @@
-"""A report as one HTML page, which loads nothing and runs nothing."""
+"""A report or a sweep as one HTML page, which loads nothing and runs nothing."""
 
 import base64
 import html
 import importlib.util
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from costmodels import BackendCostModel, PlannerError
@@ -41,7 +41,7 @@ def require_matplotlib() -> None:
         )
 
 
-def page(
+def report_page(
     title: str,
     notes: Sequence[str],
     tables: Mapping[str, "pd.DataFrame"],
@@ -54,7 +54,12 @@ def page(
     from planner.reporting.pictures import pictures
 
     drawn = pictures(steps, models, schedule) if len(steps) else ()
-    first, *rest = (f'<h2>{n}</h2><div class="table">{as_html(x)}</div>' for n, x in tables.items())
+    first, *rest = (table(name, frame) for name, frame in tables.items())
+    return page(title, notes, [f"{first}<p>{_LEGEND}</p>", figures(drawn), *rest])
+
+
+def page(title: str, notes: Sequence[str], parts: Sequence[str]) -> str:
+    """`parts` are HTML."""
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
@@ -62,13 +67,18 @@ def page(
             f"<title>{html.escape(title)}</title><style>{_STYLE}</style>",
             f"<h1>{html.escape(title)}</h1>",
             *(f"<p>{html.escape(note)}</p>" for note in notes),
-            f'{first}<p>{_LEGEND}</p><div class="pictures">',
-            *(_figure(caption, figure) for caption, figure in drawn),
-            "</div>",
-            *rest,
+            *parts,
             "</html>\n",
         ]
     )
+
+
+def table(heading: str, frame: "pd.DataFrame") -> str:
+    return f'<h2>{heading}</h2><div class="table">{as_html(frame)}</div>'
+
+
+def figures(drawn: Iterable[tuple[str, "Figure"]]) -> str:
+    return "\n".join(['<div class="pictures">', *(_figure(*each) for each in drawn), "</div>"])
 
 
 def _figure(caption: str, figure: "Figure") -> str:

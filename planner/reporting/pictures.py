@@ -1,6 +1,6 @@
-"""A report's figures. Nothing that a user named is drawn, since matplotlib would interpret it."""
+"""The figures of reports and sweeps. What a user has named is drawn as it is, never as maths."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from costmodels import BackendCostModel
 from planner.common.units import format_bytes, format_seconds
@@ -17,6 +17,7 @@ from planner.scheduling.schedule import Schedule
 
 _Models = Mapping[str, BackendCostModel]
 _SECONDS = FuncFormatter(lambda value, _: format_seconds(value))
+_BYTES = FuncFormatter(lambda value, _: format_bytes(value))
 _MARKERS = "os^Dv"
 
 
@@ -45,6 +46,40 @@ def pictures(
         yield "Which strategy was chosen where", _strategies(computing)
     if schedule is not None:
         yield "The predicted schedule, by queue", _queues(schedule, colours)
+
+
+def curves(frame: pd.DataFrame, size: str, others: Sequence[str]) -> Iterator[tuple[str, Figure]]:
+    """Of a sweep along `size`, with a line for each device and each value of the other sizes."""
+    named = ([f"{name}={value}" for value in frame[name]] for name in others)
+    frame = frame.assign(
+        line=[", ".join(each) for each in zip(frame["device"], *named, strict=True)]
+    )
+    colours = _colours(frame["line"])
+    for caption, column, form in (
+        ("Latency, with its 90% interval. A ring is a measurement.", "predicted_s", _SECONDS),
+        ("Throughput, in items a second", "items_per_s", EngFormatter()),
+        ("Peak memory. A cross doesn't fit.", "peak_bytes", _BYTES),
+    ):
+        figure, axes = _log_axes("", "")
+        axes.set_xlabel(size, parse_math=False)
+        handles = []
+        for line, own in frame[frame[size] > 0].sort_values(size).groupby("line", sort=False):
+            x, y, colour = own[size], own[column].astype(float), colours[line]
+            handles += axes.plot(x, y.where(own["fits"]), ".-", color=colour, label=line)
+            axes.plot(x, y.mask(own["fits"]), "x", color=colour)
+            if column == "predicted_s":
+                axes.fill_between(x, own["low_s"], own["high_s"], color=colour, alpha=0.15)
+                axes.plot(x, own.get("measured_s", y * np.nan), "o", color=colour, fillstyle="none")
+        axes.set_xscale("log", base=2, subs=[])
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+        axes.yaxis.set_major_locator(
+            LogLocator(4 if form is _BYTES else 10, (1,) if form is _BYTES else (1, 3))
+        )
+        axes.yaxis.set_major_formatter(form)
+        legend = axes.legend(handles, [""] * len(handles), fontsize="small", framealpha=0.7)
+        for text, handle in zip(legend.get_texts(), handles, strict=True):
+            text.set(text=handle.get_label(), parse_math=False)
+        yield caption, figure
 
 
 def _colours(names: "pd.Series[Any]") -> dict[Any, Any]:
@@ -108,7 +143,7 @@ def _bandwidth(steps: pd.DataFrame, models: _Models, colours: Mapping[Any, Any])
         axes.plot(sizes, list(map(model.bandwidth, sizes)), color="0.25", label=device)
     _dots(axes, steps, "size", "gb_per_s", colours)
     axes.set_xscale("log", base=8, subs=[])
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: format_bytes(value)))
+    axes.xaxis.set_major_formatter(_BYTES)
     return _finished(figure, axes)
 
 

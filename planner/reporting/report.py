@@ -1,15 +1,16 @@
 """`Report`: measured steps, what they add up to, and the forms that people read them in."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from calibration import files
 from costmodels import BackendCostModel
 from planner.common.units import format_seconds
 from planner.reporting import summaries
+from planner.reporting.drift import Launches, drift_of_steps
 from planner.reporting.frames import for_people
 from planner.reporting.text import as_text, wrapped
 from planner.scheduling.schedule import Schedule
@@ -38,9 +39,20 @@ class Report:
 
     steps: "pd.DataFrame"
     """The columns of `Plan.profile`. An exhaustive report adds `best_kernel` and `loss`."""
+    drift: str | None
+    """Some sentences, if a device no longer behaves as its profile says."""
     _title: str
     _models: Mapping[str, BackendCostModel]
     _call: Call | None = None
+
+    @classmethod
+    def of(
+        cls, steps: "pd.DataFrame", rows: Sequence[Launches], title: str, call: Call | None = None
+    ) -> Self:
+        """Just after the steps were measured, since it may time their devices again."""
+        places = [*(call.schedule.places if call else ()), *(each.place for each in rows)]
+        models = {place.info.id: place.model for place in places}
+        return cls(steps, drift_of_steps(steps, rows), title, models, call)
 
     @property
     def summary(self) -> "pd.DataFrame":
@@ -52,19 +64,14 @@ class Report:
         """The five steps that were predicted worst."""
         return summaries.misses(self.steps)
 
-    @property
-    def drift(self) -> str | None:
-        """A sentence, if a device no longer behaves as its profile says."""
-        return summaries.drift(self.steps)
-
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write one page that needs no other file, with pictures. It takes `clplan[plot]`."""
-        from planner.reporting.page import page  # It imports matplotlib.
+        from planner.reporting.page import report_page  # It imports matplotlib.
 
         tables = {"Summary": self.summary, "Worst misses": self._brief(self.misses)}
         tables["Steps"] = for_people(self.steps, *_MEASURED, "gflops", "gb_per_s", "decided_by")
         schedule = self._call.schedule if self._call else None
-        text = page(self._title, self._notes(), tables, self.steps, self._models, schedule)
+        text = report_page(self._title, self._notes(), tables, self.steps, self._models, schedule)
         files.write(Path(path), text.encode())
 
     def __repr__(self) -> str:

@@ -14,8 +14,6 @@ SUMMARY_COLUMNS = (
 LOSS_COLUMNS = ("mean_loss", "worst_loss")
 ALL = "all"
 _MISSES = 5
-_FEWEST = 3
-_DRIFT = 1.15
 
 
 def summary(steps: "pd.DataFrame") -> "pd.DataFrame":
@@ -42,20 +40,3 @@ def misses(steps: "pd.DataFrame") -> "pd.DataFrame":
     """Those furthest from their prediction by ratio, so that half and twice count alike."""
     distance = np.abs(np.log1p(steps["error"].to_numpy(float)))
     return steps.iloc[np.argsort(-distance, kind="stable")[:_MISSES]]
-
-
-def drift(steps: "pd.DataFrame") -> str | None:
-    """Chance puts one measurement in twenty past each end of its interval, and not half of them."""
-    said = []
-    for device, own in steps[steps["source"] == "calibrated"].groupby("device"):
-        ratio = (own["measured_s"] / own["predicted_s"]).median()
-        outside = (
-            own["measured_s"] > own["high_s"] if ratio > 1 else own["measured_s"] < own["low_s"]
-        )
-        if outside.sum() >= max(_FEWEST, len(own) / 2) and max(ratio, 1 / ratio) > _DRIFT:
-            said.append(
-                f"{device} has drifted from its profile: steps take {ratio:.2g} times their "
-                f"predicted time, and {outside.sum()} of {len(own)} are outside their interval. "
-                f"If the machine is idle, run `clplan calibrate --force --device {device}`."
-            )
-    return " ".join(said) or None

@@ -16,7 +16,9 @@ _WIDTH = 100
 _NARROWEST = 12
 _GAP = "  "
 _FORMATS: dict[str, Callable[[Any], str]] = {
-    **dict.fromkeys(("gflops", "gb_per_s"), lambda rate: f"{rate:,.{int(rate < 100)}f}"),
+    **dict.fromkeys(
+        ("gflops", "gb_per_s", "items_per_s"), lambda rate: f"{rate:,.{int(rate < 100)}f}"
+    ),
     **dict.fromkeys(
         ("median_error", "p90_error", "loss", "mean_loss", "worst_loss"), "{:.1%}".format
     ),
@@ -26,6 +28,7 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 _HEADINGS = {
     "gflops": "GFLOP/s",
     "gb_per_s": "GB/s",
+    "items_per_s": "items/s",
     "median_error": "error",
     "p90_error": "p90",
     "interval_held": "held",
@@ -84,7 +87,7 @@ def _readable(frame: "pd.DataFrame") -> dict[str, list[str]]:
     """Each column's unit moves from its name into its values."""
     shown = {}
     for name in frame.columns:
-        heading, form = _HEADINGS.get(name, name), _FORMATS.get(name, _printable)
+        heading, form = _HEADINGS.get(name, name), _FORMATS.get(name, printable)
         if name.endswith(("_s", "_bytes")) and name not in _FORMATS:
             heading, form = (
                 name.rpartition("_")[0],
@@ -98,7 +101,7 @@ def _missing(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def _printable(value: object) -> str:
+def printable(value: object) -> str:
     """A name from a file mustn't break a line, or steer the terminal."""
     if isinstance(value, float):
         return f"{value:.3g}"

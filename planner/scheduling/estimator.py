@@ -87,6 +87,11 @@ class Estimator:
         pairs = zip(program.steps, self.rooms(program), strict=True)
         return [self.menu(step, pin_for(step, self.pins), room) for step, room in pairs]
 
+    @property
+    def problems(self) -> list[Problem]:
+        """All that it has priced."""
+        return [problem for problem, _, _ in self._menus]
+
     def forget_all_but(self, problems: Container[Problem]) -> None:
         self._menus = {key: known for key, known in self._menus.items() if key[0] in problems}
 

@@ -30,7 +30,7 @@ def within_budget(
         best = min(([_at_price(x, n * dispatch_s) for x in choices] for n in _PRICES), key=total_s)
         if _WORTH_HAVING * total_s(best) < total_s(choices):
             choices = best
-    host_bound = _mean_launch_s(choices) + overheads.gap_s < dispatch_s
+    host_bound = _mean_launch_s(choices) + overheads.between_s < dispatch_s
     return list(map(_held, choices)) if host_bound else choices
 
 

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from costmodels import DeviceInfo, PlannerError
+from costmodels import DeviceInfo
+from costmodels.errors import TooLargeError
 from kernels_cl.algorithm import Candidate
 from planner.choosing.menus import Choice
 from planner.common.units import format_bytes
@@ -182,18 +183,21 @@ def check_fit(memory: Memory, devices: Sequence[DeviceInfo], memory_limit: int |
     for place, peak_bytes in memory.peaks.items():
         device, largest_bytes = devices[place], memory.largest[place]
         if largest_bytes > device.max_buffer_bytes:
-            raise PlannerError(
+            raise TooLargeError(
                 f"The plan needs one array of {format_bytes(largest_bytes)}, and {device} allows "
-                f"{format_bytes(device.max_buffer_bytes)} in one piece. {remedy}"
+                f"{format_bytes(device.max_buffer_bytes)} in one piece. {remedy}",
+                peak_bytes,
             )
         if peak_bytes > device.memory_bytes:
-            raise PlannerError(
+            raise TooLargeError(
                 f"The plan needs {format_bytes(peak_bytes)} of memory, and {device} has "
-                f"{format_bytes(device.memory_bytes)}. {remedy}"
+                f"{format_bytes(device.memory_bytes)}. {remedy}",
+                peak_bytes,
             )
     if memory_limit is not None and memory.peak_bytes > memory_limit:
-        raise PlannerError(
+        raise TooLargeError(
             f"With the least scratch memory that its kernels allow, the plan needs "
             f"{memory.peak_bytes:,} bytes, and memory_limit is {memory_limit:,}. Raise the limit, "
-            "or compute it in parts."
+            "or compute it in parts.",
+            memory.peak_bytes,
         )

@@ -122,7 +122,7 @@ class _Lister:
         if (key := (id(option), doubt)) not in self._jobs:
             costs = option.expected_costs
             busy_s = sum(cost.device_s * cost.fill for cost in costs)
-            seconds = sum(cost.device_s + self._overheads.gap_s for cost in costs) + 1e-12
+            seconds = sum(cost.device_s + self._overheads.between_s for cost in costs) + 1e-12
             self._jobs[key] = _Job(option, doubt, doubt * seconds, doubt * busy_s, len(costs))
         return self._jobs[key]
 

@@ -80,7 +80,10 @@ def timeline(
         step: Span(origin_s + spans[own[0]].start_s, origin_s + spans[own[-1]].end_s)
         for step, own in launches.items()
     }
-    return Timeline(steps, Prediction.of(call_s + end_s + home.roundtrip_s, costs, home.dispatch_s))
+    total_s = call_s + end_s + home.roundtrip_s
+    if places[0].info.kind != HOST and any(choice.menu.problem.may_fault for choice in choices):
+        total_s += 1e-9 * places[0].model.flags_overhead_ns()
+    return Timeline(steps, Prediction.of(total_s, costs, home.dispatch_s))
 
 
 def _cold_s(choice: Choice, place: Place, peak_bytes: int) -> float:

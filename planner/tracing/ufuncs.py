@@ -32,7 +32,8 @@ _REDUCING = {
 }
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _POWERS = {0.5: "sqrt", -1: "reciprocal", 1: "positive", 2: "square"}
-_MOST_FACTORS = 4
+_FEW_FACTORS = (3, 4, -2, -3, 1.5, 2.5, -0.5, -1.5, -2.5)
+"""The exponents that take a few products or quotients, and a root at most."""
 
 
 @implements(np.ufunc)
@@ -68,7 +69,7 @@ def _elementwise(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> Traced:
     if op == "power" and not isinstance(values[1], Traced):
         if wanted not in FLOAT_TYPES:
             EXPONENTS.check(np.asarray(values[1]))
-        if np.ndim(values[1]) == 0 and float(values[1]) in (*_POWERS, *range(3, _MOST_FACTORS + 1)):
+        if np.ndim(values[1]) == 0 and float(values[1]) in (*_POWERS, *_FEW_FACTORS):
             return _small_power(values[0], float(values[1]), wanted)
 
     def write(terms: Terms, *args: int) -> int:
@@ -113,8 +114,20 @@ def _small_power(x: Traced, exponent: float, dtype: str) -> Traced:
     def write(terms: Terms, base: int) -> int:
         if exponent in _POWERS:
             return terms.call(_POWERS[exponent], base)
-        base = terms.cast(base, TYPES[dtype].held)
-        square = terms.call("square", base)
-        return terms.cast(terms.call("multiply", square, base if exponent == 3 else square), dtype)
+        held = TYPES[dtype].held
+        base = terms.cast(base, held)
+        if exponent in (3, 4):
+            square = terms.call("square", base)
+            last = base if exponent == 3 else square
+            return terms.cast(terms.call("multiply", square, last), dtype)
+        whole, half = divmod(abs(exponent), 1)
+        if half:  # As `pow` has it, -inf and -0 then give what inf and 0 do.
+            endless = terms.call("equal", base, terms.scalar(-np.inf, held), dtype="bool")
+            base = terms.call("where", endless, terms.call("absolute", base), base)
+        result, *others = [base] * int(whole) + [terms.call("sqrt", base)] * bool(half)
+        result = terms.call("reciprocal", result) if exponent < 0 else result
+        for factor in others:
+            result = terms.call("divide" if exponent < 0 else "multiply", result, factor)
+        return terms.cast(terms.call("absolute", result) if half else result, dtype)
 
     return mapped(x.recorder, [x], [dtype], write)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from costmodels import BackendCostModel, PlannerError
+from costmodels import PlannerError
 from costmodels.errors import unknown
-from kernels_cl.dtypes import FLOAT_TYPES
 from planner.api.plans import Plan
 from planner.common.paths import check_apart, expanded
 from planner.onnx import Shapes, opened, plan_of, source_in
+from planner.reporting.drift import launches_of
 from planner.reporting.report import Report
 from planner.workloads.plans import planned_rows
 
@@ -47,12 +47,11 @@ def report(
         plan, arrays = planned_model(opened(file, log), shapes or {}, inputs or {}, **options)
         return replace(plan.report(*arrays, exhaustive=exhaustive), _title=file.name)
     check_apart("log=", log, [file])
-    frames, models = [], dict[str, BackendCostModel]()
+    frames, launches = [], []
     for row, plan in planned_rows(file, progress, **options):
-        steps, used = plan._measured(plan._measuring(row.arrays(), {})[1], exhaustive)
-        frames.append(steps)
-        models |= used
-    return Report(joined(frames), file.name, models)
+        frames.append(plan._measured(plan._measuring(row.arrays(), {})[1], exhaustive))
+        launches += launches_of(plan._schedule)
+    return Report.of(joined(frames), launches, file.name)
 
 
 def is_model(file: Path, model_options: object) -> bool:
@@ -72,16 +71,13 @@ def joined(frames: Iterable["pd.DataFrame"]) -> "pd.DataFrame":
 def planned_model(
     model: "Model", shapes: Shapes, inputs: Arrays, **options: Any
 ) -> tuple[Plan, list[NDArray[Any]]]:
-    """The plan, and arrays to call it with. Those that weren't given are made up: floats are
-    random, and integers are zeros, which are valid indices."""
+    """The plan, and arrays to call it with. Those that weren't given are made up."""
     model = model.feeding(inputs)
     names = [each.name for each in model.inputs]
     for name in inputs.keys() - set(names):
         raise unknown("input", name, names)
     source = source_in(model, {name: np.shape(x) for name, x in inputs.items()} | dict(shapes))
-    rng, arrays = np.random.default_rng(0), dict(inputs)
-    for name, dtype, shape in source.signature.arrays:
-        if name not in arrays:
-            values = (rng.standard_normal if dtype in FLOAT_TYPES else np.zeros)(shape or ())
-            arrays[name] = values.astype(dtype)
+    arrays = dict(inputs)
+    if len(arrays) < len(names):
+        arrays = dict(zip(source.input_names, source.signature.made_up(), strict=True)) | arrays
     return plan_of(source, **options), [arrays[name] for name in source.input_names]

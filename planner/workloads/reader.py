@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from calibration import files
 from costmodels import PlannerError
 from kernels_cl.dtypes import FLOAT_TYPES
 from planner.common.units import format_bytes
@@ -27,7 +28,6 @@ from planner.workloads.unread import check_unread
 _KINDS: tuple[type[Row], ...] = (MatmulRow, Conv2dRow, ReduceRow)
 _BY_OP = {kind.op: kind for kind in _KINDS} | {ConvTranspose2dRow.op: ConvTranspose2dRow}
 _COLUMNS = "; ".join(f"{', '.join(kind.required)} for {kind.op}" for kind in _KINDS)
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
 _TOTALS = ("total", "totals", "subtotal", "grandtotal")
@@ -57,8 +57,6 @@ def read_workload(path: Path) -> list[Row]:
 
 
 def _text(path: Path) -> str:
-    from charset_normalizer import from_bytes  # Slow to import.
-
     try:
         with path.open("rb") as file:
             data = file.read(limits.WORKLOAD_BYTES + 1)
@@ -69,10 +67,9 @@ def _text(path: Path) -> str:
             f"{path} is over {format_bytes(limits.WORKLOAD_BYTES)}, the limit for a workload. "
             "Split it. A model's name must end in .onnx."
         )
-    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
-    if best is None or "\0" in str(best):
+    if (text := files.text_of(data)) is None:
         raise PlannerError(f"{path} isn't a CSV file, or any other text. Save it as UTF-8 CSV.")
-    return str(best).lstrip("\ufeff")
+    return text
 
 
 def _header(path: Path, text: str) -> tuple[list[str], Iterator[_Line]]:

@@ -13,7 +13,7 @@ from costmodels import Work
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Curve, Profile
 from costmodels.work import Sample
-from kernels_cl.registry import operations
+from kernels_cl.registry import work_for
 from tests.helpers import FIGURES, MADE_UP_GPU
 
 CACHED = replace(FIGURES, bandwidth=Curve((1.2e7, 3e7, 1e8), (130.0, 50.0, 25.0)))
@@ -69,7 +69,7 @@ def test_only_a_cpus_cache_is_filled_before_a_sample(kind, bandwidth, runs, monk
     monkeypatch.setattr("calibration.sampling.burst", lambda run, burst_s: 1e-4)
     device = replace(MADE_UP_GPU, kind=kind)
     roofline = CalibratedCostModel(Profile(device, replace(FIGURES, bandwidth=bandwidth)))
-    (family,) = families_of(operations(["reduce"]), ["float32"], device)
+    (family,) = families_of(work_for(device, ["reduce"], ["float32"]), device)
     visit = next(visits(family, set(family.builds), set(), {}, device, roofline))
     bench, samples = CountingBench(), {}
     visit.time(bench, samples, None)

@@ -15,16 +15,15 @@ from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.home import device_folder
 from kernels_cl.host import host_device
 from kernels_cl.pool2d import pixels
-from kernels_cl.registry import operations
+from kernels_cl.registry import operations, work_for
 from tests.helpers import FIGURES, run_python
 
 pytestmark = pytest.mark.usefixtures("quick_sampling")
 
 
 def run(session, dtypes=("float32",), force=False):
-    return calibrate.calibrate_device(
-        session, ["pool2d"], list(dtypes), force, progress_bars(False)
-    )
+    work = work_for(session.info, ["pool2d"], list(dtypes))
+    return calibrate.calibrate_device(session, work, force, progress_bars(False))
 
 
 def test_every_kernel_of_every_type_gets_coefficients(calibrated, cpu):
@@ -203,7 +202,9 @@ def test_stale_figures_stay_until_they_are_replaced(full_store, session, cpu, mo
 
 def test_the_host_loses_nothing_to_a_forced_run(tmp_path, monkeypatch):
     def run_host(ops, force=False):
-        return host.calibrate_host(ops, ["float32"], force, progress_bars(False))
+        return host.calibrate_host(
+            work_for(host_device(), ops, ["float32"]), force, progress_bars(False)
+        )
 
     monkeypatch.setenv("CLPLAN_HOME", str(tmp_path))
     monkeypatch.setattr(host, "_SAMPLES", 12)

@@ -32,7 +32,7 @@ def timed_by_count(session, monkeypatch):
     monkeypatch.setattr(BoundLaunch, "submit", lambda self, queue: self.enqueue(queue))
     costs(BoundLaunch, "enqueue", lambda launch: 6_000)
     costs(microbenchmarks.Executable, "call", lambda call: 4_000 if call.launches else 2_500)
-    monkeypatch.setattr(microbenchmarks, "measure", lambda runs, rounds: list(map(seconds, runs)))
+    monkeypatch.setattr(microbenchmarks, "measure", lambda runs, **_: list(map(seconds, runs)))
     micro.time_overheads()
     return micro
 

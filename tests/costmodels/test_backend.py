@@ -107,11 +107,11 @@ def test_no_fit_beats_the_ceiling_of_its_arithmetic():
     assert MODEL.launch_cost(work(flops=5e12)).device_s == pytest.approx(1.0)
 
 
-def test_throttling_widens_only_the_slow_side_of_launches_near_the_ceiling():
+def test_a_launch_near_the_ceiling_lies_between_rested_and_throttled():
     hot = CalibratedCostModel(replace(MODEL.profile, throttling=0.5))
-    before, after = (model.launch_cost(work(flops=5e12)) for model in (MODEL, hot))
-    assert after.above > 0.5 > before.above
-    assert after._replace(above=before.above) == before
+    rested, found = (model.launch_cost(work(flops=5e12)) for model in (MODEL, hot))
+    assert found.device_s == pytest.approx(rested.device_s * math.exp(0.25), rel=1e-3)
+    assert min(found.below, found.above) > 0.25
     assert hot.launch_cost(work(100, flops=1e3)) == MODEL.launch_cost(work(100, flops=1e3))
 
 

@@ -31,13 +31,13 @@ def test_activities_slow_each_other_only_past_a_whole_resource(resources, share,
 OVERHEADS = Overheads(dispatch_s=4, gap_s=1, event_s=2, fork_s=0, call_s=0, roundtrip_s=0)
 
 
-def dispatched(*launches):
+def dispatched(*launches, overheads=OVERHEADS):
     """Each is its queue, its time and the launches that it waits for."""
     dispatcher = Dispatcher()
     for queue, seconds, *waits in launches:
-        expected_s = dispatcher.start_s(OVERHEADS, queue, waits)
-        dispatcher.wait(OVERHEADS, waits)
-        dispatcher.launch(OVERHEADS, queue, seconds, waits, None, 0.1)
+        expected_s = dispatcher.start_s(overheads, queue, waits)
+        dispatcher.wait(overheads, waits)
+        dispatcher.launch(overheads, queue, seconds, waits, None, 0.1)
         assert dispatcher.spans()[-1].start_s == pytest.approx(expected_s)
     return dispatcher.spans()
 
@@ -51,5 +51,12 @@ def test_a_launch_waits_for_the_host_its_queue_and_its_events():
 @given(st.lists(st.floats(0, 9), min_size=1, max_size=12))
 def test_the_short_form_for_one_queue_is_the_same_model(times):
     costs = [LaunchCost(each, 0, 0, 0, "calibrated", "compute", 1) for each in times]
-    end_s = dispatched(*(("a", each) for each in times))[-1].end_s
-    assert OVERHEADS.stream_s(costs) == pytest.approx(end_s)
+    for overheads in (OVERHEADS, OVERHEADS._replace(switch_s=0.5)):
+        end_s = dispatched(*(("a", each) for each in times), overheads=overheads)[-1].end_s
+        assert overheads.stream_s(costs) == pytest.approx(end_s)
+
+
+def test_a_launch_after_another_takes_longer_on_any_queue():
+    cold = OVERHEADS._replace(switch_s=0.5)
+    assert dispatched(("a", 9), ("a", 1), overheads=cold) == [(0, 9), (10, 11.5)]
+    assert dispatched(("a", 9), ("b", 1), overheads=cold) == [(0, 9), (4, 5.5)]

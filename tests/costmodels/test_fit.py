@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from calibration.migrations import MIGRATIONS
 from calibration.store import samples_from_json
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.fit import fit_kernel
@@ -22,10 +23,10 @@ MADE_UP = CalibratedCostModel(Profile(MADE_UP_GPU, FIGURES))
 
 @cache
 def recorded(name):
-    """The device with no kernel fitted, and each kernel's samples."""
+    """The device with no kernel fitted, and each kernel's samples, which found it rested."""
     content = json.loads((Path(__file__).with_name("recorded") / f"{name}.json").read_text())
-    kernels = samples_from_json(content["samples"]).values()
-    device = CalibratedCostModel(Profile.from_json(content["profile"]))
+    kernels = samples_from_json(MIGRATIONS["samples", 1](content["samples"])).values()
+    device = CalibratedCostModel(Profile.from_json(content["profile"] | {"throttling": 0}))
     return device, [list(each.values()) for each in kernels]
 
 
@@ -127,3 +128,27 @@ def test_the_wait_for_memory_is_fitted_only_with_samples_inside_and_outside_the_
     device, (samples, *_) = recorded("h200")
     cached = [each for each in samples if device.limits(each.work).uncached < 0.5]
     assert [len(fit_kernel(x, device).model.latency) for x in (samples, cached)] == [3, 2]
+
+
+def test_a_launch_unlike_any_sample_is_extrapolated_with_a_wider_interval():
+    def work(steps, gathers):
+        return Work("k", 40, (steps, gathers), 0, "float32", 1, 1)
+
+    drawn = np.random.default_rng(0).uniform(10, 1000, (40, 2)) * (1, 1e-4)
+    samples = [Sample(work(*each), (1e-5 + 1e-6 * each[0],)) for each in drawn]
+    model = fitted(MADE_UP, samples)
+    usual, odd = (model.launch_cost(work(500, gathers)) for gathers in (0.05, 50))
+    assert (usual.source, odd.source) == ("calibrated", "extrapolated")
+    assert odd.above > usual.above
+
+
+def test_a_function_that_no_sample_calls_is_priced_by_its_own_timing():
+    figures = replace(FIGURES, function_ns={"exp.float32": 2.0, "power.float32": 40.0})
+    device = CalibratedCostModel(Profile(MADE_UP_GPU, figures))
+
+    def work(steps, name):
+        return Work("k", 40, (steps,), 0, "float32", 1, 1, ((f"{name}.float32", steps),))
+
+    steps = np.geomspace(1e3, 1e6, 30)
+    model = fitted(device, [Sample(work(n, "exp"), (1e-5 + 5e-9 * n,)) for n in steps])
+    assert model.launch_cost(work(1e5, "power")).device_s == pytest.approx(43e-4, rel=0.1)

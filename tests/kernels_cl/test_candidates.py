@@ -77,7 +77,7 @@ def test_gpu_kernels_on_the_cpu(runs, cpu, operation, dtype):
 def test_the_set_of_kernels_is_finite_and_the_cases_reach_it(cpu, operation, dtype):
     rng = np.random.default_rng(0)
     for device in (cpu, MADE_UP_GPU):
-        known = {key for each in families_of([operation], [dtype], device) for key in each.builds}
+        known = {key for each in families_of([(operation, dtype)], device) for key in each.builds}
         for size in np.geomspace(1e3, 1e11, 60):
             candidates = applicable(operation.sample(rng, dtype, size, size / 50), device)
             assert len({each.name for each in candidates}) == len(candidates) > 0

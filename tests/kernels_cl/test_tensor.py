@@ -162,7 +162,7 @@ def test_the_ceilings_kernel_multiplies(emulating, cpu, instruction):
 @each_operation
 def test_the_cases_reach_every_kernel(instruction, operation, dtype):
     rng, device = np.random.default_rng(0), replace(MADE_UP_GPU, tensor_cores=instruction)
-    known = {key for each in families_of([operation], [dtype], device) for key in each.builds}
+    known = {key for each in families_of([(operation, dtype)], device) for key in each.builds}
     for index, size in enumerate(np.geomspace(1e3, 1e11, 30)):
         problem = operation.sample(rng, dtype, size, size / 50).at(("fp32", "tf32")[index % 2])
         candidates = applicable(problem, device)

@@ -127,15 +127,13 @@ class Gemm(Compound):
         return images * x.shape[1] * self.problem.taps * self._pitch(rows) * x.item_bytes
 
     def _matmul(self, part: Conv2d) -> Matmul:
-        p = part.product
         out, *addends = part.results(part.groups)
-        strides = (0, p.m * p.k, p.k, 1)
-        weights = part.w.but(shape=(part.images, part.groups, p.m, p.k), strides=strides)
+        (images, groups, m, n), k = out.shape, part.channels * part.taps
+        weights = part.w.but(shape=(images, groups, m, k), strides=(0, m * k, k, 1))
         columns = self._in_place()
         if columns is None:
-            shape = (part.images, part.groups, p.k)
-            columns = Operand.dense(p.dtype, (*shape, self._pitch(self.rows)))
-            columns = columns.but(shape=(*shape, p.n))
+            columns = Operand.dense(out.dtype, (images, groups, k, self._pitch(self.rows)))
+            columns = columns.but(shape=(images, groups, k, n))
         return Matmul(weights, columns, out, tuple(addends), part.epilogue, part.precision)
 
     def _im2col(self, part: Conv2d) -> Launch:

@@ -81,7 +81,8 @@ class Depthwise(Sliding):
 
     def work(self) -> tuple[Work, ...]:
         p, (rows, columns), groups = self.product, self.problem.axes, self._groups()
-        spread = min(8, abs(columns.step * columns.pitch) - 1) + 8 / columns.out
+        # Neighbouring items read from lines of their own, up to one each.
+        spread = min(32, abs(columns.step * columns.pitch)) - 1 + 8 / columns.out
         counts = (columns.taps, columns.taps * spread, len(p.addends), p.epilogue.transcendental)
         each = groups * self._items() * columns.taps
         flops, loaded = 2 * each * _ROWS * rows.taps, each * (_ROWS * rows.stride + rows.taps)

@@ -91,7 +91,7 @@ def test_export_clear_and_import(cpu, tmp_path):
     bad = {
         "isn't a whole clplan export": text[:-99],
         "no device here is of that kind": text.replace(cpu.fingerprint, "other"),
-        "format version 99": text.replace('"version": 1', '"version": 99'),
+        "format version 99": text.replace('"version": 2', '"version": 99'),
     }
     for message, content in bad.items():
         (tmp_path / "bad.json").write_text(content)
@@ -196,3 +196,13 @@ def test_a_damaged_or_newer_saved_plan_is_an_error(saved):
             pl.load(path)
     with pytest.raises(pl.PlannerError, match="Can't read"):
         pl.load(path.with_name("missing"))
+
+
+def test_without_replan_a_plan_has_its_saved_choices_or_is_refused(saved, tmp_path):
+    plan, _, path = saved
+    assert pl.load(path, replan=False).explain()["kernel"].equals(plan.explain()["kernel"])
+    with pytest.raises(pl.PlannerError, match=r"was planned for .* without replan=False"):
+        pl.load(path, device="h200", replan=False)
+    pl.plan(np.negative, pl.Spec("n")).save(path)
+    with pytest.raises(pl.PlannerError, match="has open sizes"):
+        pl.load(path, replan=False)

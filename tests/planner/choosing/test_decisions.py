@@ -68,6 +68,7 @@ def test_the_columns_of_the_tables(plan, normal):
         "chosen",
         "rejected",
         "measured_s",
+        *("low_s", "high_s", "bound", "chance"),
     ]
     assert table["kernel"][table["chosen"]].tolist() == [explained["kernel"][1]]
     assert table["predicted_s"].idxmin() == table["chosen"].idxmax()

@@ -138,3 +138,21 @@ def test_the_columns_say_which_operation_it_is(workload, text, ops):
     for command in ("explain", "report"):
         rows = json.loads(invoke(command, workload, "--format", "json").stdout)
         assert [row["op"] for row in rows] == ops
+
+
+def test_calibrate_takes_only_what_a_file_needs(new_store, quick_sampling, cpu, tmp_path):
+    def calibrated_kinds():
+        return {tuple(key.split(".")[:2]) for key in pl.cost_model("cpu").profile.kernels}
+
+    (path := tmp_path / "sums.csv").write_text("length,dtype\n5000,float64\n")
+    assert "needs reduce float64." in invoke("calibrate", path, "--device", "cpu").stderr
+    assert {dtype for _, dtype in calibrated_kinds()} == {"float64"}
+    assert ",uncalibrated" not in invoke("explain", path, "--format", "csv").stdout
+
+    text = "(float[n, 4, h, h] x) => (float[n, 4, ?, ?] y) { y = MaxPool<kernel_shape=[3, 3]>(x) }"
+    (path := tmp_path / "pool.onnx").write_bytes(model_of(text).SerializeToString())
+    before = calibrated_kinds()
+    assert "needs pool2d float32." in invoke("calibrate", path, "--device", "cpu").stderr
+    assert {dtype for _, dtype in calibrated_kinds() - before} == {"float32"}
+    shape = ("--shape", "x=9,4,50,50", "--format", "csv")
+    assert ",uncalibrated" not in invoke("explain", path, *shape).stdout

@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 
 import planner as pl
+from planner.choosing.places import places_of
 from planner.choosing.race import Race
-from planner.reporting import measurements, page, summaries
+from planner.reporting import drift, measurements, page, summaries
 from planner.reporting.frames import PROFILE_COLUMNS
 from tests.helpers import clplan, invoke
 from tests.planner.onnx.building import EXPORTS
@@ -62,7 +63,8 @@ def test_the_summary_by_operation_and_strategy():
     ],
 )
 def test_drift_is_many_misses_on_one_side(ratios, source, drifted):
-    said = summaries.drift(steps_of(ratios, source=source))
+    rows = [drift.Launches(*places_of("host"), ())] * len(ratios)
+    said = drift.drift_of_steps(steps_of(ratios, source=source), rows)
     assert ("clplan calibrate" in (said or "")) == drifted
 
 

@@ -236,3 +236,30 @@ def assign(x):
 def test_what_cannot_be_planned_is_named(function, message):
     with pytest.raises(pl.PlannerError, match=message):
         pl.plan(function, X, device="host")
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+def test_powers_by_a_constant_keep_the_special_values_and_the_range(plan, dtype):
+    kind = np.finfo(dtype)
+    edges = [0, 1, 2, 4, np.inf, np.nan, kind.max, kind.tiny, kind.smallest_subnormal]
+    sizes = np.concatenate([edges, np.geomspace(float(kind.tiny), float(kind.max) / 2, 55)])
+    x = np.concatenate([sizes, -sizes]).astype(dtype)
+    exponents = (-2, -3, 1.5, 2.5, -0.5, -1.5, -2.5, 1.25, 7, 0)
+    got = plan(lambda x: np.stack([x**each for each in exponents]), x)(x)
+    expected = np.array([np.power(x.astype(np.longdouble), [each]) for each in exponents], dtype)
+    rounding = 4 * float(kind.eps)
+    np.testing.assert_allclose(got, expected, rounding, 2 * float(kind.smallest_subnormal))
+    numbers = ~np.isnan(expected)
+    assert np.array_equal(np.signbit(got[numbers]), np.signbit(expected[numbers]))
+
+
+def test_whole_powers_of_whole_floats_are_exact(plan):
+    a, b = np.mgrid[1:9, 0:8].astype(np.float32)
+    assert np.array_equal(plan(np.power, a, b)(a, b), a.astype(int) ** b.astype(int))
+
+
+def test_a_transposed_batch_against_one_matrix_has_its_longer_axis_as_rows(plan):
+    x = RNG.standard_normal((3, 50, 6), np.float32)
+    planned = plan(lambda x: x.transpose(1, 0, 2) @ W + W[0], x)
+    assert "3×m50 n3 k6" in planned.explain()["key"][0]
+    assert_same(planned(x), x.transpose(1, 0, 2) @ W + W[0])

@@ -1,0 +1,59 @@
+"""Fifteen networks with random weights, as ONNX files. It needs torchvision and transformers."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+_IMAGES = {
+    "resnet18": 16,
+    "resnext50_32x4d": 8,
+    "vgg16": 4,
+    "densenet121": 8,
+    "googlenet": 16,
+    "squeezenet1_1": 32,
+    "mobilenet_v2": 32,
+    "mobilenet_v3_large": 1,
+    "efficientnet_b0": 16,
+    "regnet_y_800mf": 4,
+    "convnext_tiny": 16,
+    "vit_b_16": 4,
+}
+"""torchvision's, each with its batch."""
+_TEXTS = {"Bert": (8, 128), "GPT2": (1, 512), "Llama": (2, 256)}
+"""transformers', each with the shape of its tokens."""
+_SMALLER = {"Llama": {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 6}}
+NAMES = (*_IMAGES, *_TEXTS)
+
+
+def exported(name: str, folder: Path) -> Path:
+    """A file that is there already is kept."""
+    if not (path := folder / f"{name}.onnx").exists():
+        import torch
+
+        folder.mkdir(parents=True, exist_ok=True)
+        torch.manual_seed(0)
+        with warnings.catch_warnings(action="ignore"):
+            module, example = _network(name)
+            torch.onnx.export(module.eval(), (example,), path, external_data=False, verbose=False)
+    return path
+
+
+def _network(name: str) -> tuple[Any, Any]:
+    import torch
+
+    if name in _IMAGES:
+        import torchvision
+
+        return torchvision.models.get_model(name), torch.randn(_IMAGES[name], 3, 224, 224)
+    import transformers
+
+    class LastStates(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            kind = getattr(transformers, f"{name}Model")
+            self.model = kind(kind.config_class(use_cache=False, **_SMALLER.get(name, {})))
+
+        def forward(self, tokens: Any) -> Any:
+            return self.model(input_ids=tokens).last_hidden_state
+
+    return LastStates(), torch.randint(1000, _TEXTS[name])
