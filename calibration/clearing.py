@@ -9,11 +9,11 @@ from calibration.locking import LOCK
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.atomic import clear_leftovers
 from kernels_cl.home import device_folder, home
+from kernels_cl.runtime import binaries
 
 _DECISIONS = [f"tuning.sqlite{end}" for end in ("", "-journal", "-wal", "-shm")]
 _NAMES = [*_DECISIONS, "profile.json", "samples.json", "draft.json", "checks.json", LOCK]
 _DAMAGED = re.compile(r"(profile|samples|draft|checks|tuning)(\.\d+)?\.damaged")
-_BINARY = re.compile(r".+\.[0-9a-f]{12}\.bin")
 
 
 def own_files(folder: Path) -> list[Path]:
@@ -21,7 +21,7 @@ def own_files(folder: Path) -> list[Path]:
     found = [folder / name for name in _NAMES]
     found += (each for each in folder.glob("*") if _DAMAGED.fullmatch(each.name))
     if not (folder / "binaries").is_symlink():
-        found += (each for each in folder.glob("binaries/*") if _BINARY.fullmatch(each.name))
+        found += (each for each in folder.glob("binaries/*") if binaries.NAME.fullmatch(each.name))
     return [each for each in found if not os.path.isdir(each)]
 
 

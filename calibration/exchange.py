@@ -1,22 +1,23 @@
 """Moves what was measured between machines of one kind."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from calibration import files, microbenchmarks, store
+from calibration import files, microbenchmarks, store, verdicts
 from calibration.clearing import is_own
 from calibration.decisions import KEPT_TIMINGS, Decision, DecisionCache, Timing
 from calibration.locking import alone
 from calibration.progress import progress_bars
-from calibration.verdicts import verdicts_of
+from calibration.verdicts import Verdicts
 from costmodels import DeviceInfo, PlannerError
 from costmodels.profile import Profile
 from costmodels.stored import DamagedError, parsed
+from kernels_cl.runtime import binaries
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class _Entry:
     decisions: list[Decision]
     timings: list[Timing]
     checks: Any = None
+    binaries: dict[str, bytes] = field(default_factory=dict)
+    """By the names of their files. JSON has them in Base64."""
 
 
 class _Measured(NamedTuple):
@@ -37,10 +40,14 @@ class _Measured(NamedTuple):
     decisions: list[Decision]
     """Oldest first, as the timings are."""
     timings: list[Timing]
+    checks: Verdicts
+    binaries: dict[str, bytes]
 
 
-def export_store(devices: Sequence[DeviceInfo], path: Path, bare: bool = False) -> list[DeviceInfo]:
-    """Returns the devices that had something. Binaries stay behind: an import holds no code.
+def export_store(
+    devices: Sequence[DeviceInfo], path: Path, bare: bool = False, with_binaries: bool = False
+) -> dict[DeviceInfo, int]:
+    """Returns the devices that had something, each with the number of its binaries in the file.
 
     A `bare` export has no samples, decisions or timings.
     """
@@ -50,16 +57,17 @@ def export_store(devices: Sequence[DeviceInfo], path: Path, bare: bool = False) 
             "Name another file."
         )
     entries: dict[str, Any] = {}
-    exported = []
+    exported = {}
     for device in devices:
-        profile, samples, decisions, timings = _stored(device)
+        profile, samples, decisions, timings, checks, _ = _stored(device)
+        compiled = binaries.stored(device) if with_binaries else {}
         if bare:
             samples, decisions, timings = {}, [], []
-        if profile is not None or decisions:
-            exported.append(device)
+        if profile is not None or decisions or compiled:
+            exported[device] = len(compiled)
             content = profile and profile.to_json(), store.samples_to_json(samples)
-            checks = msgspec.to_builtins(verdicts_of(device))
-            entry = _Entry(device.with_driver, *content, decisions, timings, checks)
+            code = msgspec.to_builtins(checks), msgspec.to_builtins(compiled)
+            entry = _Entry(device.with_driver, *content, decisions, timings, *code)
             entries[device.fingerprint] = vars(entry)
     if not entries:
         raise PlannerError("There is nothing to export. Run `clplan calibrate` first.")
@@ -67,21 +75,33 @@ def export_store(devices: Sequence[DeviceInfo], path: Path, bare: bool = False) 
     return exported
 
 
-def import_store(devices: Sequence[DeviceInfo], path: Path) -> list[DeviceInfo]:
-    """Adds to the store. The whole file is checked first."""
+def import_store(
+    devices: Sequence[DeviceInfo], path: Path, with_binaries: bool = False
+) -> dict[DeviceInfo, int]:
+    """Adds to the store. The whole file is checked first. Returns what `export_store` did.
+
+    Binaries are code, which the next plan would run. So they are taken only when asked for.
+    """
     exported = _read(devices, path)
+    if with_binaries and not any(theirs.binaries for theirs in exported.values()):
+        raise PlannerError(
+            f"{path} has no binaries for this machine. Write it with `clplan cache export "
+            "--binaries`, or import it without that option."
+        )
     for device in exported:
         _stored(device)  # Refuses a file of a newer version, before any device is changed.
     for device, theirs in exported.items():
         with progress_bars() as bars, alone(device, bars):
             _merge(device, _stored(device), theirs)
-    return list(exported)
+            _take_binaries(device, theirs.binaries if with_binaries else {})
+    return {device: len(theirs.binaries) for device, theirs in exported.items()}
 
 
 def _stored(device: DeviceInfo) -> _Measured:
     cache = DecisionCache(device, needed=True)
     profile, samples = store.load_profile(device), store.load_samples(device)
-    return _Measured(profile, samples, cache.decisions()[::-1], cache.timings())
+    tuned = cache.decisions()[::-1], cache.timings()
+    return _Measured(profile, samples, *tuned, verdicts.verdicts_of(device), {})
 
 
 def _read(devices: Sequence[DeviceInfo], path: Path) -> dict[DeviceInfo, _Measured]:
@@ -109,9 +129,16 @@ def _checked(entry: _Entry, device: DeviceInfo) -> _Measured:
     # JSON can hold half of a surrogate pair, and SQLite can't.
     json.dumps([entry.decisions, entry.timings], ensure_ascii=False).encode()
     profile = None if entry.profile is None else store.profile_from_json(entry.profile, device)
-    return _Measured(
-        profile, store.samples_from_json(entry.samples), entry.decisions, entry.timings
-    )
+    for name, data in entry.binaries.items():
+        if not (name.isprintable() and binaries.NAME.fullmatch(name) and binaries.unwrapped(data)):
+            raise DamagedError(f"its binary {name!r} is damaged")
+    samples, checks = store.samples_from_json(entry.samples), parsed(entry.checks or {}, Verdicts)
+    return _Measured(profile, samples, entry.decisions, entry.timings, checks, entry.binaries)
+
+
+def _take_binaries(device: DeviceInfo, theirs: Mapping[str, bytes]) -> None:
+    for name in theirs.keys() - binaries.stored(device).keys() if theirs else ():
+        files.write(binaries.folder_of(device) / name, theirs[name])
 
 
 def _merge(device: DeviceInfo, ours: _Measured, theirs: _Measured) -> None:
@@ -127,6 +154,7 @@ def _merge(device: DeviceInfo, ours: _Measured, theirs: _Measured) -> None:
         samples[key] = here | drawn if modelled else drawn | here
     if samples != ours.samples:
         store.save_samples(device, samples)
+    verdicts.merge(device, theirs.checks)
     if theirs.profile:
         store.save_profile(_joined(ours.profile or theirs.profile, theirs.profile))
 

@@ -1,6 +1,5 @@
 """The kernels that calibration and verification cover, by operation and type."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import numpy as np
 from costmodels import DeviceInfo
 from kernels_cl.algorithm import Operation, Problem
 from kernels_cl.dtypes import FLOAT_TYPES
-from kernels_cl.offers import applicable
+from kernels_cl.offers import applicable, rejection
 from kernels_cl.registry import algorithms_for, operations
 from kernels_cl.runtime.compile_ahead import Build
 
@@ -37,7 +36,7 @@ def families_of(work: Sequence[tuple[Operation, str]], device: DeviceInfo) -> li
         if (operation.name, dtype) not in found:
             builds = found[operation.name, dtype] = builds_of(operation, dtype, device)
             used = [operation, *(operations(list(operation.uses)) if operation.uses else ())]
-            types = {build.launch.kernel.dtype for build in builds.values()}
+            types = {build.launch.kernel.dtype for build in builds.values()} & {*FLOAT_TYPES}
             waiting += ((each, name) for each in used for name in types)
 
     families, owned = [], set[str]()
@@ -60,18 +59,24 @@ def cases_of(operation: Operation, dtype: str, device: DeviceInfo) -> Iterator[P
 
 
 def outside_cases(operation: Operation, dtype: str, device: DeviceInfo) -> Iterator[Problem]:
-    """For each algorithm from outside the package, small random problems that it applies to."""
+    """For each algorithm from outside the package, small random problems that it applies to.
+
+    They go on, and at last grow, for as long as one of its candidates has applied to none.
+    """
     for algorithm in algorithms_for(operation.name, device):
-        if not getattr(algorithm.candidates, "__module__", "").startswith("kernels_cl."):
-            rng = np.random.default_rng(0)
-            sizes = 10 ** rng.uniform(3, 5.5, _DRAWS)
-            drawn = (operation.sample(rng, dtype, 10 * size, size) for size in sizes)
-            suited = (
-                problem
-                for problem in drawn
-                if any(not each.rejected() for each in algorithm.candidates(problem, device))
-            )
-            yield from itertools.islice(suited, _OWN_CASES)
+        if algorithm.is_from_outside:
+            rng, reached, missed, count = np.random.default_rng(0), set[str](), set[str](), 0
+            for size in (*10 ** rng.uniform(3, 5.5, _DRAWS), *10 ** np.linspace(5.5, 7.5, 9)):
+                problem = operation.sample(rng, dtype, 10 * size, size)
+                offered = list(algorithm.candidates(problem, device))
+                suited = {x.name for x in offered if not rejection(algorithm, problem, x, device)}
+                if suited and (count < _OWN_CASES or suited & missed):
+                    count += 1
+                    yield problem
+                reached |= suited
+                missed = missed.union(each.name for each in offered) - reached
+                if count >= _OWN_CASES and not missed:
+                    break
 
 
 def builds_of(operation: Operation, dtype: str, device: DeviceInfo) -> dict[tuple[str, str], Build]:

@@ -24,6 +24,7 @@ _OTHER_QUOTA = 40
 _GENERATED = 2
 _MAX_DRAWS = 1500
 _LONGEST_S = 0.003
+_FAR_TOO_LONG_S = 0.1
 _BURST_S = 0.0002
 _AGREEMENT = 1.1
 _HOPELESS = 3
@@ -112,6 +113,8 @@ def visits(
             rng = np.random.default_rng([zlib.crc32(family.operation.name.encode()), draw])
             drawn = _draw(rng, family, device, roofline)
             for problem in (drawn, *drawn.twins(device)):
+                if problem.unique_bytes >= _too_large_bytes(family, samples):
+                    continue
                 if not _may_use(problem, device, short, strategies):
                     continue
                 candidates = applicable(problem, device, shortlist=best_way)
@@ -120,6 +123,13 @@ def visits(
                     strategies |= {key: each.strategy for key, each in chosen.items()}
                     fills = device.kind == "cpu" and _rests_on_cache(chosen, roofline)
                     yield Visit(draw, problem, chosen, fills)
+
+
+def _too_large_bytes(family: Family, samples: Samples) -> float:
+    """From where on samples have taken far longer than was meant, as a user's may."""
+    drawn = (each for key in family.builds for each in samples.get(key, {}).values())
+    slow = (x.work.unique_bytes for x in drawn if min(x.timings_s) > _FAR_TOO_LONG_S)
+    return min(slow, default=math.inf) if family.operation.is_from_outside else math.inf
 
 
 def _rests_on_cache(candidates: Mapping[str, Candidate], roofline: BackendCostModel) -> bool:

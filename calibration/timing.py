@@ -46,8 +46,26 @@ def measure(
     The median within a burst drops freak runs, both fast and slow. The minimum over bursts drops
     the stretches in which something else had the machine.
     """
-    best = [math.inf] * len(runs)
+    return [min(each) for each in bursts(runs, rounds, burst_s, clock)]
+
+
+def bursts(
+    runs: Sequence[Run], rounds: int = 3, burst_s: float = 0.002, clock: Clock = time.perf_counter
+) -> list[list[float]]:
+    """Of each run, which take turns."""
+    times: list[list[float]] = [[] for _ in runs]
     for _ in range(rounds):
-        for index, run in enumerate(runs):
-            best[index] = min(best[index], burst(run, burst_s, clock))
-    return best
+        for own, run in zip(times, runs, strict=True):
+            own.append(burst(run, burst_s, clock))
+    return times
+
+
+def best_of(times: Sequence[float]) -> float:
+    """What the best of five bursts would be. The best of hundreds is a freak."""
+    return sorted(times)[len(times) // 6]
+
+
+def spread_of(times: Sequence[float]) -> float:
+    """The share by which the slower bursts take longer than the best."""
+    best, slower = best_of(times), sorted(times)[len(times) * 2 // 3]
+    return slower / best - 1 if math.isfinite(best) else math.nan

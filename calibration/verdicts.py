@@ -38,6 +38,9 @@ class Verdicts:
     failed: tuple[Failure, ...] = ()
     passed: frozenset[Kernels] = frozenset()
 
+    def vouch_for(self, problem: Problem, candidate: Candidate) -> bool:
+        return _vouched(problem, candidate) in self.passed
+
     def failure_of(self, candidate: Candidate) -> str | None:
         kernels = kernels_of(candidate) if self.failed else ()
         for each in self.failed:
@@ -70,21 +73,45 @@ def verdicts_of(device: DeviceInfo) -> Verdicts:
         return _known[path][1]
 
 
-def record(device: DeviceInfo, checks: Sequence[Check]) -> None:
-    """A failure stands until its kernels pass on its problem, and fail on no other."""
+def record(device: DeviceInfo, checks: Sequence[Check], vetted: Problem | None = None) -> None:
+    """A failure stands until its kernels pass on its problem, and fail on no other.
+
+    A problem with a variant is a user's, whose functions may be what has changed. So any passed
+    check lifts its failure, but only the check of a step, which is `vetted`, vouches for kernels.
+    """
     found = [(kernels_of(each.candidate), each) for each in checks]
     failed = {k: Failure(k, str(x.problem), x.failure) for k, x in reversed(found) if x.failure}
     tried = {(kernels, str(each.problem)) for kernels, each in found}
-    passed = {kernels for kernels, each in found if from_outside(each.candidate)}
+    lifted = {kernels for kernels, each in found if each.problem.variant}
+    passed = frozenset(
+        _vouched(vetted or each.problem, each.candidate)
+        for each in checks
+        if from_outside(each.candidate) and (vetted or not each.problem.variant)
+    )
     with _lock:
-        old, path = verdicts_of(device), _path(device)
-        standing = {x.kernels: x for x in old.failed if (x.kernels, x.problem) not in tried}
-        new = Verdicts(
-            tuple((failed | standing).values()), old.passed.union(passed).difference(failed)
-        )
-        if new != old:
-            keep_if_possible(path, files.encode("checks", msgspec.to_builtins(new)))
-            _known[path] = files.stamp(path), new
+        old = verdicts_of(device)
+        kept = (x for x in old.failed if (x.kernels, x.problem) not in tried)
+        standing = tuple(each for each in kept if each.kernels not in lifted)
+        _store(device, Verdicts(standing, old.passed), Verdicts(tuple(failed.values()), passed))
+
+
+def merge(device: DeviceInfo, theirs: Verdicts) -> None:
+    """With those of another machine of the kind. A failure on either side stands."""
+    with _lock:
+        _store(device, verdicts_of(device), theirs)
+
+
+def _store(device: DeviceInfo, first: Verdicts, second: Verdicts) -> None:
+    failed = {each.kernels: each for each in (*second.failed, *first.failed)}
+    passed = (x for x in first.passed | second.passed if not any(map(x.issuperset, failed)))
+    new, path = Verdicts(tuple(failed.values()), frozenset(passed)), _path(device)
+    if new != verdicts_of(device):
+        keep_if_possible(path, files.encode("checks", msgspec.to_builtins(new)))
+        _known[path] = files.stamp(path), new
+
+
+def _vouched(problem: Problem, candidate: Candidate) -> Kernels:
+    return kernels_of(candidate).union(filter(None, [problem.variant]))
 
 
 def _path(device: DeviceInfo) -> Path:

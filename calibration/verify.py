@@ -1,5 +1,6 @@
 """Runs every candidate on awkward problems and holds it to a float64 reference."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,13 +10,13 @@ from rich.progress import Progress
 
 from calibration.accuracy import relative_error
 from calibration.compiling import compile_missing
-from calibration.families import cases_of, families_of, outside_cases
+from calibration.families import cases_of, families_of
 from calibration.verdicts import Check, from_outside, kernels_of, record
 from costmodels import DeviceInfo
 from kernels_cl import registry
 from kernels_cl.algorithm import Candidate, Operation, Problem
 from kernels_cl.compound import Compound
-from kernels_cl.errors import KernelError
+from kernels_cl.errors import DefinitionError, KernelError
 from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.opencl import cl
@@ -24,6 +25,9 @@ from kernels_cl.runtime.session import Session
 TOLERANCE = {"float16": 5e-4, "float32": 5e-7, "float64": 1e-15}
 """Relative, in norm. The inputs are small multiples of 1/4, so every sum is exact in any order,
 and only an activation or a float16 store rounds. A candidate that rounds more states its bound."""
+_ROUNDING = {"float16": 5e-3, "float32": 1e-4, "float64": 1e-12}
+"""For a user's own operation, whose samples round at every step."""
+_GUARD_BYTES = 2**20
 _QUICK_FLOPS, _QUICK_BYTES = 1e8, 2**25
 """Up to these, a float64 reference takes under a second."""
 
@@ -57,18 +61,22 @@ def verify_device(
 def vet(session: Session, problem: Problem, candidate: Candidate) -> None:
     """Checks the kernels of a candidate from outside, and stores the verdict.
 
-    They run on small random problems, and on this one if it is small too, or if none suits them.
+    They run on the operation's cases and on small random problems. They also run on this one if it
+    is small too, or if none of those is like it.
     """
     if isinstance(candidate, Compound) and from_outside(candidate.solver):
         vet(session, candidate.subproblem(), candidate.solver)
     device, kernels, checks = session.info, kernels_of(candidate), list[Check]()
     (operation,) = registry.operations([problem.op])
-    for case in outside_cases(operation, problem.dtype, device):
-        alike = [each for each in applicable(case, device) if kernels_of(each) == kernels]
-        checks += check(session, case, alike) if alike else ()
-    if not checks or (problem.flops <= _QUICK_FLOPS and problem.unique_bytes <= _QUICK_BYTES):
+    with contextlib.suppress(DefinitionError):  # Its samples may lack a keyword that a call has.
+        for case in cases_of(operation, problem.dtype, device):
+            alike = [each for each in applicable(case, device) if kernels_of(each) == kernels]
+            checks += check(session, case, alike) if alike else ()
+    is_small = problem.flops <= _QUICK_FLOPS and problem.unique_bytes <= _QUICK_BYTES
+    if is_small or all(each.problem.variant != problem.variant for each in checks):
         checks += check(session, problem, [candidate])
-    record(device, checks)
+    record(device, checks, problem)
+    session.save_binaries()
 
 
 def every_form(problem: Problem, device: DeviceInfo) -> list[Candidate]:
@@ -85,16 +93,20 @@ def every_form(problem: Problem, device: DeviceInfo) -> list[Candidate]:
 
 def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[Check]:
     """Outputs, scratch memory and the gaps between inputs start with all bits set: NaN."""
-    rng = np.random.default_rng(0)
-    inputs = {
-        name: operand for name, operand in problem.operands.items() if name not in problem.written
-    }
-    host = {name: _blank(operand) for name, operand in inputs.items()}
-    for name, operand in inputs.items():
-        operand.view(host[name])[...] = problem.example(rng, name)
-    views = {name: operand.view(host[name]) for name, operand in inputs.items()}
+    rng, own, host, views = np.random.default_rng(0), problem.values(), {}, {}
+    for name, operand in problem.operands.items():
+        if name not in problem.written:
+            host[name] = _blank(operand, any(map(from_outside, candidates)))
+            views[name] = operand.view(host[name])
+            views[name][...] = own[name] if own else problem.example(rng, name)
     wide = {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in views.items()}
-    expected = problem.by_name(problem.reference(wide))
+    references = [problem.by_name(problem.reference(wide))]
+    tolerances = TOLERANCE
+    if not problem.has_exact_examples:
+        # Where a rounding decides, as in a comparison, NumPy in the same type is as right.
+        references.append(problem.by_name(problem.reference(views)))
+        tolerances = _ROUNDING
+
     for candidate in candidates:
         try:
             after = run_candidate(session, problem, candidate, host)
@@ -104,13 +116,15 @@ def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -
         errors, failure = [], None
         if any(not np.array_equal(host[name], after[name], equal_nan=True) for name in host):
             failure = "it changed an input"
-        for name, wanted in expected.items():
+        for name in problem.written:
             got = problem.operands[name].view(after[name])
-            errors.append(relative_error(got, wanted))
-            tolerance = candidate.error_bounds.get(got.dtype.name, TOLERANCE.get(got.dtype.name, 0))
-            if not errors[-1] <= tolerance:
-                failure = f"the error is {errors[-1]:.3g}, over {tolerance:g}"
-            elif np.count_nonzero(after[name].view(f"i{got.itemsize}") != -1) > got.size:
+            errors.append(np.fmin.reduce([relative_error(got, each[name]) for each in references]))
+            usual = tolerances.get(got.dtype.name, 0)
+            if not errors[-1] <= (most := candidate.error_bounds.get(got.dtype.name, usual)):
+                failure = f"the error in {name} is {errors[-1]:.3g}, over {most:g}"
+                if np.any(got.view(f"i{got.itemsize}")[references[0][name] != -1] == -1):
+                    failure += ", so it may leave results unwritten or read outside its inputs"
+            elif _is_written_around(problem.operands[name], after[name]):
                 failure = "it wrote outside its result"
         yield Check(problem, candidate, float(np.max(errors)), failure)
 
@@ -120,7 +134,7 @@ def run_candidate(
 ) -> dict[str, NDArray[Any]]:
     """Every operand's buffer after a run on `inputs`, which are flat copies of their buffers."""
     host = {name: values.copy() for name, values in inputs.items()}
-    host |= {name: _blank(problem.operands[name]) for name in problem.written}
+    host |= {x: _blank(problem.operands[x], from_outside(candidate)) for x in problem.written}
     buffers = {name: session.upload(values) for name, values in host.items()}
     for name, size_bytes in candidate.scratch().items():
         buffers[name] = session.upload(np.full(size_bytes, 0xFF, np.uint8))
@@ -135,5 +149,13 @@ def run_candidate(
     return host
 
 
-def _blank(operand: Operand) -> NDArray[Any]:
-    return np.full(operand.buffer_bytes, 0xFF, np.uint8).view(operand.dtype)
+def _blank(operand: Operand, guarded: bool) -> NDArray[Any]:
+    """A kernel that lacks a test of its bounds meets the guard, and not other memory."""
+    size_bytes = operand.buffer_bytes + guarded * _GUARD_BYTES
+    return np.full(size_bytes, 0xFF, np.uint8).view(operand.dtype)
+
+
+def _is_written_around(operand: Operand, buffer: NDArray[Any]) -> bool:
+    bits = buffer.view(f"i{buffer.itemsize}").copy()
+    operand.but(dtype=bits.dtype.name).view(bits)[...] = -1
+    return bool(np.any(bits != -1))

@@ -51,6 +51,7 @@ def host_runner(problem: Problem) -> Run:
         name: np.resize(_values(name, each.dtype), each.buffer_bytes // each.item_bytes)
         for name, each in problem.operands.items()
     }
+    buffers |= {name: values.ravel() for name, values in problem.values().items()}
 
     def run() -> None:
         with contextlib.suppress(FaultError):  # Scratch data may make an index out of range.
@@ -74,9 +75,12 @@ class Workbench:
 
     def reserve(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         """Make room for these candidates. Launches that were bound before may lose their data."""
+        own = problem.values()
         for name, operand in problem.operands.items():
-            filling = None if name in problem.written else operand.dtype
+            filling = None if name in problem.written or name in own else operand.dtype
             self._reserve(name, operand.buffer_bytes, filling)
+            if name in own and operand.size:
+                cl.enqueue_copy(self.session.queue, self._buffers[name], own[name])
         for candidate in candidates:
             for name, size_bytes in candidate.scratch().items():
                 self._reserve(name, size_bytes, None)
@@ -124,10 +128,8 @@ class Workbench:
             self._expected = part, part.by_name(part.reference(_inputs(part)))
         for role, got in results.items():
             expected = np.asarray(self._expected[1][role], np.float64)
-            # The mean of no terms is rightly NaN.
-            compared = ~(np.isnan(got) & np.isnan(expected))
             # So few results may all be near zero by chance, so one of typical size joins both.
-            error = relative_error(*(np.append(x[compared], 1.0) for x in (got, expected)))
+            error = relative_error(*(np.append(x, 1.0) for x in (got, expected)))
             rounding = "tf32" if problem.precision == "tf32" else got.dtype.name
             if not error < _TOLERANCE.get(rounding, 1e-12):
                 raise WrongResultError(f"The kernel {name} gave a result wrong by {error:.2g}.")

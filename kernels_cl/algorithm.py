@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -28,6 +29,8 @@ class Problem(ABC):
     """The operands that are its results. They come last, and the others are only read."""
     may_fault = False
     """Whether its kernels check values, such as indices, and note those that are out of bounds."""
+    has_exact_examples = True
+    """Whether only its last rounding can move a result on the values of `example`."""
 
     @property
     @abstractmethod
@@ -70,6 +73,20 @@ class Problem(ABC):
     def example(self, rng: np.random.Generator, name: str) -> NDArray[np.float64]:
         """Values of an input to verify on. Sums of their products are exact in any order."""
         return rng.integers(-4, 5, self.operands[name].shape) / 4
+
+    def values(self) -> Mapping[str, NDArray[Any]]:
+        """Of dense inputs, to verify and to time on, where not just any will do."""
+        return {}
+
+    @property
+    def variant(self) -> str:
+        """A check of a kernel from outside vouches only for problems with the same."""
+        return ""
+
+    @property
+    def float_type(self) -> str | None:
+        """What a kernel must be built for, where no algorithm is expected to ask."""
+        return None
 
     def autotune_key(self) -> AutotuneKey | None:
         """What similar problems share. With None, a measured decision holds for this one alone."""
@@ -163,6 +180,10 @@ class Algorithm:
     candidates: Callable[[Any, DeviceInfo], Iterable[Candidate]]
     """What it offers for a problem, with a good default first."""
 
+    @cached_property
+    def is_from_outside(self) -> bool:
+        return not getattr(self.candidates, "__module__", "").startswith("kernels_cl.")
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -180,3 +201,4 @@ class Operation:
     generated: bool = False
     """Its kernels are written for each expression. They need more samples, and the speeds of the
     functions that they call."""
+    is_from_outside: bool = False

@@ -17,3 +17,7 @@ class WrongResultError(KernelError):
 
 class FaultError(PlannerError):
     """A value that NumPy would refuse, such as an index out of range, came up in a call."""
+
+
+class DefinitionError(PlannerError):
+    """An operation or an algorithm of the user's own doesn't keep to its interface."""

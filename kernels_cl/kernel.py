@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+import numpy as np
+
+from kernels_cl.errors import DefinitionError
 from kernels_cl.faults import Bounds
 
 MAX_CPU_GROUPS = 2**14
@@ -14,6 +17,7 @@ MAX_CPU_GROUPS = 2**14
 
 _HEADERS = Path(__file__).parent
 _INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
+_FILE_NAME = re.compile(r"[^/\\\0]+")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,14 @@ class Kernel:
     """Divisions and square roots round correctly, on a device that can do that."""
     ptx_target: str = ""
     """An NVIDIA architecture whose own instructions it uses: see `runtime/retarget.py`."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, Path):
+            object.__setattr__(self, "path", Path(self.path))
+        if isinstance(self.defines, dict):
+            object.__setattr__(self, "defines", tuple(self.defines.items()))
+        if not _FILE_NAME.fullmatch(self.name):
+            raise DefinitionError(f"{self.name!r} can't name a kernel's file. Use a word.")
 
     @cached_property
     def entry(self) -> str:
@@ -63,8 +75,8 @@ class Launch:
     kernel: Kernel
     groups: int
     group_size: int
-    arguments: tuple[str | bytes | None, ...]
-    """A string names a buffer, None is a null pointer, and bytes are passed by value."""
+    arguments: tuple[str | bytes | np.generic | None, ...]
+    """A string names a buffer, None is a null pointer, and the others are passed by value."""
     once: bool = False
     """It reads only constants: run it when the plan is bound, and keep the scratch it writes."""
     bounds: tuple[Bounds, ...] = ()

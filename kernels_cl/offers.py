@@ -2,12 +2,14 @@
 
 import math
 import string
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from costmodels import DeviceInfo
-from kernels_cl.algorithm import Candidate, Problem
+from kernels_cl.algorithm import Algorithm, Candidate, Problem
 from kernels_cl.compound import Compound
+from kernels_cl.contract import unfit
+from kernels_cl.errors import DefinitionError
 from kernels_cl.registry import algorithms_for
 
 Offer = tuple[Candidate, str | None]
@@ -24,10 +26,10 @@ def offers(
     """
     tags = {operand.layout for operand in problem.operands.values()}
     for algorithm in algorithms_for(problem.op, device):
-        for candidate in algorithm.candidates(problem, device):
+        for candidate in _candidates(algorithm, problem, device):
             if not tags.issubset(candidate.layouts):
                 yield candidate, f"takes only the layouts {', '.join(candidate.layouts)}"
-            elif reason := candidate.rejected():
+            elif reason := rejection(algorithm, problem, candidate, device):
                 yield candidate, reason
             elif reason := _too_much_scratch(candidate, device, room_bytes):
                 yield candidate, reason
@@ -44,6 +46,14 @@ def applicable(
     return [candidate for candidate, rejected in offered if rejected is None]
 
 
+def rejection(
+    algorithm: Algorithm, problem: Problem, candidate: Candidate, device: DeviceInfo
+) -> str | None:
+    if (reason := candidate.rejected()) or not algorithm.is_from_outside:
+        return reason
+    return unfit(problem, candidate, device)
+
+
 def same_for(problem: Problem, device: DeviceInfo, other: Candidate) -> Candidate | None:
     """The candidate that has the name of another problem's. It prices nothing.
 
@@ -54,8 +64,9 @@ def same_for(problem: Problem, device: DeviceInfo, other: Candidate) -> Candidat
     name = other.own_name if isinstance(other, Compound) else other.name
     stem, alike = name.rstrip(string.digits), []
     algorithms = (x for x in algorithms_for(problem.op, device) if x.strategy == other.strategy)
-    for each in (x for algorithm in algorithms for x in algorithm.candidates(problem, device)):
-        if (own := each.name).rstrip(string.digits) == stem and not each.rejected():
+    for algorithm, each in ((x, y) for x in algorithms for y in x.candidates(problem, device)):
+        own = each.name
+        if own.rstrip(string.digits) == stem and not rejection(algorithm, problem, each, device):
             numbers = sorted(int(text[len(stem) :] or 0) + 1 for text in (own, name))
             alike.append((numbers[1] / numbers[0], each))
             if own == name:
@@ -65,6 +76,25 @@ def same_for(problem: Problem, device: DeviceInfo, other: Candidate) -> Candidat
         inner = same_for(found.subproblem(), device, other.solver)
         return replace(found, inner=inner) if inner else None
     return found
+
+
+def _candidates(algorithm: Algorithm, problem: Problem, device: DeviceInfo) -> Iterable[Candidate]:
+    if not algorithm.is_from_outside:
+        return algorithm.candidates(problem, device)
+    offered = list(algorithm.candidates(problem, device))
+    for each in offered:
+        if not isinstance(each, Candidate) or not hasattr(each, "strategy"):
+            raise DefinitionError(
+                f"The algorithm {algorithm.strategy} offers {each!r}. Offer instances of a "
+                "subclass of kernels_cl.Candidate that sets `strategy`."
+            )
+    names = [each.name for each in offered if not each.rejected()]
+    if len(set(names)) < len(names):
+        raise DefinitionError(
+            f"The algorithm {algorithm.strategy} offers {', '.join(names)}. Give each candidate "
+            "a `name` of its own."
+        )
+    return offered
 
 
 def _resolved(

@@ -21,6 +21,12 @@ def register(algorithm: Algorithm) -> None:
     """Have an algorithm calibrated, verified and offered to the planner."""
     if algorithm.op not in _operations:
         raise unknown("operation", algorithm.op, _operations)
+    kinds = ("cpu", *GPU_KINDS)
+    if not algorithm.device_kinds or not {*algorithm.device_kinds}.issubset(kinds):
+        raise PlannerError(
+            f"{algorithm.device_kinds!r} aren't kinds of device. Give a tuple of: "
+            f"{', '.join(kinds)}."
+        )
     if any(
         known.strategy == algorithm.strategy and {*known.device_kinds} & {*algorithm.device_kinds}
         for known in _algorithms[algorithm.op]

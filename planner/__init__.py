@@ -8,7 +8,7 @@ import importlib as _importlib
 import importlib.util as _util
 import typing as _typing
 
-__version__ = "0.2.0"
+from planner.common.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
     from planner.interface import *  # noqa: F403

@@ -20,6 +20,7 @@ from planner.api.operations.basic import (
     take,
 )
 from planner.api.operations.convolutions import conv2d, conv_transpose2d
+from planner.api.operations.defining import define_operation
 from planner.api.operations.norms import layer_norm, log_softmax, softmax
 from planner.api.operations.pools import avg_pool2d, max_pool2d
 from planner.api.operations.reductions import argmax, argmin, max, mean, min, prod, sum
@@ -27,6 +28,7 @@ from planner.api.plans import Plan
 from planner.choosing.journal import ShortCircuit, TuningStep
 from planner.ir.graph import Spec
 from planner.onnx import from_onnx
+from planner.reporting.comparing import compare
 from planner.reporting.report import Report
 from planner.restoring import load
 from planner.workloads.file_reports import report
@@ -45,10 +47,12 @@ __all__ = [
     "argmin",
     "avg_pool2d",
     "calibrate",
+    "compare",
     "concatenate",
     "conv2d",
     "conv_transpose2d",
     "cost_model",
+    "define_operation",
     "devices",
     "erf",
     "estimate_graph_cost",

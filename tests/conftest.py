@@ -31,6 +31,11 @@ def _store(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _brief_reports(monkeypatch):
+    monkeypatch.setattr("planner.api.reports.MEASURING_S", 0.0)
+
+
 @pytest.fixture(scope="session")
 def cpu(_store):
     return next(info for info in pl.devices() if info.kind == "cpu")

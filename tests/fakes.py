@@ -31,7 +31,7 @@ class Fake(Candidate):
 
     def launches(self):
         kernel = Kernel(self.name, self.path, "float32", (("SIZE", self.size),))
-        return (Launch(kernel, 1, 2**20 if self.fault == "unlaunchable" else 1, ("out",)),)
+        return (Launch(kernel, 1, 1, () if self.fault == "unlaunchable" else ("out",)),)
 
 
 def register_fakes(monkeypatch, folder, op, faults):

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 from pyopencl import invoker
 
@@ -28,15 +29,15 @@ def new_kernel(program: cl.Program, entry: str) -> cl.Kernel:
 
 def set_arguments(
     kernel: cl.Kernel,
-    arguments: Iterable[tuple[int, str | bytes | None]],
+    arguments: Iterable[tuple[int, str | bytes | np.generic | None]],
     buffers: Mapping[str, cl.Buffer],
 ) -> None:
     """All but the buffers that `buffers` lacks. `set_arg` takes 20 µs to find that it has bytes."""
     for index, argument in arguments:
-        if isinstance(argument, bytes):
-            kernel._set_arg_buf(index, argument)  # type: ignore[attr-defined]
-        elif argument is None:
+        if argument is None:
             kernel.set_arg(index, None)
+        elif type(argument) is not str:
+            kernel._set_arg_buf(index, argument)  # type: ignore[attr-defined]
         elif argument in buffers:
             kernel.set_arg(index, buffers[argument])
 

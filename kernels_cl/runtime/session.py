@@ -148,7 +148,14 @@ class Session:
             kernel = spare or new_kernel(self.program(launch.kernel), launch.kernel.entry)
         except cl.Error as error:
             raise self._build_error(launch.kernel, error) from error
-        set_arguments(kernel, enumerate(launch.arguments), buffers)
+        try:
+            set_arguments(kernel, enumerate(launch.arguments), buffers)
+        except cl.LogicError as error:
+            raise KernelError(
+                f"The kernel {launch.kernel.name} doesn't take its launch's "
+                f"{len(launch.arguments)} arguments: {error}. Check their order and their types.",
+                launch.kernel.key,
+            ) from error
         return BoundLaunch(launch, kernel)
 
     def program(self, kernel: Kernel) -> cl.Program:

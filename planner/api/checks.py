@@ -38,11 +38,15 @@ def recovered(schedule: Schedule, error: KernelError) -> Schedule:
 
 
 def _check_once(choice: Choice, place: Place) -> None:
-    known, candidate = verdicts_of(place.info), choice.chosen.candidate
-    if kernels_of(candidate) not in known.passed and not known.failure_of(candidate):
+    known, problem, candidate = (
+        verdicts_of(place.info),
+        choice.menu.problem,
+        choice.chosen.candidate,
+    )
+    if not known.vouch_for(problem, candidate) and not known.failure_of(candidate):
         from calibration.verify import vet  # It is slow to import.
 
-        vet(place.session(), choice.menu.problem, candidate)
+        vet(place.session(), problem, candidate)
 
 
 def _without(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from calibration.machines import is_local
 from costmodels import PlannerError
+from kernels_cl.registry import operations
 from planner.api.checks import vetted
 from planner.api.options import BUDGETS_S, Options
 from planner.choosing.journal import Journal
@@ -140,7 +141,8 @@ class Pipeline:
         for choice, place in schedule.placed:
             # A transfer has no work, and its guess may be the other device's.
             if choice.chosen.work and choice.chosen.prediction.source == "uncalibrated":
-                place.warn_uncalibrated()
+                (operation,) = operations([choice.step.problem.op])
+                place.warn_uncalibrated(operation.name * operation.is_from_outside)
         for place in self.estimators if self._options.spread else ():
             if place.model.source() == "uncalibrated":
                 place.warn_uncalibrated()
@@ -164,8 +166,8 @@ def _applied(passes: Sequence[OptimizationPass], graph: Graph, prices: Estimator
         result: object = each.apply(replace(graph, estimator=prices))
         if not isinstance(result, Graph):
             raise PlannerError(f"The pass {each!r} returned {result!r}. `apply` must give a graph.")
-        graph = result
-    return replace(graph, estimator=None)
+        graph = replace(result, successors=None) if result.successors else result
+    return replace(graph, estimator=None, successors=None)
 
 
 def _tuned(schedule: Schedule, journal: Journal, deadline: float, exhaustive: bool) -> Schedule:

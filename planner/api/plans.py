@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,10 +18,12 @@ from costmodels import PlannerError
 from kernels_cl.host import HOST
 from kernels_cl.operand import Shape
 from kernels_cl.runtime.memories import return_freed_memory
+from planner.api.advice import Program
 from planner.api.engines import Engine, Fixed
 from planner.api.families import engine_for
 from planner.api.inlining import inlined
 from planner.api.pipeline import Setting, Way
+from planner.api.reports import Measure, Subject, report_of_call
 from planner.api.saved_plans import dumps
 from planner.api.sources import Source
 from planner.api.sweeping import combinations, swept
@@ -31,6 +34,7 @@ from planner.execution import calls
 from planner.execution.arguments import check_array, check_call
 from planner.execution.runner import Runner
 from planner.execution.state import State
+from planner.execution.weights import Weights
 from planner.ir.calculations import numbers_of
 from planner.ir.graph import Graph
 from planner.ir.layouts import plain
@@ -38,15 +42,13 @@ from planner.ir.sizes import Sizes
 from planner.reporting import frames, reasons
 from planner.reporting.chrome_trace import chrome_trace
 from planner.reporting.current import current
-from planner.reporting.drift import launches_of
 from planner.reporting.measurements import (
-    losses,
     record_call,
     time_call,
     time_candidates,
     time_steps,
 )
-from planner.reporting.report import Call, Report
+from planner.reporting.report import Report
 from planner.reporting.text import as_html, as_text
 from planner.scheduling.schedule import Schedule
 from planner.tracing import Traced
@@ -58,7 +60,6 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _SEVERAL = (tuple, list)
 _LARGE_BYTES = 2**25
-_Measure = Callable[[Callable[[Runner, Sequence[Any]], Any]], Any]
 
 
 class Plan:
@@ -201,15 +202,17 @@ class Plan:
     def profile(self, /, *args: Any, **by_name: Any) -> "pd.DataFrame":
         """`explain`, with the time that each step takes on these arrays beside the prediction."""
         plan, measure = self._measuring(args, by_name)
-        measured_s = measure(time_steps)
-        return frames.profile(plan._schedule, measured_s)
+        bursts_s = measure(time_steps)
+        return frames.profile(plan._schedule, bursts_s)
 
     def report(self, /, *args: Any, exhaustive: bool = False, **by_name: Any) -> Report:
-        """`profile`, with its summary. `exhaustive` adds what each pick lost against the best."""
+        """Where a call's time goes, what would save some, and `profile` with its summary.
+
+        `exhaustive` adds what each pick lost against the best.
+        """
         plan, measure = self._measuring(args, by_name)
-        steps, schedule = plan._measured(measure, exhaustive), plan._schedule
-        call = Call(schedule, measure(time_call))
-        return Report.of(steps, launches_of(schedule), "Predicted against measured", call)
+        larger = partial(self._source.larger, plan._signature)
+        return report_of_call("A plan's report", plan._subject, measure, exhaustive, larger)
 
     def trace(self, path: str | os.PathLike[str], *args: Any, **by_name: Any) -> None:
         """Write the predicted timeline and that of a call on these arrays, for Perfetto."""
@@ -218,7 +221,7 @@ class Plan:
         check_apart("A trace in ", path, self._source.files)
         plan, measure = self._measuring(args, by_name)
         measured = measure(record_call)
-        files.write(Path(path), chrome_trace(plan._schedule, *measured))
+        files.write(Path(path), chrome_trace(plan._schedule, measured.spans, measured.total_s))
 
     def candidates(self, step: int | None = None, measure: bool = False) -> "pd.DataFrame":
         """One row for each candidate of a step or of all. `measure` times them on scratch data."""
@@ -267,9 +270,12 @@ class Plan:
         given = (f"{x}=..." if x.isidentifier() else f"**{{{x!r}: ...}}" for x in names)
         return f"{', '.join(names)}. plan.at({', '.join(given)}) gives a fixed plan"
 
-    def _dumps(self) -> bytes:
+    def _way(self) -> Way | None:
         engine = self._engine
-        way = Way(engine.graph, engine.schedule) if isinstance(engine, Fixed) else None
+        return Way(engine.graph, engine.schedule) if isinstance(engine, Fixed) else None
+
+    def _dumps(self) -> bytes:
+        way = self._way()
         places = way.schedule.places if way else self._places()
         with self._state.lock:
             return dumps(self._source, self._setting.options, places, way, self._state.values())
@@ -316,9 +322,7 @@ class Plan:
             sizes = self._sizes_of(arrays)
             return self._engine.use(sizes, call)
 
-    def _measuring(
-        self, args: Sequence[Any], by_name: Mapping[str, Any]
-    ) -> tuple["Plan", _Measure]:
+    def _measuring(self, args: Sequence[Any], by_name: Mapping[str, Any]) -> tuple["Plan", Measure]:
         """The plan at this call's sizes, and what runs a measurement on it. That reads the state
         and doesn't change it."""
         arrays, numbers = self._signature.flattened(args, by_name)
@@ -340,14 +344,10 @@ class Plan:
 
         return plan, measure
 
-    def _measured(self, measure: _Measure, exhaustive: bool) -> "pd.DataFrame":
-        """A report's steps."""
-        measured_s = measure(time_steps)
-        steps = frames.profile(self._schedule, measured_s)
-        if exhaustive:
-            found = losses(self._schedule)
-            steps = steps.assign(best_kernel=[x for x, _ in found], loss=[x for _, x in found])
-        return steps
+    def _subject(self) -> Subject:
+        """It holds none of the plan's memory on a device."""
+        setting = self._setting._replace(weights=Weights())
+        return Subject(Program(self._source, setting, self._engine.home), self._schedule)
 
 
 def time_way(source: Source, setting: Setting, way: Way) -> float:

@@ -167,6 +167,11 @@ def _fields(kind: type, entry: Mapping[str, Any], nodes: Sequence[Node]) -> dict
 
 def _node(entry: Mapping[str, Any], before: Sequence[Node], archive: zipfile.ZipFile) -> Node:
     given = _fields(Node, entry, before)
+    if given["op"] not in ("input", *OPERATIONS):
+        raise PlannerError(
+            f"The plan has the operation {given['op']!r}, which isn't defined. Import the module "
+            "that calls pl.define_operation for it, and load the plan after that."
+        )
     if given["op"] != "input":
         given["attributes"] = parsed(given.get("attributes"), OPERATIONS[given["op"]].attributes)
     if given["op"] == "constant":

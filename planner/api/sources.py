@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,8 @@ class Source:
     output_names: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
     """Of its model. Nothing that its plan writes may replace them."""
+    layers: Mapping[str, str] = field(default_factory=dict)
+    """By the names of a model's nodes, where those don't tell."""
 
     @classmethod
     def of(cls, graph: Graph, signature: Signature | None = None) -> "Source":
@@ -68,6 +70,13 @@ class Source:
         if source.signature.open_axes:
             return replace(source, retrace=lambda others: retrace({**sizes, **others}))
         return replace(source, graph=retrace(sizes), retrace=None)
+
+    def larger(self, fixed: Signature, factor: int) -> "Source | None":
+        """At the sizes of `fixed`, but with a longer first axis, if that is open."""
+        sizes = self.signature.sizes_in([leaf.shape or () for leaf in fixed.arrays])
+        first = next((n for n, leaf in enumerate(fixed.arrays) if leaf.shape), 0)
+        batch = [name for name, axis in self.signature.open_axes.items() if axis == (first, 0)]
+        return self.at({**sizes, batch[0]: factor * sizes[batch[0]]}) if batch else None
 
     @property
     def _conditions(self) -> Any:

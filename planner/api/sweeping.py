@@ -51,6 +51,7 @@ def swept(
     options = replace(setting.options, effort="estimate", spread=False)
     setting = setting._replace(options=options, allowed=places, homes=places, shares=False)
     rows: dict[Place, list[sweeps.Row]] = {place: [] for place in places}
+    taken: dict[Place, list[tuple[sweeps.Row, sweeps.Strategies]]] = {x: [] for x in places}
     for sizes in points:
         fixed = source.at(sizes) if sizes else source
         if (left := fixed.signature.open_axes) or fixed.graph is None:
@@ -71,6 +72,14 @@ def swept(
                 way = way._replace(schedule=vetted(way.schedule))
                 row["measured_s"] = measure(fixed, setting.at(place), way)
             rows[place].append(row)
+            taken[place].append((row, sweeps.strategies_of(way.schedule)))
+    along = sweeps.along({name: [each[name] for each in points] for name in points[0]})
+    for own in taken.values():
+        last: dict[tuple[int, ...], sweeps.Strategies] = {}
+        for row, strategies in sorted(own, key=lambda pair: pair[0].get(along, 0)):
+            others = tuple(row[name] for name in points[0] if name != along)
+            row["changes"] = sweeps.changes(last.get(others, {}), strategies)
+            last[others] = strategies
     return sweeps.frame(
         [row for own in rows.values() for row in own], list(points[0]), bool(measure)
     )

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 
 from costmodels import PlannerError
 from planner.choosing.menus import Choice
@@ -39,13 +40,15 @@ class Journal:
         self._path = None if path is None else expanded(path)
         self._append("")
 
-    def raced(self, choice: Choice, result: Race) -> None:
-        for name, reason in result.failures.items():
+    def retired(self, choice: Choice, name: str, result: Race) -> None:
+        """A candidate has had its last turn in a race."""
+        if reason := result.failures.get(name):
             _log.warning("%s is thrown out for %s: %s", name, choice.step.problem, reason)
             self._write("Rejected", choice, name=name, reason=reason)
-        events: list[Event] = [TuningStep(*timing) for timing in result.seconds.items()]
-        if result.short_circuit is not None:
-            events.append(ShortCircuit(result.short_circuit))
+            return
+        events: list[Event] = [TuningStep(name, result.seconds[name])]
+        if result.short_circuit == name:
+            events.append(ShortCircuit(name))
         for event in events:
             _log.info("%s: %s", choice.step.problem, event)
             self._write(type(event).__name__, choice, **asdict(event))
@@ -61,7 +64,8 @@ class Journal:
             known = {
                 name: None if value == float("inf") else value for name, value in details.items()
             }
-            self._append(json.dumps({"event": event, **where, **known}) + "\n")
+            now = datetime.now(UTC).isoformat(timespec="microseconds")
+            self._append(json.dumps({"event": event, "time": now, **where, **known}) + "\n")
 
     def _append(self, text: str) -> None:
         if self._path is not None:

@@ -11,6 +11,7 @@ from costmodels.work import LaunchCost
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.compound import Compound
 from kernels_cl.offers import offers
+from kernels_cl.registry import operations
 from planner.choosing.pins import matches
 from planner.choosing.places import Place
 from planner.lowering import Step
@@ -117,7 +118,8 @@ class Menu:
         if not menu.allowed:
             raise PlannerError(
                 f"Every kernel{' that the pin allows' * bool(self.pin)} failed for "
-                f"{self.problem}. {failed[-1][1]} `clplan verify` checks them all."
+                f"{self.problem.kind} {self.problem}. {failed[-1][0].name}: "
+                f"{failed[-1][1].rstrip('.')}. `pl.verify` checks them all."
             )
         return menu
 
@@ -189,6 +191,12 @@ def _nothing_applies(step: Step, place: Place, menu: Menu) -> PlannerError:
     pin = menu.pin
     where = f"step {step.number} ({step.problem.kind} {step.problem}) on {place.info.id}"
     reasons = dict.fromkeys(why for each, why in menu.rejected if pin is None or matches(pin, each))
+    if (pin is None or not menu.ranked) and operations([step.problem.op])[0].is_from_outside:
+        found = f"each one {'; or '.join(reasons)}" if reasons else "none is registered there"
+        return PlannerError(
+            f"No kernel can run {where}: {found}. Register an Algorithm for it, or let its "
+            'reference run with device=[..., "host"].'
+        )
     if pin is None:
         return TooLargeError(
             f"No kernel can run {where}: each one {'; or '.join(reasons)}. "

@@ -89,15 +89,16 @@ class Place:
     def session_if_any(self) -> Session | None:
         return None if self.info.kind == HOST and self.is_here else self.session()
 
-    def warn_uncalibrated(self) -> None:
-        """Once in a process."""
+    def warn_uncalibrated(self, own_op: str = "") -> None:
+        """Once in a process. The command doesn't know an operation of the user's own."""
         name = self.info.id
-        if self.given is None and (home(), name) not in _warned:
-            _warned.add((home(), name))
-            option = f" --device {HOST}" * (name == HOST)
+        if self.given is None and (home(), name + own_op) not in _warned:
+            _warned.add((home(), name + own_op))
+            how = f"clplan calibrate{f' --device {HOST}' * (name == HOST)}"
+            how = f"pl.calibrate({name!r}, op={own_op!r})" if own_op else how
             warnings.warn(
                 f"{name} isn't calibrated for this work, so kernels are chosen and times are "
-                f"predicted only roughly. Run `clplan calibrate{option}` once.",
+                f"predicted only roughly. Run `{how}` once.",
                 PlannerWarning,
                 stacklevel=3,
             )

@@ -56,33 +56,45 @@ def race(
     deadline: float = math.inf,
     unbeatable_s: float = 0.0,
     clock: Clock = time.perf_counter,
+    retired: Callable[[str, Race], object] = lambda name, result: None,
 ) -> Race:
     """Each entrant builds and checks its candidate, and gives the run. They take turns in order.
 
-    Nothing starts after `deadline`, or once a candidate has run within `unbeatable_s`.
+    Nothing starts after `deadline`, or once a candidate has run within `unbeatable_s`. `retired`
+    hears of each that has had a turn, as soon as it has had its last.
     """
     result, runs = Race(), dict[str, Run]()
     left = list(entrants)
-    for done in range(_ROUNDS):
-        for name in left:
-            if clock() >= deadline:
-                result.complete = done > 0
-                return result
-            try:
-                if name not in runs:
-                    runs[name] = entrants[name]()
-                seconds = burst(runs[name], _BURST_S, clock)
-            except KernelError as error:
-                result.failures[name] = str(error)
-                result.bursts.pop(name, None)
-                continue
-            result.bursts.setdefault(name, []).append(seconds)
-            if seconds <= unbeatable_s and done == 0 and name != left[-1]:
-                result.short_circuit = name
-                return result
-        best = result.seconds
-        limit_s = min(best.values(), default=0.0) * (1 + _LOSING / (done + 1))
-        left = [name for name in left if best.get(name, math.inf) <= limit_s < math.inf]
-        if len(left) < 2 or (done and all(map(result.is_steady, left))):
-            break
-    return result
+    try:
+        for done in range(_ROUNDS):
+            for name in left:
+                if clock() >= deadline:
+                    result.complete = done > 0
+                    return result
+                try:
+                    if name not in runs:
+                        runs[name] = entrants[name]()
+                    seconds = burst(runs[name], _BURST_S, clock)
+                except KernelError as error:
+                    result.failures[name] = str(error)
+                    result.bursts.pop(name, None)
+                    retired(name, result)
+                    continue
+                result.bursts.setdefault(name, []).append(seconds)
+                if seconds <= unbeatable_s and done == 0 and name != left[-1]:
+                    result.short_circuit = name
+                    return result
+                # One that can no longer catch up needn't wait for the others' compiles.
+                best = result.seconds
+                limit_s = min(best.values()) * (1 + _LOSING / (done + 1))
+                for each in left[: left.index(name) + 1]:
+                    if each in best and not best[each] <= limit_s < math.inf:
+                        left = [other for other in left if other != each]
+                        retired(each, result)
+            left = [name for name in left if name in result.bursts]
+            if len(left) < 2 or (done and all(map(result.is_steady, left))):
+                break
+        return result
+    finally:
+        for name in filter(result.bursts.__contains__, left):
+            retired(name, result)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 from calibration.decisions import Decision, DecisionCache, Timing
@@ -31,12 +31,13 @@ def race_options(
     deadline: float = math.inf,
     unbeatable_s: float = 0.0,
     clock: Clock = time.perf_counter,
+    retired: Callable[[str, Race], object] = lambda name, result: None,
 ) -> Race:
     bench.reserve(problem, [option.candidate for option in options])
     entrants = {
         each.name: partial(bench.checked_runner, problem, each.candidate) for each in options
     }
-    result = race(entrants, deadline, unbeatable_s, clock)
+    result = race(entrants, deadline, unbeatable_s, clock, retired)
     bench.session.save_binaries()
     return result
 
@@ -96,10 +97,9 @@ class Tuner:
         entrants, tried = [choice.chosen, *rivals], list[Option]()
         unbeatable_s = 0.0 if exhaustive else _NEAR_LIMIT * self._limit_s(choice)
         while self._affordable(problem, entrants[:2]):
-            result = race_options(
-                self._bench, problem, entrants, self._deadline, unbeatable_s, self._clock
-            )
-            self._journal.raced(choice, result)
+            limits = self._deadline, unbeatable_s, self._clock
+            retired = partial(self._journal.retired, choice)
+            result = race_options(self._bench, problem, entrants, *limits, retired)
             tried += entrants
             choice = choice._replace(menu=choice.menu.without(result.failures))
             leader = choice.menu.named(choice.chosen.name) or fastest(choice.allowed)

@@ -9,7 +9,7 @@ import typer
 
 from costmodels import PlannerError
 from planner import __version__
-from planner.cli import cache, demo, doctor, machine, manual, models, sweep, workloads
+from planner.cli import cache, compare, demo, doctor, machine, manual, models, sweep, workloads
 
 __all__ = ["main"]
 
@@ -30,6 +30,7 @@ for _command in (
     sweep.sweep,
     models.run,
     workloads.report,
+    compare.compare,
     machine.verify,
     manual.manual,
 ):

@@ -11,6 +11,9 @@ from planner.cli.options import DeviceOption, FormatOption, Output, OutputOption
 app = typer.Typer(help="Show, clear and move profiles and tuning decisions.", no_args_is_help=True)
 
 DecisionsOption = Annotated[bool, typer.Option("--decisions", help="Only the tuning decisions.")]
+BinariesOption = Annotated[
+    bool, typer.Option("--binaries", help="With compiled kernels. They are code: trust the file.")
+]
 FileArgument = Annotated[Path, typer.Argument(help="An export, in JSON.")]
 
 
@@ -56,21 +59,34 @@ def clear(device: DeviceOption = "auto", decisions: DecisionsOption = False) -> 
 
 
 @app.command()
-def export(file: FileArgument, device: DeviceOption = "auto") -> None:
+def export(
+    file: FileArgument, device: DeviceOption = "auto", binaries: BinariesOption = False
+) -> None:
     """Write profiles and decisions to a file, for other machines of this kind."""
     from calibration import exchange, files
 
-    for info in exchange.export_store(_devices(device), file):
-        typer.echo(f"Exported {info}.", err=files.descriptor_of(file) is not None)
+    exported = exchange.export_store(_devices(device), file, with_binaries=binaries)
+    for info, count in exported.items():
+        more = f", with {count} compiled kernels" * binaries
+        typer.echo(f"Exported {info}{more}.", err=files.descriptor_of(file) is not None)
 
 
 @app.command("import")
-def import_(file: FileArgument, device: DeviceOption = "auto") -> None:
+def import_(
+    file: FileArgument, device: DeviceOption = "auto", binaries: BinariesOption = False
+) -> None:
     """Add the profiles and decisions that suit this machine from an export."""
     from calibration import exchange
 
-    for info in exchange.import_store(_devices(device), file):
+    for info, count in exchange.import_store(_devices(device), file, binaries).items():
+        if binaries:
+            typer.echo(f"Imported {info}, with {count} compiled kernels.")
+            continue
         typer.echo(f"Imported {info}. `clplan calibrate` compiles its kernels, and times nothing.")
+        if count:
+            typer.echo(
+                f"Its {count} compiled kernels are code, and were left. --binaries takes them."
+            )
 
 
 def _devices(device: str) -> list[DeviceInfo]:

@@ -44,7 +44,7 @@ def demonstrate(device: str) -> tuple[str, pd.DataFrame, str]:
     measured = whole.report(images)
     steps = measured.steps
     frames.append(steps.assign(product="ResNet " + steps["op"], batch=len(images)))
-    call = f"The ResNet has {len(steps)} steps. {measured._call}"
+    call = f"The ResNet has {len(steps)} steps. {measured._breakdown.call}"
 
     # NumPy comes last, because its threads spin on and would slow the timings.
     wide = images.astype(np.float64)

@@ -2,7 +2,7 @@
 
 import enum
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,7 +22,11 @@ class Format(enum.StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
+    HTML = "html"
 
+
+Text = Callable[[], str]
+_ENDINGS = {f".{each}": each for each in Format} | {".htm": Format.HTML}
 
 DeviceOption = Annotated[
     str,
@@ -57,11 +61,14 @@ class Output:
     """Made before the work starts, so that a bad path doesn't cost the results."""
 
     def __init__(self, form: Format | None, path: Path | None, takes_html: bool = False) -> None:
-        ending = path.suffix[1:].lower() if path else ""
-        self._form = form or (Format(ending) if ending in tuple(Format) else Format.TABLE)
+        implied = _ENDINGS.get(path.suffix.lower() if path else "", Format.TABLE)
+        self._form = form or (implied if takes_html or implied is not Format.HTML else Format.TABLE)
         self._path = None if path is None else writable(path)
-        self._html = takes_html and form is None and ending in ("html", "htm")
-        if self._html:
+        if self._form is Format.HTML:
+            if not takes_html:
+                raise PlannerError(
+                    "Only explain, report, compare and sweep write a page. Use table, csv or json."
+                )
             from planner.reporting.page import require_matplotlib
 
             require_matplotlib()
@@ -72,43 +79,47 @@ class Output:
 
         check_apart("--output ", self._path, [*inputs, *map(path_of, devices)])
 
-    def write(self, frame: "pd.DataFrame", shown: "pd.DataFrame", closing: str = "") -> None:
+    def write(
+        self, frame: "pd.DataFrame", shown: "pd.DataFrame", closing: str = "", page: Text = str
+    ) -> None:
         """Programs get `frame`. People get `shown`, and a closing line."""
         lines = map(wrapped, closing.splitlines())
-        self._write(frame, "\n".join([as_text(shown), *lines]))
+        self._write(frame, lambda: "\n".join([as_text(shown), *lines]), page)
 
     def write_sweep(self, frame: "pd.DataFrame", title: str) -> None:
         from planner.reporting import sweeps
 
-        if self._html and self._path is not None:
-            typer.echo(sweeps.as_table(frame))
-            sweeps.save_page(frame, title, self._path)
-        else:
-            self._write(frame, sweeps.as_table(frame))
+        self._write(frame, lambda: sweeps.as_table(frame), lambda: sweeps.as_page(frame, title))
 
     def write_report(self, report: "Report") -> None:
-        if self._html and self._path is not None:
-            typer.echo(report)
-            report.save_html(self._path)
-            return
-        if report.drift and (self._form is not Format.TABLE or self._path is not None):
+        is_printed = (self._form, self._path is None) in (
+            (Format.TABLE, True),
+            (Format.HTML, False),
+        )
+        if report.drift and not is_printed:
             typer.echo(f"warning: {report.drift}", err=True)
-        self._write(report.steps, str(report))
+        self._write(report.steps, report.__repr__, report._html)
 
-    def _write(self, frame: "pd.DataFrame", for_people: str) -> None:
+    def _write(self, frame: "pd.DataFrame", for_people: Text, page: Text) -> None:
         from calibration import files
 
         if self._form is Format.CSV:
             text = as_csv(frame)
         elif self._form is Format.JSON:
             text = frame.to_json(orient="records", double_precision=15, force_ascii=False) + "\n"
+        elif self._form is Format.HTML:
+            if self._path is not None and files.descriptor_of(self._path) is None:
+                typer.echo(for_people())
+            # With these, it reads the same whatever the terminal's encoding.
+            text = page().encode("ascii", "xmlcharrefreplace").decode()
         else:
-            text = f"{for_people}\n"
+            text = f"{for_people()}\n"
         if self._path is None:
             typer.echo(text, nl=False)
             return
         try:
             files.write(self._path, text.encode(errors="replace"))
         except PlannerError as error:
-            typer.echo(text, nl=False)
+            if self._form is not Format.HTML:
+                typer.echo(text, nl=False)
             raise PlannerError(f"{error} The results are printed above.") from error

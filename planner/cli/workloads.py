@@ -1,7 +1,7 @@
 """`clplan explain` and `clplan report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,11 +15,6 @@ from planner.cli.options import (
     PrecisionOption,
 )
 from planner.common.paths import expanded
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from planner.api.plans import Plan
 
 FileArgument = Annotated[
     Path, typer.Argument(help="An .onnx model, or a CSV workload with a problem in each row.")
@@ -37,30 +32,38 @@ def explain(
     output: OutputOption = None,
 ) -> None:
     """Show the kernel and the predicted time of each step of a model, or row of a workload."""
+    from planner.api.reports import explained
     from planner.onnx import opened
-    from planner.reporting.frames import for_people, heading, overview
+    from planner.reporting import frames
+    from planner.reporting.page import program_page
     from planner.workloads import file_reports
     from planner.workloads.plans import planned_rows
 
-    file, destination = expanded(file), Output(form, output)
-    options = {"device": device, "effort": effort, "precision": precision}
-
-    def explained(plan: "Plan") -> "pd.DataFrame":
-        frame = plan.explain()
-        return frame.assign(why=list(map(plan.why, frame["step"]))) if why else frame
-
+    file, destination = expanded(file), Output(form, output, takes_html=True)
+    options, larger = {"device": device, "effort": effort, "precision": precision}, None
     if file_reports.is_model(file, shape):
         model = opened(file)
         destination.check_apart(model.files, device)
-        plan, _ = file_reports.planned_model(model, given_shapes(shape, model), {}, **options)
-        frame, shown, closing = explained(plan), overview(plan._schedule), heading(plan._schedule)
+        plans = [file_reports.planned_model(model, given_shapes(shape, model), {}, **options)[0]]
+        larger = file_reports.larger_of(plans[0])
     else:
         destination.check_apart([file], device)
-        rows = planned_rows(file, progress=True, **options)
-        frame = file_reports.joined(explained(plan) for _, plan in rows)
+        plans = [plan for _, plan in planned_rows(file, progress=True, **options)]
+    frame = frames.joined(plan.explain() for plan in plans)
+    if why:
+        frame["why"] = [plan.why(n) for plan in plans for n in range(len(plan._schedule.choices))]
+    if larger:
+        shown, closing = frames.overview(plans[0]._schedule), frames.heading(plans[0]._schedule)
+    else:
+        shown = frames.for_people(frame, "predicted_s", "decided_by")
         closing = f"Planned for {' and '.join(frame['device'].unique())}."
-        shown = for_people(frame, "predicted_s", "decided_by")
-    destination.write(frame, shown, "\n\n".join([closing, *frame.get("why", ())]))
+
+    def page() -> str:
+        steps = frames.for_people(frame, "predicted_s", "low_s", "high_s", "bound", "decided_by")
+        breakdown = explained(file.name, [plan._subject() for plan in plans], larger)
+        return program_page(breakdown, steps, reasons=list(frame.get("why", ())))
+
+    destination.write(frame, shown, "\n\n".join([closing, *frame.get("why", ())]), page)
 
 
 def report(

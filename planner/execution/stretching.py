@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from calibration.verdicts import from_outside
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.kernel import Launch
 from kernels_cl.offers import same_for
@@ -104,9 +105,16 @@ class Stretchable:
 
     def _candidates(self, step: Step) -> Iterator[Candidate]:
         choice = self.schedule.choices[step.number]
-        if same := same_for(step.problem, self.schedule.places[0].info, choice.chosen.candidate):
+        place, chosen = self.schedule.places[0], choice.chosen.candidate
+
+        def is_checked(other: Candidate) -> bool:
+            if not from_outside(other):
+                return other.name == chosen.name or not place.verdicts.failure_of(other)
+            return place.verdicts.vouch_for(step.problem, other)
+
+        if (same := same_for(step.problem, place.info, chosen)) and is_checked(same):
             yield same
-        yield from (each.candidate for each in self._menu_for(step, choice).allowed)
+        yield from filter(is_checked, (x.candidate for x in self._menu_for(step, choice).allowed))
 
     def _fit(self, problem: Problem, candidate: Candidate, steps: Iterable[int]) -> _Fit:
         launches = candidate.launches()

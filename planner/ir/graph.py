@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -18,6 +19,7 @@ from kernels_cl.dtypes import ITEM_BYTES
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.generated.expression import Expression
 from kernels_cl.operand import Operand, Shape
+from planner.ir import spelling
 from planner.ir.calculations import Calculation
 from planner.ir.conditions import Condition
 from planner.ir.limits import check_rank
@@ -62,6 +64,16 @@ class Spec:
         object.__setattr__(self, "shape", lengths)
         object.__setattr__(self, "dtype", name)
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        if names := [each for each in self.shape if type(each) is str]:  # type: ignore[comparison-overlap]
+            raise PlannerError(f"The size of {self} depends on {', '.join(map(str, names))}.")
+        return math.prod(self.shape)
+
 
 def type_name(dtype: np.dtype[Any]) -> str:
     name = _NAMES.get((dtype.kind, dtype.itemsize))
@@ -101,7 +113,7 @@ class Pooling(NamedTuple):
     geometry: Geometry
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Node:
     """One value. Nodes compare by identity.
 
@@ -135,6 +147,22 @@ class Node:
         return self.inputs + self.addends
 
     @property
+    def function(self) -> str:
+        return spelling.call_of(self).function
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """Of `function`: nodes and Python numbers."""
+        return spelling.call_of(self).arguments
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return spelling.call_of(self).keywords
+
+    def __repr__(self) -> str:
+        return spelling.line_of(self, spelling.type_of)
+
+    @property
     def is_number(self) -> bool:
         return self.op == "input" and self.attributes is not None
 
@@ -144,9 +172,9 @@ class Node:
 
 
 @contextlib.contextmanager
-def named(name: str) -> Iterator[None]:
-    """The nodes that are made meanwhile bear this name."""
-    token = _naming.set((name,) if name else ())
+def named(*names: str) -> Iterator[None]:
+    """The nodes that are made meanwhile bear these names."""
+    token = _naming.set(tuple(filter(None, names)))
     try:
         yield
     finally:
@@ -220,7 +248,7 @@ class Prices(Protocol):
         """What these nodes add to a call. Infinite if the device can't run one."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Graph:
     inputs: tuple[Node, ...]
     """The arrays among the arguments, then numbers, and then what is carried."""
@@ -242,6 +270,11 @@ class Graph:
     calculations: tuple[Calculation, ...] = ()
     conditions: tuple[Condition, ...] = ()
     estimator: Prices | None = field(default=None, compare=False)
+    successors: dict[Node, Node] | None = field(default=None, compare=False)
+    """Within one pass, what stands for each node that `replaced` has changed."""
+
+    def __repr__(self) -> str:
+        return "\n".join(spelling.lines_of(self))
 
     def giving(self, outputs: tuple[Node, ...]) -> "Graph":
         """With the nodes that these outputs need."""

@@ -256,6 +256,16 @@ def judged_at(sizes: Sizes, guards: Guards | None = None) -> Iterator[None]:
         _judge.reset(token)
 
 
+@contextlib.contextmanager
+def unjudged() -> Iterator[None]:
+    """For tracing inside a pass. What it records has to hold at all sizes."""
+    token = _judge.set(None)
+    try:
+        yield
+    finally:
+        _judge.reset(token)
+
+
 def _at_least_zero(difference: Any) -> bool:
     low, high = bounds(difference)
     if low >= 0 or high < 0:

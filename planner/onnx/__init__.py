@@ -5,6 +5,7 @@ Only this package's other modules import `onnx`, which is optional.
 
 import importlib.util
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from planner.api.plans import Plan
 from planner.api.sources import Source
 from planner.common.paths import check_apart
 from planner.ir.graph import Spec
+from planner.reporting.breakdown import layer_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -76,10 +78,21 @@ def source_in(
         refuse_unsupported(model)
         raise
     source = imported(model, specs, carry=carry_of(model, carry))
-    return replace(source, files=tuple(each.absolute() for each in model.files))
+    files = tuple(each.absolute() for each in model.files)
+    return replace(source, files=files, layers=_layers_of(model))
 
 
 def plan_of(source: Source, **options: Any) -> Plan:
     if options.get("carry") is not None:
         raise PlannerError("Only pl.plan and pl.from_onnx take carry=. Leave it out here.")
     return plan(source, *[Spec(())] * len(source.signature.labels), **options)
+
+
+def _layers_of(model: "Model") -> dict[str, str]:
+    """PyTorch's newer exporter lists a node's modules beside it, and last the operation."""
+    return {
+        node.name: layer_of(re.findall(r"'([^']*)'", each.value)[:-1])
+        for node in model.proto.graph.node
+        for each in node.metadata_props
+        if each.key == "pkg.torch.onnx.name_scopes" and isinstance(each.value, str)
+    }

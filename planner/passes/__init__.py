@@ -12,6 +12,7 @@ from planner.passes.epilogues import EpilogueFusion
 from planner.passes.fusion import Fusion
 from planner.passes.layouts import LayoutChanges
 from planner.passes.parallel import AutoParallelization
+from planner.passes.replacing import replaced
 from planner.passes.scales import ScaleFolding
 from planner.passes.siblings import SiblingProducts
 from planner.passes.sinking import ViewSinking
@@ -32,6 +33,7 @@ __all__ = [
     "SiblingProducts",
     "ViewSinking",
     "default_passes",
+    "replaced",
 ]
 
 

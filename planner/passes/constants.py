@@ -16,10 +16,10 @@ class ConstantFolding(OptimizationPass):
     name = "constant_folding"
 
     def apply(self, graph: Graph) -> Graph:
-        return graph.rewritten(_folded).pruned()
+        return graph.rewritten(folded).pruned()
 
 
-def _folded(old: Node, node: Node) -> Node:
+def folded(old: Node, node: Node) -> Node:
     if node.is_view or node.value is not None:
         return node
     sources = (node.inputs[0] if node.op == "result" else node).sources

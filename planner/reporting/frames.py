@@ -1,9 +1,10 @@
 """A schedule as tables. The columns are part of the public interface."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from calibration.timing import best_of
 from costmodels import Prediction
 from kernels_cl.algorithm import Candidate
 from planner.choosing.close_calls import chances
@@ -23,6 +24,8 @@ EXPLAIN_COLUMNS = (
     *("high_s", "bound", "decided_by", "source", "scratch_bytes"),
 )
 PROFILE_COLUMNS = (*EXPLAIN_COLUMNS, "measured_s", "error", "gflops", "gb_per_s")
+REPORT_COLUMNS = ("spread", "device_name", "driver", "version", "date")
+"""What a report has after all others."""
 CANDIDATE_COLUMNS = (
     *("step", "strategy", "kernel", "predicted_s", "chosen", "rejected", "measured_s"),
     *("low_s", "high_s", "bound", "chance"),
@@ -35,10 +38,10 @@ def explain(schedule: Schedule) -> "pd.DataFrame":
     return _with_names(_frame(rows, EXPLAIN_COLUMNS), schedule)
 
 
-def profile(schedule: Schedule, measured_s: Sequence[float]) -> "pd.DataFrame":
+def profile(schedule: Schedule, bursts_s: Sequence[Sequence[float]]) -> "pd.DataFrame":
     rows = []
-    for choice, task, seconds in zip(schedule.choices, schedule.tasks, measured_s, strict=True):
-        problem = choice.step.problem
+    for choice, task, times in zip(schedule.choices, schedule.tasks, bursts_s, strict=True):
+        problem, seconds = choice.step.problem, best_of(times)
         error = choice.chosen.prediction.predicted_s / seconds - 1
         rates = problem.flops / seconds / 1e9, problem.unique_bytes / seconds / 1e9
         rows.append((*_row(schedule, task), seconds, error, *rates))
@@ -89,7 +92,18 @@ def overview(schedule: Schedule) -> "pd.DataFrame":
 def for_people(frame: "pd.DataFrame", *figures: str) -> "pd.DataFrame":
     """The columns that tell these steps apart, and then the figures."""
     step, *places = ([name] * (frame[name].nunique() > 1) for name in ("step", "device", "queue"))
-    return frame.filter([*step, "name", "key", *places[0], *places[1], "kernel", *figures, "loss"])
+    if "loss" in frame and (lost := frame["loss"] > 0).any():
+        frame = frame.assign(loss=frame["loss"][lost], best_kernel=frame["best_kernel"][lost])
+        figures += ("loss", "best_kernel")
+    return frame.filter([*step, "name", "key", *places[0], *places[1], "kernel", *figures])
+
+
+def joined(frames: Iterable["pd.DataFrame"]) -> "pd.DataFrame":
+    """The tables of a workload's rows, of which only some may have a name."""
+    import pandas as pd
+
+    frame = pd.concat(frames, ignore_index=True)
+    return frame.assign(name=frame.pop("name").fillna("")) if "name" in frame else frame
 
 
 def _with_names(frame: "pd.DataFrame", schedule: Schedule) -> "pd.DataFrame":

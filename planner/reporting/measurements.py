@@ -2,11 +2,11 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from calibration.timing import measure
+from calibration.timing import bursts, measure, spread_of
 from calibration.workbench import Workbench, host_runner
 from costmodels.simulation import Span
 from kernels_cl.host import HOST
@@ -21,11 +21,21 @@ from planner.scheduling.order import Task
 from planner.scheduling.schedule import Schedule
 
 _ROUNDS = 5
-_WARM_UPS = 2
+_REMATCHES = 3
+_LEAST_LOSS = 0.01
 
 
-def time_steps(runner: Runner, ports: Sequence[Any]) -> list[float]:
-    """Each step as a call of its own, wait included, which is what its prediction is for.
+class Recording(NamedTuple):
+    spans: dict[int, Span]
+    """When each step ran."""
+    total_s: float
+    """Of the call and the wait for it."""
+    least_s: Mapping[int, float] = {}
+    """Of each step, over this call and others like it."""
+
+
+def time_steps(runner: Runner, ports: Sequence[Any], least_s: float = 0.0) -> list[list[float]]:
+    """Bursts of each step as a call of its own, wait included, which is what it is predicted as.
 
     Each round goes through the steps in order, so that every one finds its real inputs.
     """
@@ -42,36 +52,43 @@ def time_steps(runner: Runner, ports: Sequence[Any]) -> list[float]:
     with runner.lock:
         check(runner.run(ports, waited=True))
         runner.finish()
-        seconds = measure([partial(run, task) for task in tasks], _ROUNDS)
-    return [each for _, each in sorted(zip(tasks, seconds, strict=True))]
+        runs, deadline = [partial(run, task) for task in tasks], time.perf_counter() + least_s
+        times = bursts(runs, _ROUNDS)
+        while runs and time.perf_counter() < deadline:
+            times = [old + new for old, new in zip(times, bursts(runs, 1), strict=True)]
+    return [each for _, each in sorted(zip(tasks, times, strict=True))]
 
 
-def record_call(runner: Runner, ports: Sequence[Any]) -> tuple[dict[int, Span], float]:
-    """When each step of one call ran, and how long the call and the wait for it took."""
-    tasks = runner.schedule.ordering.tasks
-    spans: dict[int, tuple[float, float]] = {}
+def record_call(runner: Runner, ports: Sequence[Any]) -> Recording:
+    """The quickest of a few."""
     with runner.lock:
         check(runner.run(ports, waited=True))
         runner.finish()
         recorder = runner.on([recording(x) if x else None for x in runner.stations])
-        for _ in range(1 + _WARM_UPS):
-            started_s = time.perf_counter()
-            if recorder.sole is not None:
-                recorder.run(ports)
-            else:
-                for task in tasks:
-                    before_s = time.perf_counter()
-                    recorder.run_step(task, ports)
-                    spans[task.step] = before_s, time.perf_counter()
-            recorder.finish()
-            total_s = time.perf_counter() - started_s
+        calls = [_recorded(recorder, ports) for _ in range(_ROUNDS)]
+    least_s = {n: min(x.spans[n].end_s - x.spans[n].start_s for x in calls) for n in calls[0].spans}
+    return min(calls, key=lambda each: each.total_s)._replace(least_s=least_s)
+
+
+def _recorded(recorder: Runner, ports: Sequence[Any]) -> Recording:
+    tasks, spans = recorder.schedule.ordering.tasks, dict[int, tuple[float, float]]()
+    started_s = time.perf_counter()
+    if recorder.sole is not None:
+        recorder.run(ports)
+    else:
+        for task in tasks:
+            before_s = time.perf_counter()
+            recorder.run_step(task, ports)
+            spans[task.step] = before_s, time.perf_counter()
+    recorder.finish()
+    total_s = time.perf_counter() - started_s
     launches = [spans_of(station) if station else [] for station in recorder.stations]
     for task in tasks:
-        if own := launches[task.place][runner.parts.get(task.step, slice(0))]:
+        if own := launches[task.place][recorder.parts.get(task.step, slice(0))]:
             spans[task.step] = own[0][0], own[-1][1]
-    return {
-        n: Span(start - started_s, end - started_s) for n, (start, end) in spans.items()
-    }, total_s
+    return Recording(
+        {n: Span(a - started_s, b - started_s) for n, (a, b) in spans.items()}, total_s
+    )
 
 
 def time_call(runner: Runner, ports: Sequence[Any]) -> float:
@@ -111,12 +128,17 @@ def _benches(places: Iterable[Place]) -> dict[Place, Workbench]:
 
 
 def _loss(choice: Choice, place: Place, bench: Workbench) -> tuple[str, float]:
-    """The two are timed afresh, since the fastest of many timings is partly the luckiest."""
+    """The two are timed afresh, since the fastest of many timings is partly the luckiest. A loss
+    counts only if it shows each time, and by more than the timings of either differ."""
     step, chosen = choice.step, choice.chosen
     menu = menu_for(step, place, None, choice.menu.room_bytes, every_way=True)
     name = race_options(bench, step.problem, menu.ranked).fastest() if menu.ranked[1:] else None
     if name != chosen.name and (best := menu.named(name or "")):
-        seconds = race_options(bench, step.problem, [chosen, best]).seconds
-        if (loss := seconds.get(chosen.name, 0.0) / seconds.get(best.name, math.inf) - 1) > 0:
-            return best.name, loss
+        races = [race_options(bench, step.problem, [chosen, best]) for _ in range(_REMATCHES)]
+        ours = [each.seconds.get(chosen.name, 0.0) for each in races]
+        theirs = [each.seconds.get(best.name, math.inf) for each in races]
+        if min(ours) > max(theirs):
+            loss = min(ours) / min(theirs) - 1
+            if loss > max(_LEAST_LOSS, spread_of(ours), spread_of(theirs)):
+                return best.name, loss
     return chosen.name, 0.0

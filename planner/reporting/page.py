@@ -1,35 +1,26 @@
-"""A report or a sweep as one HTML page, which loads nothing and runs nothing."""
+"""A program or a sweep as one HTML page. It loads nothing, and runs only its own sorting."""
 
 import base64
+import hashlib
 import html
 import importlib.util
 import io
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from costmodels import BackendCostModel, PlannerError
-from planner.reporting.text import as_html
-from planner.scheduling.schedule import Schedule
+from costmodels import PlannerError
+from planner.reporting.breakdown import Breakdown
+from planner.reporting.text import as_html, brief_names, printable
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff;
-       max-width: 1200px; margin: 2em auto; padding: 0 1em; }
-.pictures { display: grid; gap: 1.5em;
-            grid-template-columns: repeat(auto-fit, minmax(min(100%, 460px), 1fr)); }
-figure { margin: 0; } figure.wide { grid-column: 1 / -1; } figcaption { font-weight: 600; }
-img { width: 100%; } .table { overflow-x: auto; }
-table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
-th, td { padding: 2px 14px 2px 0; border-bottom: 1px solid #ddd; white-space: nowrap; }
-td { max-width: 30em; overflow: hidden; text-overflow: ellipsis; } td:hover { white-space: normal; }
-"""
-_LEGEND = (
-    "In the summary, error and p90 are the median and the 90th percentile of the predictions' "
-    "errors, held is how often the 90% interval did, and model, measured and cache say what "
-    "decided."
+_BOUNDS = (
+    "“Of bound” is the time that the bound alone would take, over the step's own: its FLOPs at the "
+    "device's peak, its bytes at the bandwidth, or its empty launches."
 )
 
 
@@ -41,50 +32,87 @@ def require_matplotlib() -> None:
         )
 
 
-def report_page(
-    title: str,
-    notes: Sequence[str],
-    tables: Mapping[str, "pd.DataFrame"],
+def program_page(
+    breakdown: Breakdown,
     steps: "pd.DataFrame",
-    models: Mapping[str, BackendCostModel],
-    schedule: Schedule | None,
+    grades: Sequence[str] = (),
+    reasons: Sequence[str] = (),
 ) -> str:
-    """The pictures come after the first table."""
+    """`grades` are the parts on predicted against measured, and `reasons` are texts of `why`."""
     require_matplotlib()
-    from planner.reporting.pictures import pictures
+    from planner.reporting import pictures
 
-    drawn = pictures(steps, models, schedule) if len(steps) else ()
-    first, *rest = (table(name, frame) for name, frame in tables.items())
-    return page(title, notes, [f"{first}<p>{_LEGEND}</p>", figures(drawn), *rest])
+    facts = (f"<dt>{x}</dt><dd>{_text(text)}</dd>" for x, text in breakdown.facts.items())
+    parts = [f"<dl>{''.join(facts)}</dl>"]
+    if len(steps):
+        *shares, slowest = (table(x, brief_names(rows)) for x, rows in breakdown.tables.items())
+        advice = "".join(f"<li>{_text(line)}</li>" for line in breakdown.advice_lines)
+        parts += ["<h2>Where the time goes</h2>", _columns(shares), slowest, paragraphs([_BOUNDS])]
+        parts += [f"<h2>Advice</h2><ul>{advice}</ul>", "<h2>The steps in pictures</h2>"]
+        parts.append(figures(pictures.of_program(breakdown)))
+        if grades:
+            drawn = _figure("With 90% intervals", pictures.predictions(breakdown.parts))
+            notes, *others = grades
+            parts += [
+                "<h2>Predicted against measured</h2>",
+                _columns([drawn, f"<div>{notes}</div>"]),
+            ]
+            parts += others
+        parts += ["<h2>Steps</h2>", table("", steps)]
+        parts += ["<h2>Why</h2>"] * bool(reasons) + [
+            f"<pre>{html.escape(x)}</pre>" for x in reasons
+        ]
+    return page(breakdown.title, parts)
 
 
-def page(title: str, notes: Sequence[str], parts: Sequence[str]) -> str:
-    """`parts` are HTML."""
+def page(title: str, parts: Sequence[str]) -> str:
+    """`parts` are HTML. The policy lets no script run but the one that sorts."""
+    style, script = (Path(__file__).with_suffix(x).read_text("utf-8") for x in (".css", ".js"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
+            f"<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; {policy}\">",
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>{html.escape(title)}</title><style>{_STYLE}</style>",
-            f"<h1>{html.escape(title)}</h1>",
-            *(f"<p>{html.escape(note)}</p>" for note in notes),
+            f"<title>{_text(title)}</title><style>{style}</style>",
+            f"<h1>{_text(title)}</h1>",
             *parts,
-            "</html>\n",
+            f"<script>{script}</script></html>\n",
         ]
     )
 
 
+def paragraphs(texts: Iterable[str]) -> str:
+    return "".join(f"<p>{_text(text)}</p>" for text in texts)
+
+
 def table(heading: str, frame: "pd.DataFrame") -> str:
-    return f'<h2>{heading}</h2><div class="table">{as_html(frame)}</div>'
+    shown = f"<h3>{heading}</h3>" * bool(heading)
+    return f'<section>{shown}<div class="table">{as_html(frame, sortable=True)}</div></section>'
 
 
 def figures(drawn: Iterable[tuple[str, "Figure"]]) -> str:
-    return "\n".join(['<div class="pictures">', *(_figure(*each) for each in drawn), "</div>"])
+    return _columns(_figure(*each) for each in drawn)
+
+
+def _columns(parts: Iterable[str]) -> str:
+    return "\n".join(['<div class="columns">', *parts, "</div>"])
 
 
 def _figure(caption: str, figure: "Figure") -> str:
+    from matplotlib import rc_context
+
     data = io.BytesIO()
-    figure.savefig(data, format="svg", metadata={"Date": None, "Creator": None})
+    # The browser sets the text, so it has glyphs that matplotlib's font lacks.
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(data, format="svg", metadata={"Date": None, "Creator": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(data.getvalue()).decode()}"
     wide = ' class="wide"' * bool(figure.get_figwidth() > 2 * figure.get_figheight())
-    image = f'<img alt="{caption}" src="{source}">'
-    return f"<figure{wide}><figcaption>{caption}</figcaption>{image}</figure>"
+    image = f'<img alt="{_text(caption)}" src="{source}">'
+    return f"<figure{wide}><figcaption>{_text(caption)}</figcaption>{image}</figure>"
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))

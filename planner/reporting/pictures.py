@@ -1,5 +1,6 @@
 """The figures of reports and sweeps. What a user has named is drawn as it is, never as maths."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,43 +10,44 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from costmodels import BackendCostModel
+from costmodels.simulation import Span
+from kernels_cl.registry import operations
 from planner.common.units import format_bytes, format_seconds
-from planner.scheduling.schedule import Schedule
+from planner.reporting.breakdown import Breakdown, Call
+from planner.reporting.text import first_name, printable, short_name
 
 _Models = Mapping[str, BackendCostModel]
 _SECONDS = FuncFormatter(lambda value, _: format_seconds(value))
 _BYTES = FuncFormatter(lambda value, _: format_bytes(value))
-_MARKERS = "os^Dv"
+_MARKERS, _LINES = "os^Dvx+*<>", ("-", "--", ":")
+_BUILT_IN = ("matmul", "conv2d", "reduce", "elementwise", "pool2d", "conv_transpose2d", "transfer")
+_LATENCY = (
+    "Latency, with its 90% interval. A ring is measured, and at a diamond a strategy changes."
+)
+_IN_A_BAR: dict[str, Any] = {"ha": "center", "va": "center", "size": 8, "color": "white"}
+_NAMED, _NAME_WIDTH = 3, 36
 
 
-def pictures(
-    steps: pd.DataFrame, models: _Models, schedule: Schedule | None
-) -> Iterator[tuple[str, Figure]]:
-    """Each with its caption."""
-    steps = steps.assign(
-        flops=1e9 * steps["gflops"] * steps["measured_s"],
-        size=1e9 * steps["gb_per_s"] * steps["measured_s"],
-        intensity=steps["gflops"] / steps["gb_per_s"],
+def of_program(breakdown: Breakdown) -> Iterator[tuple[str, Figure]]:
+    """Each with its caption. A colour is an operation, in all of them."""
+    parts, models = breakdown.parts, breakdown.models
+    parts = parts.assign(
+        gflops=parts["flops"] / parts["time_s"] / 1e9,
+        gb_per_s=parts["size_bytes"] / parts["time_s"] / 1e9,
+        intensity=parts["flops"] / parts["size_bytes"],
     )
-    colours = _colours(steps["op"])
-    yield "Predicted against measured, with 90% intervals", predictions(steps)
-    computing = steps[steps["flops"] > 0]
+    how, computing = "measured" if breakdown.is_measured else "predicted", parts[parts["flops"] > 0]
+    if breakdown.call is not None:
+        yield "The timeline of a call, by queue", _timeline(breakdown.call, parts)
     if len(computing):
-        yield (
-            "Roofline: each step's speed against the device's limits",
-            _roofline(computing, models, colours),
-        )
-    yield (
-        "Bandwidth by working set: the calibrated curve, and each step",
-        _bandwidth(steps, models, colours),
-    )
+        caption = f"Roofline: each step's {how} speed against the device's limits"
+        yield caption, _roofline(computing, models)
+    yield "Bandwidth by working set: the calibrated curve, and each step", _bandwidth(parts, models)
     if len(computing):
         yield "Which strategy was chosen where", _strategies(computing)
-    if schedule is not None:
-        yield "The predicted schedule, by queue", _queues(schedule, colours)
 
 
 def curves(frame: pd.DataFrame, size: str, others: Sequence[str]) -> Iterator[tuple[str, Figure]]:
@@ -56,7 +58,7 @@ def curves(frame: pd.DataFrame, size: str, others: Sequence[str]) -> Iterator[tu
     )
     colours = _colours(frame["line"])
     for caption, column, form in (
-        ("Latency, with its 90% interval. A ring is a measurement.", "predicted_s", _SECONDS),
+        (_LATENCY, "predicted_s", _SECONDS),
         ("Throughput, in items a second", "items_per_s", EngFormatter()),
         ("Peak memory. A cross doesn't fit.", "peak_bytes", _BYTES),
     ):
@@ -70,6 +72,7 @@ def curves(frame: pd.DataFrame, size: str, others: Sequence[str]) -> Iterator[tu
             if column == "predicted_s":
                 axes.fill_between(x, own["low_s"], own["high_s"], color=colour, alpha=0.15)
                 axes.plot(x, own.get("measured_s", y * np.nan), "o", color=colour, fillstyle="none")
+                axes.plot(x, y.where(own["changes"].notna()), "D", color=colour, markersize=5)
         axes.set_xscale("log", base=2, subs=[])
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
         axes.yaxis.set_major_locator(
@@ -89,7 +92,7 @@ def _colours(names: "pd.Series[Any]") -> dict[Any, Any]:
 
 
 def _log_axes(x: str, y: str) -> tuple[Figure, Axes]:
-    figure = Figure((6, 4.4), layout="constrained")
+    figure = Figure((6, 4.8), layout="constrained")
     axes = figure.add_subplot(xlabel=x, ylabel=y, xscale="log", yscale="log")
     axes.grid(alpha=0.25)
     for axis in (axes.xaxis, axes.yaxis):
@@ -103,77 +106,123 @@ def _finished(figure: Figure, axes: Axes) -> Figure:
         low, high = limits()
         if high < 100 * low:
             limits(np.sqrt(low * high) / 10, np.sqrt(low * high) * 10)
-    axes.legend(fontsize="small", framealpha=0.7)
+    legend = figure.legend(fontsize="small", loc="outside lower center", ncols=3, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     return figure
 
 
-def _dots(axes: Axes, steps: pd.DataFrame, x: str, y: str, colours: Mapping[Any, Any]) -> None:
+def _colour_of(op: str) -> Any:
+    """The same on every page, for an operation that is built in."""
+    names = [*_BUILT_IN, *(each.name for each in operations() if each.is_from_outside)]
+    index = names.index(op)
+    return colormaps["tab10"](index) if index < 10 else colormaps["tab20b"]((index - 10) * 3 % 20)
+
+
+def _dots(axes: Axes, steps: pd.DataFrame, x: str, y: str) -> None:
     for op, own in steps.groupby("op"):
-        axes.plot(own[x], own[y], "o", markersize=4, alpha=0.8, color=colours[op], label=op)
+        axes.plot(own[x], own[y], "o", markersize=4, alpha=0.8, color=_colour_of(str(op)), label=op)
+
+
+def _named(figure: Figure, steps: pd.DataFrame, x: str, y: str) -> Figure:
+    """The slowest steps get their names, each in a row of its own, so that none is covered."""
+    (axes,) = figure.axes
+    slowest = steps.nlargest(_NAMED, "time_s") if "time_s" in steps else steps[:0]
+    low, high = axes.get_ylim()
+    axes.set_ylim(low, high * (high / low) ** (0.07 * len(slowest)))
+    left, right = axes.get_xlim()
+    leftwards = slowest[x].min() * slowest[x].max() > left * right
+    for line, row in enumerate(slowest.sort_values(x, ascending=not leftwards).to_dict("records")):
+        name = first_name(row.get("name", "")) or f"{row['op']} {row['key']}"
+        across = axes.transLimits.transform(np.log10([row[x], row[y]]))[0]
+        ends_here = across > (0.35 if leftwards else 0.65)
+        axes.annotate(
+            short_name(printable(name), _NAME_WIDTH),
+            (row[x], row[y]),
+            (across, 0.96 - 0.052 * line),
+            textcoords="axes fraction",
+            ha="right" if ends_here else "left",
+            va="center",
+            fontsize="small",
+            parse_math=False,
+            in_layout=False,
+            arrowprops={"arrowstyle": "-", "color": "0.6", "lw": 0.6, "relpos": (ends_here, 0)},
+        )
+    return figure
 
 
 def predictions(steps: pd.DataFrame) -> Figure:
-    (figure, axes), colours = _log_axes("measured", "predicted"), _colours(steps["op"])
-    lines = [colours[op] for op in steps["op"]]
+    figure, axes = _log_axes("measured", "predicted")
+    lines = list(map(_colour_of, steps["op"]))
     axes.vlines(steps["measured_s"], steps["low_s"], steps["high_s"], lines, alpha=0.35)
-    _dots(axes, steps, "measured_s", "predicted_s", colours)
+    _dots(axes, steps, "measured_s", "predicted_s")
     times = steps[["measured_s", "predicted_s"]].to_numpy()
-    axes.axline((times.min(),) * 2, (2 * times.min(),) * 2, color="grey", linewidth=1)
+    axes.axline((times.min(),) * 2, (2 * times.min(),) * 2, color="0.25", linewidth=1)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(_SECONDS)
-    return _finished(figure, axes)
+    return _named(_finished(figure, axes), steps, "measured_s", "predicted_s")
 
 
-def _roofline(steps: pd.DataFrame, models: _Models, colours: Mapping[Any, Any]) -> Figure:
+def _roofline(steps: pd.DataFrame, models: _Models) -> Figure:
     figure, axes = _log_axes("FLOP for each byte", "GFLOP/s")
-    for device, model in models.items():
+    for (device, model), style in zip(models.items(), itertools.cycle(_LINES)):
         peak, rate = model.ceiling_gflops("float32"), model.memory_bw()
         known = [*steps["intensity"], peak / rate]
         x = np.array([min(known) / 2, peak / rate, max(known) * 2])
-        label = f"{device}: {peak:,.0f} GFLOP/s, {rate:,.0f} GB/s"
-        axes.plot(x, np.minimum(peak, rate * x), color="0.25", label=label)
-    _dots(axes, steps, "intensity", "gflops", colours)
-    return _finished(figure, axes)
+        label = f"{device}: {peak:,.0f} GFLOP/s in float32, {rate:,.0f} GB/s"
+        axes.plot(x, np.minimum(peak, rate * x), style, color="0.25", label=label)
+    _dots(axes, steps, "intensity", "gflops")
+    return _named(_finished(figure, axes), steps, "intensity", "gflops")
 
 
-def _bandwidth(steps: pd.DataFrame, models: _Models, colours: Mapping[Any, Any]) -> Figure:
+def _bandwidth(steps: pd.DataFrame, models: _Models) -> Figure:
     figure, axes = _log_axes("working set", "GB/s")
-    sizes = np.geomspace(min(2**20, steps["size"].min()), max(2**29, steps["size"].max()), 200)
-    for device, model in models.items():
-        axes.plot(sizes, list(map(model.bandwidth, sizes)), color="0.25", label=device)
-    _dots(axes, steps, "size", "gb_per_s", colours)
-    axes.set_xscale("log", base=8, subs=[])
+    sizes = steps["size_bytes"]
+    x = np.geomspace(min(2**20, max(1, sizes.min())), max(2**29, sizes.max()), 200)
+    for (device, model), style in zip(models.items(), itertools.cycle(_LINES)):
+        axes.plot(x, list(map(model.bandwidth, x)), style, color="0.25", label=device)
+    _dots(axes, steps, "size_bytes", "gb_per_s")
+    axes.xaxis.set_major_locator(LogLocator(8))
+    axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(_BYTES)
-    return _finished(figure, axes)
+    return _named(_finished(figure, axes), steps, "size_bytes", "gb_per_s")
 
 
 def _strategies(steps: pd.DataFrame) -> Figure:
     figure, axes = _log_axes("FLOP", "FLOP for each byte")
-    labels = steps["op"] + ": " + steps["strategy"]
-    colours, ops = _colours(labels), sorted(set(steps["op"]))
-    for label, own in steps.groupby(labels):
-        marker = _MARKERS[ops.index(own["op"].iloc[0]) % len(_MARKERS)]
-        axes.plot(
-            own["flops"], own["intensity"], marker, alpha=0.8, color=colours[label], label=label
-        )
-    return _finished(figure, axes)
+    for op, alike in steps.groupby("op"):
+        for (strategy, own), marker in zip(alike.groupby("strategy"), itertools.cycle(_MARKERS)):
+            style = {
+                "color": _colour_of(str(op)),
+                "label": f"{op}: {strategy}",
+                "fillstyle": "none",
+            }
+            axes.plot(own["flops"], own["intensity"], marker, **style)
+    return _named(_finished(figure, axes), steps, "flops", "intensity")
 
 
-def _queues(schedule: Schedule, colours: Mapping[Any, Any]) -> Figure:
-    spans = schedule.timeline().spans
-    lanes = sorted({(task.place, task.queue) for task in schedule.tasks})
+def _timeline(call: Call, parts: pd.DataFrame) -> Figure:
+    schedule, ops, lanes = call.schedule, parts["op"].tolist(), dict[str, dict[int, Span]]()
+    kinds = {"predicted": schedule.timeline().spans}
+    kinds |= {"measured": call.recording.spans} if call.recording else {}
+    for task in sorted(schedule.tasks, key=lambda task: (task.place, task.queue)):
+        for kind, spans in kinds.items():
+            lane = f"{schedule.places[task.place].info.id} queue {task.queue}, {kind}"
+            lanes.setdefault(lane, {})[task.step] = spans[task.step]
     figure = Figure((12, 1.3 + 0.45 * len(lanes)), layout="constrained")
     axes = figure.add_subplot(xlabel="from the start of the call")
-    for row, lane in enumerate(lanes):
-        own = [task.step for task in schedule.tasks if (task.place, task.queue) == lane]
-        bars = [(spans[step].start_s, spans[step].end_s - spans[step].start_s) for step in own]
-        fills = [colours[schedule.program.steps[step].problem.kind] for step in own]
+    for row, own in enumerate(lanes.values()):
+        bars = [(span.start_s, span.end_s - span.start_s) for span in own.values()]
+        fills = [_colour_of(ops[step]) for step in own]
         axes.broken_barh(bars, (row - 0.4, 0.8), facecolors=fills, edgecolor="white", linewidth=0.4)
-    names = [f"{schedule.places[place].info.id} queue {queue}" for place, queue in lanes]
-    axes.set_yticks(range(len(lanes)), names)
+        end_s = max(span.end_s for spans in kinds.values() for span in spans.values())
+        for step, (start_s, seconds) in zip(own, bars, strict=True):
+            if seconds > end_s / 300 * (2 + 2 * len(str(step))):
+                axes.text(start_s + seconds / 2, row, str(step), **_IN_A_BAR)
+    axes.set_yticks(range(len(lanes)), list(lanes), parse_math=False)
     axes.set_xlim(left=0)
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter(_SECONDS)
-    handles = [Patch(color=colour, label=op) for op, colour in colours.items()]
-    figure.legend(handles=handles, loc="outside upper center", ncols=len(handles), frameon=False)
+    handles = [Patch(color=_colour_of(op), label=op) for op in sorted(set(ops))]
+    figure.legend(handles=handles, loc="outside upper center", ncols=8, frameon=False)
     return figure

@@ -1,6 +1,8 @@
 """Tables for people and for spreadsheets. A column's unit is in its name."""
 
+import html
 import math
+import re
 import shutil
 import textwrap
 from collections.abc import Callable
@@ -14,16 +16,18 @@ if TYPE_CHECKING:
 BETWEEN_NAMES = " + "
 _WIDTH = 100
 _NARROWEST = 12
+_UNBROKEN = 24
 _GAP = "  "
 _FORMATS: dict[str, Callable[[Any], str]] = {
     **dict.fromkeys(
         ("gflops", "gb_per_s", "items_per_s"), lambda rate: f"{rate:,.{int(rate < 100)}f}"
     ),
     **dict.fromkeys(
-        ("median_error", "p90_error", "loss", "mean_loss", "worst_loss"), "{:.1%}".format
+        ("median_error", "p90_error", "loss", "mean_loss", "worst_loss", "share"), "{:.1%}".format
     ),
     **dict.fromkeys(("interval_held", "by_model", "by_measuring", "by_cache"), "{:.0%}".format),
-    "error": "{:+.0%}".format,
+    **dict.fromkeys(("of_bound", "spread", "noise"), "{:.0%}".format),
+    **dict.fromkeys(("error", "change"), "{:+.0%}".format),
 }
 _HEADINGS = {
     "gflops": "GFLOP/s",
@@ -37,8 +41,10 @@ _HEADINGS = {
     "by_cache": "cache",
     "mean_loss": "loss",
     "worst_loss": "worst",
+    "of_bound": "of bound",
+    "best_kernel": "faster kernel",
 }
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def line_width() -> int:
@@ -53,8 +59,7 @@ def wrapped(line: str, indent: str = "") -> str:
 def as_text(frame: "pd.DataFrame") -> str:
     """Within 100 columns, or a wider terminal's. The longest texts are shortened, and float32
     goes without saying."""
-    if "name" in frame:
-        frame = frame.assign(name=frame["name"].map(_first_name))
+    frame = brief_names(frame)
     if "key" in frame:
         frame = frame.assign(key=[key.replace(" float32", "") for key in frame["key"]])
     columns = [[heading, *cells] for heading, cells in _readable(frame).items()]
@@ -71,14 +76,34 @@ def as_text(frame: "pd.DataFrame") -> str:
     return "\n".join(_GAP.join(row).rstrip() for row in zip(*laid, strict=True))
 
 
-def as_html(frame: "pd.DataFrame") -> str:
-    return type(frame)(_readable(frame)).to_html(index=False, border=0, justify="left")
+def as_html(frame: "pd.DataFrame", sortable: bool = False) -> str:
+    headings, columns = [], []
+    for name, (heading, cells) in zip(frame, _readable(frame).items(), strict=True):
+        is_number = frame[name].dtype.kind in "iuf"
+        label = f"<button>{html.escape(heading)}</button>" if sortable else html.escape(heading)
+        headings.append(f"<th{' class=number' * is_number}>{label}</th>")
+        pairs = zip(frame[name], cells, strict=True)
+        columns.append([_cell(str(name), x, text, is_number) for x, text in pairs])
+    rows = "\n".join(f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
+    return f"<table><thead><tr>{''.join(headings)}</tr></thead><tbody>{rows}</tbody></table>"
+
+
+def brief_names(frame: "pd.DataFrame") -> "pd.DataFrame":
+    return frame.assign(name=frame["name"].map(first_name)) if "name" in frame else frame
+
+
+def _cell(column: str, value: Any, text: str, is_number: bool) -> str:
+    if not is_number:
+        is_long = max(map(len, text.split()), default=0) > _UNBROKEN
+        return f"<td{' class=long' * is_long}>{html.escape(text)}</td>"
+    bar = f' share" style="--share: {value:.1%}' * (column == "share")
+    return f'<td class="number{bar}" data-value="{value}">{html.escape(text)}</td>'
 
 
 def as_csv(frame: "pd.DataFrame") -> str:
     """A name that a spreadsheet would run as a formula gets an apostrophe before it."""
     if "name" in frame:
-        names = [f"'{x}" if x.startswith(_FORMULA_STARTS) else x for x in frame["name"]]
+        names = [f"'{x}" if x.startswith(FORMULA_STARTS) else x for x in frame["name"]]
         frame = frame.assign(name=names)
     return frame.to_csv(index=False, lineterminator="\n")
 
@@ -108,13 +133,34 @@ def printable(value: object) -> str:
     return "".join(each if each.isprintable() else " " for each in str(value))
 
 
-def _first_name(names: str) -> str:
+def first_name(names: str) -> str:
     """A fused step has many."""
     first, *others = names.split(BETWEEN_NAMES)
     return f"{first} +{len(others)}" if others else first
 
 
+def short_name(name: str, width: int) -> str:
+    """Its numbers go last, since they tell the layers apart."""
+    *parts, last = re.split(r"(?<=[/.])(?=\D)", name)
+    numbered = [n for n, part in enumerate(parts) if re.search(r"\d", part)]
+    spare = [n for n in range(len(parts)) if n not in numbered]
+    # Of /layer1/layer1.0/, the second says it all.
+    spare += [n for n in numbered[:-1] if parts[n + 1].startswith(parts[n][:-1])]
+    for n in (*sorted(spare), *numbered[:0:-1]):
+        if len(name) > width:
+            parts[n] = "…"
+            name = re.sub("…+", "…", "".join([*parts, last]))
+    while len(name) > width and (words := list(re.finditer(r"[^\W\d]{2,}", name))):
+        end = max(words, key=lambda word: len(word[0])).end()
+        name = name[: end - 1] + name[end:]
+    return name if len(name) <= width else f"{name[: width - 1]}…"
+
+
 def _shortened(text: str, width: int, column: str) -> str:
-    """A key starts with what says most, and a name ends with it."""
-    head = {"key": width - 1, "name": 0}.get(column, width // 2)
-    return text if len(text) <= width else f"{text[:head]}…{text[len(text) + head + 1 - width :]}"
+    """A key starts with what says most."""
+    if len(text) <= width:
+        return text
+    if column in ("name", "layer") and re.search(r"\w[/.]\w", text):
+        return short_name(text, width)
+    head = width - 1 if column == "key" else width // 2
+    return f"{text[:head]}…{text[len(text) + head + 1 - width :]}"

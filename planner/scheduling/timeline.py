@@ -51,7 +51,7 @@ def timeline(
             dispatcher.block(first.device_s, (), _CORES, threads / cores)
             dispatcher.host_s = overheads.dispatch_s
         else:
-            if weight_bytes := memory.weight_bytes[task.step]:
+            if weight_bytes := _weight_bytes(choice, memory):
                 if (key := id(choice.chosen)) not in cold_s:
                     cold_s[key] = _cold_s(choice, place, memory.peaks.get(task.place, 0))
                 first = first._replace(device_s=first.device_s + weight_bytes * cold_s[key])
@@ -84,6 +84,13 @@ def timeline(
     if places[0].info.kind != HOST and any(choice.menu.problem.may_fault for choice in choices):
         total_s += 1e-9 * places[0].model.flags_overhead_ns()
     return Timeline(steps, Prediction.of(total_s, costs, home.dispatch_s))
+
+
+def _weight_bytes(choice: Choice, memory: Memory) -> float:
+    """A gather reads only a part of its table."""
+    whole = memory.weight_bytes[choice.step.number]
+    gathers = whole and choice.menu.problem.may_fault
+    return min(whole, choice.chosen.work[0].unique_bytes) if gathers else whole
 
 
 def _cold_s(choice: Choice, place: Place, peak_bytes: int) -> float:

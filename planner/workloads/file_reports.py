@@ -1,8 +1,7 @@
 """Reports on a workload or an ONNX model in a file."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +10,16 @@ from numpy.typing import NDArray
 
 from costmodels import PlannerError
 from costmodels.errors import unknown
+from planner.api.advice import Larger
 from planner.api.plans import Plan
+from planner.api.reports import report_of_call, report_of_rows
+from planner.api.sources import Source
 from planner.common.paths import check_apart, expanded
 from planner.onnx import Shapes, opened, plan_of, source_in
-from planner.reporting.drift import launches_of
 from planner.reporting.report import Report
-from planner.workloads.plans import planned_rows
+from planner.workloads.plans import timed_rows
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from planner.onnx.model import Model
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -45,27 +44,29 @@ def report(
     file, log = expanded(path), options.get("log")
     if is_model(file, shapes or inputs):
         plan, arrays = planned_model(opened(file, log), shapes or {}, inputs or {}, **options)
-        return replace(plan.report(*arrays, exhaustive=exhaustive), _title=file.name)
+        _, measure = plan._measuring(arrays, {})
+        return report_of_call(file.name, plan._subject, measure, exhaustive, larger_of(plan))
     check_apart("log=", log, [file])
-    frames, launches = [], []
-    for row, plan in planned_rows(file, progress, **options):
-        frames.append(plan._measured(plan._measuring(row.arrays(), {})[1], exhaustive))
-        launches += launches_of(plan._schedule)
-    return Report.of(joined(frames), launches, file.name)
+    return report_of_rows(file.name, *timed_rows(file, progress, **options), exhaustive)
+
+
+def larger_of(plan: Plan) -> Larger:
+    """It reads the model again, with a longer first axis in each input that has the batch."""
+    path, leaves = plan._source.files[0], plan._signature.arrays
+
+    def larger(factor: int) -> Source | None:
+        shapes = {leaf.label: leaf.shape or () for leaf in leaves}
+        batch = next((shape[0] for shape in shapes.values() if shape), 0)
+        longer = {x: (factor * batch, *own[1:]) for x, own in shapes.items() if own[:1] == (batch,)}
+        return source_in(opened(path), shapes | longer) if batch else None
+
+    return larger
 
 
 def is_model(file: Path, model_options: object) -> bool:
     if model_options and file.suffix.lower() != ".onnx":
         raise PlannerError(f"Shapes and inputs are for models, and {file} doesn't end in .onnx.")
     return file.suffix.lower() == ".onnx"
-
-
-def joined(frames: Iterable["pd.DataFrame"]) -> "pd.DataFrame":
-    """The tables of a workload's rows, of which only some may have a name."""
-    import pandas as pd
-
-    frame = pd.concat(frames, ignore_index=True)
-    return frame.assign(name=frame.pop("name").fillna("")) if "name" in frame else frame
 
 
 def planned_model(

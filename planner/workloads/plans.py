@@ -1,15 +1,21 @@
 """A plan for each row of a workload."""
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from costmodels import PlannerError
+from planner.api import reports
 from planner.api.entry_points import plan
 from planner.api.plans import Plan
+from planner.api.reports import Subject
 from planner.ir.graph import Spec, named
+from planner.reporting.measurements import time_steps
 from planner.workloads.reader import read_workload
 from planner.workloads.rows import Row
+
+_PASSES = 3
 
 
 def planned_rows(path: Path, progress: bool, **options: Any) -> Iterator[tuple[Row, Plan]]:
@@ -31,3 +37,32 @@ def planned_rows(path: Path, progress: bool, **options: Any) -> Iterator[tuple[R
     with progress_bars(progress) as bars:
         for row in bars.track(rows, description="rows"):
             yield row, planned(row)
+
+
+def timed_rows(path: Path, progress: bool, **options: Any) -> tuple[list[Subject], list[Any]]:
+    """Each row's plan, and the bursts of its steps.
+
+    The rows are timed in passes, so that a slow second can't take all of one row's timings. Only
+    one row at a time has memory on the device.
+    """
+    from calibration.progress import progress_bars
+
+    def timed(row: Row, own: Plan) -> Any:
+        return own._measuring(row.arrays(), {})[1](time_steps)
+
+    subjects, ways, bursts_s = [], [], []
+    for row, own in planned_rows(path, progress, **options):
+        bursts_s.append(timed(row, own))
+        subjects.append(own._subject())
+        ways.append((row, own._way()))
+    deadline, passes = time.perf_counter() + reports.MEASURING_S, 1
+    with progress_bars(progress) as bars:
+        task = bars.add_task("timing again", total=len(ways))
+        while passes < _PASSES or time.perf_counter() < deadline:
+            for (row, way), (program, _), times in zip(ways, subjects, bursts_s, strict=True):
+                again = Plan(program.source, program.setting._replace(log=None), way)
+                for old, new in zip(times, timed(row, again), strict=True):
+                    old += new
+                bars.advance(task, 1 / (_PASSES - 1) * (passes < _PASSES))
+            passes += 1
+    return subjects, bursts_s

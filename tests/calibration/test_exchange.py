@@ -12,14 +12,17 @@ from dataclasses import replace
 import pytest
 
 import planner as pl
-from calibration import microbenchmarks, store
+from calibration import microbenchmarks, store, verdicts
 from calibration.decisions import DecisionCache
+from kernels_cl import Kernel
 from kernels_cl.home import device_folder
 from kernels_cl.host import host_device
+from kernels_cl.runtime import binaries
 from tests.helpers import MADE_UP_GPU as GPU
 from tests.helpers import ROOT, invoke
 
 STORED = ROOT / "tests" / "stored" / "1"
+KERNEL = Kernel("dots", ROOT / "examples" / "stencil.cl", "float32")
 
 
 @pytest.fixture(autouse=True)
@@ -189,3 +192,39 @@ def test_clearing_goes_through_no_link(folder, tmp_path):
         with pytest.raises(pl.PlannerError, match="is a link"):
             invoke("cache", "clear", *options)
     assert contents(elsewhere) == before
+
+
+@pytest.fixture
+def shipped(tmp_path, monkeypatch):
+    """An export with a binary and a failed check. The store is then a new, empty one."""
+    binaries.save(GPU, KERNEL, b"machine code")
+    invoke("cache", "export", tmp_path / "plain.json")
+    assert (
+        "with 1 compiled" in invoke("cache", "export", tmp_path / "all.json", "--binaries").stdout
+    )
+    monkeypatch.setenv("CLPLAN_HOME", str(tmp_path / "worker"))
+    return tmp_path / "all.json"
+
+
+def test_binaries_travel_only_if_both_sides_ask(shipped):
+    with pytest.raises(pl.PlannerError, match="has no binaries"):
+        invoke("cache", "import", shipped.with_name("plain.json"), "--binaries")
+    assert store.load_profile(GPU) is None
+    assert "are code, and were left" in invoke("cache", "import", shipped).stdout
+    assert binaries.load(GPU, KERNEL) is None
+    invoke("cache", "import", shipped, "--binaries")
+    assert binaries.load(GPU, KERNEL) == b"machine code"
+
+
+def test_a_failed_check_travels_too(shipped):
+    invoke("cache", "import", shipped)
+    assert [each.reason for each in verdicts.verdicts_of(GPU).failed] == ["wrong by 0.5"]
+
+
+@pytest.mark.parametrize(("old", "new"), [('"dots.', '"../../dots.'), ('": "Y2xw', '": "Z2xw')])
+def test_a_binary_that_is_damaged_or_has_a_path_changes_nothing(shipped, tmp_path, old, new):
+    assert old in shipped.read_text()
+    shipped.write_text(shipped.read_text().replace(old, new))
+    with pytest.raises(pl.PlannerError, match=r"its binary .* is damaged"):
+        invoke("cache", "import", shipped, "--binaries")
+    assert not contents(tmp_path / "worker")

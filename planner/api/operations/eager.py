@@ -31,7 +31,8 @@ def trace_or_run(name: object, function: Callable[..., Any], *values: Any) -> An
         # These are constants of the function that is being planned, and planning runs no kernel.
         hosted = [array.get() if isinstance(array, Array) else array for array in arrays]
         graph = trace(function, list(map(planned_layout, hosted, itertools.count())))
-        return evaluate(graph, hosted)[0]
+        results = evaluate(graph, hosted)
+        return tuple(results) if graph.returns_tuple else results[0]
     places = tuple(array.queue if isinstance(array, Array) else None for array in arrays)
     layouts = (planned_layout(array, index) for index, array in enumerate(arrays))
     key = (repr(name), places, *layouts)

@@ -4,6 +4,7 @@ import json
 import logging
 import pickle
 import zipfile
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -45,6 +46,8 @@ def test_events_are_in_the_plan_the_logger_and_the_file(tmp_path, caplog):
     assert [pl.TuningStep(line["name"], line["duration_s"]) for line in lines[:3]] == plan.events
     assert (lines[3]["event"], lines[3]["decided_by"]) == ("Decision", "measured")
     assert all(str(event) in caplog.text for event in plan.events)
+    times = [datetime.fromisoformat(line["time"]) for line in lines]
+    assert times == sorted(times)
 
 
 def test_a_second_process_measures_nothing_and_the_profile_is_as_it_was(cpu):
@@ -206,3 +209,23 @@ def test_without_replan_a_plan_has_its_saved_choices_or_is_refused(saved, tmp_pa
     pl.plan(np.negative, pl.Spec("n")).save(path)
     with pytest.raises(pl.PlannerError, match="has open sizes"):
         pl.load(path, replan=False)
+
+
+def test_a_worker_with_an_export_compiles_and_measures_nothing(tmp_path, monkeypatch):
+    script = """
+import hashlib, logging, sys, numpy as np, planner as pl
+logging.basicConfig(stream=sys.stdout, level=logging.INFO, format="%(name)s")
+logging.getLogger("pyopencl").disabled = logging.getLogger("pytools").disabled = True
+x = np.random.default_rng(0).standard_normal((50, 70), np.float32)
+effort = sys.argv[1]
+y = pl.plan(lambda x: np.cbrt(x @ x.T).sum(0), x, device="cpu", effort=effort, tune_budget=99)(x)
+print(hashlib.sha256(y).hexdigest())
+"""
+    run_python("-c", script, "exhaustive")
+    warm = run_python("-c", script, "close_calls")
+    cache("export", tmp_path / "fleet.json", "--binaries")
+    monkeypatch.setenv("CLPLAN_HOME", str(tmp_path / "worker"))
+    cache("import", tmp_path / "fleet.json", "--binaries")
+    new = run_python("-c", script, "close_calls")
+    assert (new.returncode, "clplan" in new.stdout) == (0, False), new.stderr
+    assert new.stdout.split()[-1] == warm.stdout.split()[-1]

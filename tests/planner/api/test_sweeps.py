@@ -133,4 +133,4 @@ def test_the_page_has_curves_and_keeps_text_as_text(model, tmp_path):
     pictures = [base64.b64decode(x).decode() for x in re.findall(r'base64,([^"]+)', page)]
     assert len(pictures) == 3
     assert all("_$a^$&lt;i&gt;.toml" in each for each in pictures)
-    assert not re.search("<[bi]>|<script|https?:", page)
+    assert not re.search("<[bi]>|<script.*<script|https?:", page)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
@@ -273,3 +274,13 @@ def test_when_all_entrants_fail_the_next_in_line_takes_over(caplog):
     assert caplog.text.count("is thrown out") == 3
     with pytest.raises(pl.PlannerError, match=r"Every kernel failed.*wrong result"):
         device.settle([choice(999, *CLOSE)])
+
+
+def test_a_race_tells_of_each_candidate_as_it_leaves():
+    def broken():
+        raise KernelError("It doesn't build.")
+
+    clock, heard = FakeClock(), []
+    entrants = {x: partial(clock.run, x, s) for x, s in {"a": 1, "slow": 9, "b": 1.01}.items()}
+    race({"bad": broken} | entrants, clock=clock, retired=lambda x, _: heard.append((x, clock())))
+    assert heard == [("bad", 0), ("slow", 10), ("a", clock()), ("b", clock())]

@@ -7,7 +7,7 @@ import pytest
 
 import planner as pl
 from planner.cli import demo_programs
-from planner.reporting.frames import EXPLAIN_COLUMNS, PROFILE_COLUMNS
+from planner.reporting.frames import EXPLAIN_COLUMNS, PROFILE_COLUMNS, REPORT_COLUMNS
 from tests.fakes import register_fakes
 from tests.helpers import LAYER, clplan, invoke
 from tests.planner.onnx.building import EXPORTS, model_of
@@ -25,7 +25,7 @@ def workload(tmp_path):
 def test_report_prints_only_the_table_to_standard_output(workload):
     done = clplan("report", workload, "--format", "csv", "--device", "cpu")
     frame = pd.read_csv(io.StringIO(done.stdout))
-    assert tuple(frame) == PROFILE_COLUMNS
+    assert tuple(frame) == PROFILE_COLUMNS + REPORT_COLUMNS
     assert frame["key"].tolist() == ["m33 n20 k10 TN float32", "m5 n70 k64 NT float32"]
     assert (frame["measured_s"] > 0).all()
 
@@ -66,7 +66,7 @@ def test_explain_and_report_name_a_models_nodes():
         in invoke("report", model, "--shape", "batch=2", "--effort", "estimate").stdout
     )
     text = invoke("report", model, "--shape", "1,3,32,32", "--format", "csv").stdout
-    assert tuple(pd.read_csv(io.StringIO(text))) == (*PROFILE_COLUMNS, "name")
+    assert tuple(pd.read_csv(io.StringIO(text))) == (*PROFILE_COLUMNS, "name", *REPORT_COLUMNS)
 
 
 def test_run_writes_each_output_by_its_name(tmp_path, normal, workload):

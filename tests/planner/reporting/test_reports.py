@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import json
 import re
 from xml.etree import ElementTree
@@ -13,7 +14,7 @@ import planner as pl
 from planner.choosing.places import places_of
 from planner.choosing.race import Race
 from planner.reporting import drift, measurements, page, summaries
-from planner.reporting.frames import PROFILE_COLUMNS
+from planner.reporting.frames import PROFILE_COLUMNS, REPORT_COLUMNS
 from tests.helpers import clplan, invoke
 from tests.planner.onnx.building import EXPORTS
 
@@ -76,7 +77,7 @@ def workload(tmp_path):
 
 
 def test_the_command_says_when_the_machine_has_drifted(workload, monkeypatch):
-    monkeypatch.setattr("planner.api.plans.time_steps", lambda runner, arrays: [1.0])
+    monkeypatch.setattr("planner.workloads.plans.time_steps", lambda runner, arrays: [[1.0]])
     assert "clplan calibrate --force" in " ".join(invoke("report", workload).stdout.split())
     assert "has drifted" in invoke("report", workload, "--format", "csv").stderr
 
@@ -87,10 +88,25 @@ def test_an_exhaustive_report_says_what_each_pick_lost(workload, monkeypatch):
 
     monkeypatch.setattr(measurements, "race_options", raced)
     report = pl.report(workload, exhaustive=True, device="cpu", effort="estimate")
-    assert set(report.steps) == {*PROFILE_COLUMNS, "best_kernel", "loss", "name"}
+    assert set(report.steps) == {*PROFILE_COLUMNS, "best_kernel", "loss", "name", *REPORT_COLUMNS}
     assert report.steps["loss"].tolist() == [0.5] * 4
     assert (report.steps["best_kernel"] != report.steps["kernel"]).all()
     assert tuple(report.summary) == summaries.SUMMARY_COLUMNS + summaries.LOSS_COLUMNS
+    assert report.steps["best_kernel"][0][:8] in str(report).partition("Worst misses")[0]
+    assert all(re.match(r"Pinning .* to \w+ would save", line) for line in report.advice[-2:])
+
+
+def test_a_loss_inside_the_noise_is_none(workload, monkeypatch):
+    def raced(bench, problem, options):
+        rival_s = next(timings) if len(options) == 2 else 2.0
+        return Race({each.name: [rival_s if each is options[-1] else 3.0] for each in options})
+
+    timings = itertools.cycle([2.7, 3.1, 2.9])
+    monkeypatch.setattr(measurements, "race_options", raced)
+    report = pl.report(workload, exhaustive=True, device="cpu", effort="estimate")
+    assert report.steps["loss"].tolist() == [0] * 4
+    assert (report.steps["best_kernel"] == report.steps["kernel"]).all()
+    assert "faster kernel" not in str(report)
 
 
 def test_names_stay_text(workload, tmp_path):
@@ -102,7 +118,7 @@ def test_names_stay_text(workload, tmp_path):
     invoke("report", workload, "--output", tmp_path / "page.html")
     text = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;alert(1)&lt;/script&gt; &amp; $x^$" in text
-    assert "<script" not in text
+    assert text.count("<script") == 1
 
 
 def test_the_page_of_a_model_holds_its_five_pictures_and_loads_nothing(tmp_path):
