@@ -61,11 +61,11 @@ def bursts(
 
 
 def best_of(times: Sequence[float]) -> float:
-    """What the best of five bursts would be. The best of hundreds is a freak."""
-    return sorted(times)[len(times) // 6]
+    """The best of a few bursts. That of hundreds is a freak, so a tenth are passed over."""
+    return sorted(times)[len(times) // 10]
 
 
 def spread_of(times: Sequence[float]) -> float:
-    """The share by which the slower bursts take longer than the best."""
-    best, slower = best_of(times), sorted(times)[len(times) * 2 // 3]
+    """The share by which the upper quartile of the bursts takes longer than their best."""
+    best, slower = best_of(times), sorted(times)[len(times) * 3 // 4]
     return slower / best - 1 if math.isfinite(best) else math.nan

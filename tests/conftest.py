@@ -33,7 +33,8 @@ def _store(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _brief_reports(monkeypatch):
-    monkeypatch.setattr("planner.api.reports.MEASURING_S", 0.0)
+    for name in ("MEASURING_S", "KEPT_S"):
+        monkeypatch.setattr(f"planner.api.reports.{name}", 0.0)
 
 
 @pytest.fixture(scope="session")

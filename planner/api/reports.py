@@ -1,11 +1,14 @@
 """From plans to a `Report`, or with no measuring, to the `Breakdown` that a page shows."""
 
+import math
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from calibration.timing import spread_of
+from costmodels import PlannerError
 from planner.api.advice import Larger, Program, advice_for
 from planner.common.version import __version__
 from planner.execution.runner import Runner
@@ -23,7 +26,9 @@ Measure = Callable[[Callable[[Runner, Sequence[Any]], Any]], Any]
 """Runs a measurement on a plan and its arrays."""
 
 MEASURING_S = 3.0
-"""A shared machine is slow for seconds on end, so a report's timings span so many at least."""
+KEPT_S = 20.0
+"""How long a report's timings go on: if it is only read, and if it is kept for comparing. A shared
+machine is slow for many seconds on end, and the spread has to show that."""
 
 
 class Subject(NamedTuple):
@@ -39,15 +44,22 @@ class Subject(NamedTuple):
         return Call(self.schedule, inputs, *measured)
 
 
+def span_of(seconds: Any) -> float:
+    if not (seconds is None or (isinstance(seconds, Real) and 0 <= float(seconds) < math.inf)):
+        raise PlannerError(f"{seconds!r} isn't the seconds to measure for. Give 0 or more.")
+    return MEASURING_S if seconds is None else float(seconds)
+
+
 def report_of_call(
     title: str,
     subject: Callable[[], Subject],
     measure: Measure,
     exhaustive: bool,
     larger: Larger | None,
+    seconds: float | None = None,
 ) -> Report:
     """The subject is asked for after its first run, at which a kernel may give way to another."""
-    bursts_s = measure(partial(time_steps, least_s=MEASURING_S))
+    bursts_s = measure(partial(time_steps, least_s=span_of(seconds)))
     call = (own := subject()).call(measure(time_call), measure(record_call))
     return _report(title, [own], [bursts_s], exhaustive, call, larger)
 
@@ -80,7 +92,7 @@ def _report(
             table = table.assign(best_kernel=[x for x, _ in found], loss=[x for _, x in found])
         devices = [place.info for _, place in schedule.placed]
         names, drivers = [x.name for x in devices], [x.driver for x in devices]
-        more = list(map(spread_of, times)), names, drivers, __version__, date
+        more: Any = list(map(spread_of, times)), names, drivers, __version__, date
         tables.append(table.assign(**dict(zip(frames.REPORT_COLUMNS, more, strict=True))))
     steps = frames.joined(tables)
     steps = steps[sorted(steps, key=frames.REPORT_COLUMNS.__contains__)]

@@ -73,6 +73,10 @@ class Output:
 
             require_matplotlib()
 
+    @property
+    def is_data(self) -> bool:
+        return self._form in (Format.CSV, Format.JSON)
+
     def check_apart(self, inputs: Iterable[Path], *devices: str) -> None:
         """A device may be given as a file."""
         from calibration.machines import path_of

@@ -1,7 +1,7 @@
 """`clplan explain` and `clplan report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -76,10 +76,14 @@ def report(
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="Also show what each pick lost against the best.")
     ] = False,
+    seconds: Annotated[
+        float | None, typer.Option(help="How long to time for: 3, or 20 for CSV and JSON.")
+    ] = None,
     form: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
     """Measure each step of a model, or row of a workload, beside its prediction."""
+    from planner.api import reports
     from planner.onnx import opened
     from planner.workloads import file_reports
 
@@ -91,7 +95,8 @@ def report(
         sources = [*model.files, *paths]
         del model  # The report reads it again, and two would double the memory.
     destination.check_apart(sources)
-    options = {"device": device, "effort": effort, "precision": precision}
+    options: dict[str, Any] = {"device": device, "effort": effort, "precision": precision}
+    options["seconds"] = reports.KEPT_S if seconds is None and destination.is_data else seconds
     destination.write_report(
         file_reports.report(
             file, shapes=shapes, inputs=arrays, exhaustive=exhaustive, progress=True, **options

@@ -36,7 +36,7 @@ def compared(before: "pd.DataFrame", after: "pd.DataFrame") -> "pd.DataFrame":
     both = both.sort_values(["row", "row_before"], ignore_index=True)
     before_s, after_s = both["measured_s_before"], both["measured_s"]
     change = after_s / before_s - 1
-    noise = np.maximum(np.hypot(both["spread"], both["spread_before"]), _LEAST_NOISE)
+    noise = np.maximum(np.maximum(both["spread"], both["spread_before"]), _LEAST_NOISE)
     verdict = (change * 0).map({0: "same"}).mask(change > noise, "slower")
     return both[["name", "op"]].assign(
         key=both["key"].fillna(both["key_before"]),

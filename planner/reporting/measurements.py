@@ -21,6 +21,7 @@ from planner.scheduling.order import Task
 from planner.scheduling.schedule import Schedule
 
 _ROUNDS = 5
+_MOST_BURSTS = 1000
 _REMATCHES = 3
 _LEAST_LOSS = 0.01
 
@@ -54,9 +55,15 @@ def time_steps(runner: Runner, ports: Sequence[Any], least_s: float = 0.0) -> li
         runner.finish()
         runs, deadline = [partial(run, task) for task in tasks], time.perf_counter() + least_s
         times = bursts(runs, _ROUNDS)
-        while runs and time.perf_counter() < deadline:
-            times = [old + new for old, new in zip(times, bursts(runs, 1), strict=True)]
+        while goes_on(times, deadline):
+            for old, new in zip(times, bursts(runs, 1), strict=True):
+                old += new
     return [each for _, each in sorted(zip(tasks, times, strict=True))]
+
+
+def goes_on(times: Sequence[Sequence[float]], deadline: float) -> bool:
+    """Whether these steps should get more bursts."""
+    return bool(times) and len(times[0]) < _MOST_BURSTS and time.perf_counter() < deadline
 
 
 def record_call(runner: Runner, ports: Sequence[Any]) -> Recording:

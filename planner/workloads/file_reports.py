@@ -12,7 +12,7 @@ from costmodels import PlannerError
 from costmodels.errors import unknown
 from planner.api.advice import Larger
 from planner.api.plans import Plan
-from planner.api.reports import report_of_call, report_of_rows
+from planner.api.reports import report_of_call, report_of_rows, span_of
 from planner.api.sources import Source
 from planner.common.paths import check_apart, expanded
 from planner.onnx import Shapes, opened, plan_of, source_in
@@ -31,23 +31,27 @@ def report(
     shapes: Shapes | None = None,
     inputs: Arrays | None = None,
     exhaustive: bool = False,
+    seconds: float | None = None,
     progress: bool = False,
     **options: Any,
 ) -> Report:
     """Plan and measure each row of a workload, or each step of a model whose name ends in `.onnx`.
 
     `shapes` and `inputs` are for a model, and `options` are those of `plan`. `exhaustive` also
-    measures every candidate, to say what each pick lost against the best.
+    measures every candidate, to say what each pick lost against the best. The steps are timed
+    for about `seconds`.
     """
     if not isinstance(path, str | os.PathLike):
         raise PlannerError(f"report takes a path, not a {type(path).__name__}. A plan has its own.")
-    file, log = expanded(path), options.get("log")
+    file, log, seconds = expanded(path), options.get("log"), span_of(seconds)
     if is_model(file, shapes or inputs):
         plan, arrays = planned_model(opened(file, log), shapes or {}, inputs or {}, **options)
         _, measure = plan._measuring(arrays, {})
-        return report_of_call(file.name, plan._subject, measure, exhaustive, larger_of(plan))
+        return report_of_call(
+            file.name, plan._subject, measure, exhaustive, larger_of(plan), seconds
+        )
     check_apart("log=", log, [file])
-    return report_of_rows(file.name, *timed_rows(file, progress, **options), exhaustive)
+    return report_of_rows(file.name, *timed_rows(file, progress, seconds, **options), exhaustive)
 
 
 def larger_of(plan: Plan) -> Larger:

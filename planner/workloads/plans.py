@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from costmodels import PlannerError
-from planner.api import reports
 from planner.api.entry_points import plan
 from planner.api.plans import Plan
 from planner.api.reports import Subject
 from planner.ir.graph import Spec, named
-from planner.reporting.measurements import time_steps
+from planner.reporting.measurements import goes_on, time_steps
 from planner.workloads.reader import read_workload
 from planner.workloads.rows import Row
 
@@ -39,7 +38,9 @@ def planned_rows(path: Path, progress: bool, **options: Any) -> Iterator[tuple[R
             yield row, planned(row)
 
 
-def timed_rows(path: Path, progress: bool, **options: Any) -> tuple[list[Subject], list[Any]]:
+def timed_rows(
+    path: Path, progress: bool, seconds: float, **options: Any
+) -> tuple[list[Subject], list[Any]]:
     """Each row's plan, and the bursts of its steps.
 
     The rows are timed in passes, so that a slow second can't take all of one row's timings. Only
@@ -55,14 +56,15 @@ def timed_rows(path: Path, progress: bool, **options: Any) -> tuple[list[Subject
         bursts_s.append(timed(row, own))
         subjects.append(own._subject())
         ways.append((row, own._way()))
-    deadline, passes = time.perf_counter() + reports.MEASURING_S, 1
+    deadline, passes = time.perf_counter() + seconds, 1
     with progress_bars(progress) as bars:
-        task = bars.add_task("timing again", total=len(ways))
-        while passes < _PASSES or time.perf_counter() < deadline:
+        task = bars.add_task("timing again", total=None)
+        while passes < _PASSES or goes_on([x for own in bursts_s for x in own], deadline):
             for (row, way), (program, _), times in zip(ways, subjects, bursts_s, strict=True):
                 again = Plan(program.source, program.setting._replace(log=None), way)
                 for old, new in zip(times, timed(row, again), strict=True):
                     old += new
-                bars.advance(task, 1 / (_PASSES - 1) * (passes < _PASSES))
+                bars.advance(task)
             passes += 1
+        bars.update(task, total=(passes - 1) * len(ways))
     return subjects, bursts_s

@@ -1,5 +1,6 @@
 """What a choice rests on: checks, the present calibration, and this machine's own devices."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -103,3 +104,10 @@ def test_a_plan_for_another_machine_explains_and_measures_nothing(own_store, cpu
 def test_a_plan_for_the_cost_model_of_this_machine_runs(calibrated, normal):
     x = normal(9, 9)
     assert_close(pl.plan(np.matmul, x, x, device=calibrated)(x, x), np.matmul(*wide(x, x)))
+
+
+def test_the_manuals_product_is_caught_once_it_drops_the_activation(own_store, tmp_path):
+    samples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S)
+    script = samples[0].partition("shrink =")[0] + samples[1].replace("activate(sum, e)", "sum")
+    done = run_python("-c", script.replace("pl.gelu(x @ x + 1)", "x @ x"), cwd=tmp_path)
+    assert re.search(r"PlannerError: .*plain: failed a check on .* \+", done.stderr)

@@ -23,7 +23,7 @@ def workload(tmp_path):
 
 
 def test_report_prints_only_the_table_to_standard_output(workload):
-    done = clplan("report", workload, "--format", "csv", "--device", "cpu")
+    done = clplan("report", workload, "--format", "csv", "--device", "cpu", "--seconds", 0)
     frame = pd.read_csv(io.StringIO(done.stdout))
     assert tuple(frame) == PROFILE_COLUMNS + REPORT_COLUMNS
     assert frame["key"].tolist() == ["m33 n20 k10 TN float32", "m5 n70 k64 NT float32"]
