@@ -1,5 +1,6 @@
 """OpenCL kernels, the algorithms that launch them, and a thin runtime under both."""
 
+from kernels_cl import attention as attention
 from kernels_cl import conv2d as conv2d
 from kernels_cl import conv_transpose2d as conv_transpose2d
 from kernels_cl import generated as generated

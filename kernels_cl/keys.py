@@ -26,6 +26,7 @@ class AutotuneKey:
     ReduceDim: ClassVar[type["ReduceDim"]]
     Conv2d: ClassVar[type["Conv2d"]]
     ConvTranspose2d: ClassVar[type["ConvTranspose2d"]]
+    Attention: ClassVar[type["Attention"]]
     _sizes: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
@@ -110,8 +111,23 @@ class ConvTranspose2d(_Convolution):
     output_padding: Pair = (0, 0)
 
 
+@dataclass(frozen=True)
+class Attention(AutotuneKey):
+    _sizes = ("batch", "queries", "keys")
+
+    batch: int
+    queries: int
+    keys: int
+    width: int
+    out_width: int
+    dtype: str = "float32"
+    causal: bool = False
+    mask: str = ""
+    """`keys` if all queries share it, and `rows` if not."""
+
+
 _VARIANTS: dict[str, type[AutotuneKey]] = {
-    variant.__name__: variant for variant in (Matmul, ReduceDim, Conv2d, ConvTranspose2d)
+    each.__name__: each for each in (Matmul, ReduceDim, Conv2d, ConvTranspose2d, Attention)
 }
 for _name, _variant in _VARIANTS.items():
     setattr(AutotuneKey, _name, _variant)

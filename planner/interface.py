@@ -7,6 +7,7 @@ from planner import passes
 from planner.api.entry_points import estimate_graph_cost, pick_best_device, plan
 from planner.api.jit import jit
 from planner.api.machine import calibrate, cost_model, devices, refresh, verify
+from planner.api.operations.attention import attention
 from planner.api.operations.basic import (
     concatenate,
     erf,
@@ -45,6 +46,7 @@ __all__ = [
     "TuningStep",
     "argmax",
     "argmin",
+    "attention",
     "avg_pool2d",
     "calibrate",
     "compare",

@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Protocol
@@ -243,6 +243,19 @@ class Prices(Protocol):
     @property
     def is_constrained(self) -> bool:
         """Whether pins or a limit on memory rule kernels out, which no price shows."""
+
+    @property
+    def pins(self) -> Mapping[str | int, str]: ...
+
+    @property
+    def room_bytes(self) -> int:
+        """The most that one array may take."""
+
+    def at(self, sizes: Mapping[str, int]) -> "Prices":
+        """With other values for these open sizes."""
+
+    def is_guess(self, node: Node) -> bool:
+        """Whether its price rests on no calibrated kernel."""
 
     def seconds(self, *nodes: Node) -> float:
         """What these nodes add to a call. Infinite if the device can't run one."""

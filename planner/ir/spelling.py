@@ -41,6 +41,8 @@ def call_of(node: Any) -> Call:
         names = ("stride", "padding", "dilation")
         keywords = {"kind": attributes.kind, "kernel_size": attributes.window}
         keywords |= {name: getattr(attributes.geometry, name) for name in names}
+    elif node.op == "attention":
+        return _fused(node, f"attention {attributes.causal and 'causal'}".strip())
     elif isinstance(attributes, str):
         keywords = dict(Keywords(attributes))
     return Call(function, node.inputs, keywords)

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernels_cl.attention import Softmax
 from kernels_cl.conv2d.geometry import Geometry
 from planner.ir.graph import Node, Pooling
 from planner.ir.layouts import layout_of, seen_through
 from planner.ir.templates import is_open
+from planner.lowering.attention import lower_attention
 from planner.lowering.convolutions import lower_convolution, lower_pooling
 from planner.lowering.destinations import pieces_of
 from planner.lowering.formulas import lower_formula
@@ -76,6 +78,7 @@ OPERATIONS = {
     "conv2d": Operation(lower_convolution, Geometry),
     "conv_transpose2d": Operation(lower_convolution, Geometry),
     "pool2d": Operation(lower_pooling, Pooling),
+    "attention": Operation(lower_attention, Softmax),
 }
 
 

@@ -4,6 +4,7 @@ A pass that has a choice asks `graph.estimator` for the price of each way.
 """
 
 from planner.passes.activations import ActivationMatching
+from planner.passes.attention import AttentionFusion
 from planner.passes.base import OptimizationPass
 from planner.passes.channels import ChannelsLast
 from planner.passes.constants import ConstantFolding
@@ -20,6 +21,7 @@ from planner.passes.subexpressions import CommonSubexpressions
 
 __all__ = [
     "ActivationMatching",
+    "AttentionFusion",
     "AutoParallelization",
     "ChannelsLast",
     "CommonSubexpressions",
@@ -44,6 +46,7 @@ def default_passes() -> list[OptimizationPass]:
         CommonSubexpressions(),
         ConstantFolding(),
         ActivationMatching(),
+        AttentionFusion(),
         ViewSinking(),
         ScaleFolding(),
         EpilogueFusion(),

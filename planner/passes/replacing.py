@@ -6,7 +6,7 @@ from typing import Any
 
 from costmodels import PlannerError
 from kernels_cl.operand import Operand
-from planner.ir.graph import Graph, Node, named, place, with_sources
+from planner.ir.graph import Graph, Node, named, place, views_down_to_base, with_sources
 from planner.ir.instances import outputs_at
 from planner.ir.sizes import NumberNeeded, unjudged
 from planner.ir.spelling import type_of
@@ -31,7 +31,7 @@ def replaced(graph: Graph, node: Node, function: Callable[..., Any], *arguments:
     if node in graph.inputs:
         raise PlannerError("An input can't be replaced. Replace the nodes that read it.")
     now = _as_they_are(graph, [node, *sources])
-    new = _traced(graph, node, function, arguments, now[1:])
+    new = traced_in_place(graph, node, function, arguments, now[1:])
 
     changed = dict[Node, Node]()
 
@@ -58,9 +58,11 @@ def _as_they_are(graph: Graph, nodes: Sequence[Node]) -> list[Node]:
     return [made[node] for node in nodes]
 
 
-def _traced(
+def traced_in_place(
     graph: Graph, node: Node, function: Any, arguments: Sequence[Any], sources: Sequence[Node]
 ) -> Node:
+    """The node that the function gives, with `sources` for the nodes among its arguments."""
+
     def of_arrays(*arrays: Any) -> Any:
         rest = iter(arrays)
         return function(*(next(rest) if isinstance(each, Node) else each for each in arguments))
@@ -80,9 +82,8 @@ def _traced(
                 "one array of the node's shape and type."
             )
     # What it computes from constants alone costs a call nothing, and prices should show that.
-    fresh = dict.fromkeys(sources)
-    place(results[0], fresh)
-    made = {each: each for each in sources}
+    made = {each: each for source in sources for each in views_down_to_base(source)}
+    place(results[0], fresh := dict.fromkeys(made))
     for each in list(fresh)[len(made) :]:
         made[each] = folded(each, with_sources(each, made.__getitem__))
     return made[results[0]]

@@ -23,7 +23,16 @@ _Models = Mapping[str, BackendCostModel]
 _SECONDS = FuncFormatter(lambda value, _: format_seconds(value))
 _BYTES = FuncFormatter(lambda value, _: format_bytes(value))
 _MARKERS, _LINES = "os^Dvx+*<>", ("-", "--", ":")
-_BUILT_IN = ("matmul", "conv2d", "reduce", "elementwise", "pool2d", "conv_transpose2d", "transfer")
+_BUILT_IN = (
+    "matmul",
+    "conv2d",
+    "reduce",
+    "elementwise",
+    "pool2d",
+    "conv_transpose2d",
+    "attention",
+    "transfer",
+)
 _LATENCY = (
     "Latency, with its 90% interval. A ring is measured, and at a diamond a strategy changes."
 )

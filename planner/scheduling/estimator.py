@@ -1,14 +1,14 @@
 """Prices nodes, steps and whole graphs on one device, each problem only once."""
 
 import math
-from collections.abc import Container
-from dataclasses import dataclass, field
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.algorithm import Problem
 from kernels_cl.registry import require_type
-from planner.choosing.menus import Menu, fastest, menu_for
+from planner.choosing.menus import Menu, Option, fastest, menu_for
 from planner.choosing.pins import Pins, check_pins, pin_for
 from planner.choosing.places import Place
 from planner.ir.graph import Graph, Node, results_of
@@ -44,15 +44,19 @@ class Estimator:
     def is_constrained(self) -> bool:
         return bool(self.pins) or self.memory_limit is not None
 
+    @property
+    def room_bytes(self) -> int:
+        return min(self.memory_limit or self.device.memory_bytes, self.device.max_buffer_bytes)
+
+    def at(self, sizes: Sizes) -> "Estimator":
+        return replace(self, sizes={**self.sizes, **sizes})
+
+    def is_guess(self, node: Node) -> bool:
+        options = self._options([node])
+        return options is None or any(each.guessed for each in options)
+
     def seconds(self, *nodes: Node) -> float:
-        builder = Builder(self.precision)
-        try:
-            with judged_at(self.sizes, {}):
-                for node in nodes:
-                    read = (each for x in node.sources for each in results_of(x) or [x])
-                    lower_node(builder, node, [Value(str(id(x)), layout_of(x)) for x in read])
-            options = [fastest(self.menu(self._sized(step)).allowed) for step in builder.steps]
-        except PlannerError:
+        if (options := self._options(nodes)) is None:
             return math.inf
         return self.place.overheads.price_s([cost for each in options for cost in each.costs])
 
@@ -94,6 +98,17 @@ class Estimator:
 
     def forget_all_but(self, problems: Container[Problem]) -> None:
         self._menus = {key: known for key, known in self._menus.items() if key[0] in problems}
+
+    def _options(self, nodes: Sequence[Node]) -> list[Option] | None:
+        builder = Builder(self.precision)
+        try:
+            with judged_at(self.sizes, {}):
+                for node in nodes:
+                    read = (each for x in node.sources for each in results_of(x) or [x])
+                    lower_node(builder, node, [Value(str(id(x)), layout_of(x)) for x in read])
+            return [fastest(self.menu(self._sized(step)).allowed) for step in builder.steps]
+        except PlannerError:
+            return None
 
     def _sized(self, value: _T) -> _T:
         return resolved(value, self.sizes) if self.sizes else value

@@ -16,7 +16,7 @@ GPU_SUBSET = (
     *(f"implicit_{form}{tile}" for form in ("", "complex_") for tile in ("128x64", "32x32")),
     *(f"implicit_{form}64x64x16_4x4" for form in ("", "complex_")),
     *("direct_8x4", "direct_4x1", "depthwise", "pointwise", "im2col", "winograd", "col2im"),
-    *("item", "group", "two_pass", "tiles", "rows", "columns", "pixels"),
+    *("item", "group", "two_pass", "tiles", "rows", "columns", "pixels", "queries"),
 )
 _INNER = ("tiled_32x32", "tiled_64x64x8", "blocked_6x")
 

@@ -52,7 +52,14 @@ def test_numpy_as_a_device_on_every_case(operation, dtype):
 
 @pytest.mark.parametrize(
     ("op", "registers"),
-    [("matmul", 16), ("matmul", 32), ("conv2d", 16), ("conv_transpose2d", 16), ("reduce", 16)],
+    [
+        ("matmul", 16),
+        ("matmul", 32),
+        ("conv2d", 16),
+        ("conv_transpose2d", 16),
+        ("reduce", 16),
+        ("attention", 32),
+    ],
 )
 def test_the_tiles_of_other_cpus(runs, cpu, op, registers):
     other = replace(cpu, vector_bytes=16, vector_registers=registers, compute_units=7)

@@ -32,6 +32,8 @@ def under_oclgrind(tmp_path, *arguments):
         ("cpu", "elementwise", "float16", 1e4, "tiles", "generated"),
         ("gpu", "fused_reduce", "float32", 2e4, "rows columns two_pass", "generated"),
         ("cpu", "fused_reduce", "float32", 2e4, "rows columns two_pass", "generated"),
+        ("gpu", "attention", "float32", 7e5, "queries", "queries"),
+        ("cpu", "attention", "float32", 7e5, "tiled_4x8", "tiled"),
         ("gpu", "pool2d", "float32", 1e5, "pixels", "pixels"),
         ("cpu", "pool2d", "float32", 1e5, "separable", "separable"),
         ("gpu", "conv2d", "float32", 6e5, "direct_4x1 depthwise", "direct depthwise_3s2"),

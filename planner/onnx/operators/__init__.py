@@ -3,6 +3,7 @@
 from planner.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     axes,
     constants,
     convolutions,

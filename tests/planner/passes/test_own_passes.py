@@ -144,3 +144,13 @@ def test_a_node_of_another_graph_is_refused(plan):
     passes = [Using(lambda graph: replaced(graph, graph.outputs[0], np.exp, foreign))]
     with pytest.raises(pl.PlannerError, match="from another graph"):
         plan(np.exp, pl.Spec(3), passes=passes)
+
+
+def test_a_replacement_may_view_a_view_and_leaves_what_is_before_it(plan, normal):
+    def turned(graph):
+        result = replaced(graph, graph.outputs[0], lambda x: np.exp(x.T).T)
+        assert graph.nodes[0] in result.nodes
+        return result
+
+    x = normal(3, 5)
+    assert_close(plan(lambda x: np.exp((2 * x).T), x, passes=[Using(turned)])(x), np.exp(2 * x.T))

@@ -1,0 +1,167 @@
+// Attention on a CPU, with a running softmax over blocks of keys.
+//
+// A vector's lanes are queries, so scores and results are held transposed. Then a softmax needs no
+// sum across lanes, and both products broadcast from rows of k and v. A task is up to TILES tiles of
+// queries, which share each block that has been copied.
+
+#include "types.h"
+#include "vector.h"
+#include "lanes.h"
+#include "out_of_line.h"
+#include "attention/attention.h"
+#include "matmul/cpu_tile.h"
+
+#define PITCH (MAX_WIDTH + 8 * WIDTH)
+
+// For x <= 0. Weights under the least normal number are dropped, since they would be slow.
+INLINE vec weight_of(vec x) {
+#ifdef FLOAT64
+    return exp(x);
+#else
+    const vec shifted = x * M_LOG2E_F + 0x1.8p23f, n = shifted - 0x1.8p23f;
+    const vec r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+    vec e = ((0.00139503286f * r + 0.0083688451f) * r + 0.0416662097f) * r + 0.166665196f;
+    e = ((e * r + 0.5f) * r + 1.0f) * r + 1.0f;
+    const ivec power = (JOIN(as_int, WIDTH)(shifted) + 127) << 23;
+    return x < (vec)(-87) ? (vec)(0) : e * JOIN(as_float, WIDTH)(power);
+#endif
+}
+
+// Rows of `width` elements, which are padded with zeros to `pitch`, and in number to whole tiles.
+INLINE void copy_block(global const stored *from, long down, long across, int rows, int width,
+                       real *to, int pitch) {
+    for (int j = 0; j < rows; j++, from += down, to += pitch) {
+        int d = 0;
+        if (across == 1)
+            for (; d + WIDTH <= width; d += WIDTH) STORE_REALS(private, LOAD_VEC(from + d), to + d);
+        NO_UNROLL for (; d < width; d++) to[d] = LOAD(from + d * across);
+        NO_UNROLL for (; d < pitch; d++) to[d] = 0;
+    }
+    NO_UNROLL for (int i = 0; i < (TILE_M - 1 - (rows + TILE_M - 1) % TILE_M) * pitch; i++) to[i] = 0;
+}
+
+// `at` is the place in the mask of the first of `rows` queries, and of the first key.
+INLINE void apply_mask(vec scores[BLOCK][VECTORS], int count, global const uchar *mask, long at,
+                       int rows, const Attention *p) {
+    for (int j = 0; j < count; j++, at += p->mask.across) {
+        real *row = (real *)scores[j];
+        if (p->mask.down == 0) {
+            const bool hides = p->masking == BOOLEAN && !mask[at];
+            const real added = p->masking == ADDED ? LOAD((global const stored *)mask + at) : 0;
+            UNROLL for (int i = 0; i < VECTORS; i++)
+                scores[j][i] = hides ? (vec)(p->fill) : scores[j][i] + added;
+        } else if (p->masking == BOOLEAN) {
+            for (int i = 0; i < rows; i++) row[i] = mask[at + i * p->mask.down] ? row[i] : p->fill;
+        } else {
+            for (int i = 0; i < rows; i++)
+                row[i] += LOAD((global const stored *)mask + at + i * p->mask.down);
+        }
+    }
+}
+
+OUT_OF_LINE void task(ATTENTION_ARGUMENTS, long batch, int first, int count) {
+    vec queries[TILES * MAX_WIDTH][VECTORS], sums[TILES * PITCH][VECTORS], scores[BLOCK][VECTORS];
+    vec tops[TILES][VECTORS], totals[TILES][VECTORS];
+    real keys[BLOCK * PITCH], values[BLOCK * PITCH];
+    const int tiles = CEIL_DIV(count, TILE_N), outs = CEIL_DIV(p.out_width, TILE_M) * TILE_M;
+    q += START(q, batch) + first * p.q.down, out += START(out, batch) + first * p.out.down;
+    k += START(k, batch), v += START(v, batch);
+
+    for (int t = 0; t < tiles; t++) {
+        for (int i = 0; i < VECTORS; i++) {
+            const int row = t * TILE_N + i * WIDTH;
+            for (int d = 0; d < p.width; d += WIDTH) {
+                vec square[WIDTH];
+                UNROLL for (int r = 0; r < WIDTH; r++) {
+                    const long at = MIN(row + r, count - 1) * p.q.down + d * p.q.across;
+                    square[r] = gather(q + at, p.q.across, p.width - d) * p.scale;
+                }
+                transpose(square);
+                for (int r = 0; r < MIN(WIDTH, p.width - d); r++)
+                    queries[t * p.width + d + r][i] = square[r];
+            }
+            for (int d = 0; d < outs; d++) sums[t * outs + d][i] = 0;
+            tops[t][i] = -INFINITY, totals[t][i] = 0;
+        }
+    }
+
+    const int all_keys = KEYS_FOR(first + count - 1);
+    for (int key = 0; key < all_keys; key += BLOCK) {
+        const int held = MIN(BLOCK, all_keys - key);
+        copy_block(k + key * p.k.down, p.k.down, p.k.across, held, p.width, keys, p.width);
+        copy_block(v + key * p.v.down, p.v.down, p.v.across, held, p.out_width, values, outs);
+        for (int t = 0; t < tiles; t++) {
+            const int query = first + t * TILE_N, rows = MIN(TILE_N, first + count - query);
+            const int seen = MIN(held, KEYS_FOR(query + rows - 1) - key);
+            if (seen <= 0) continue;
+            for (int j = 0; j < seen; j += TILE_M) {
+                const real *a = keys + j * p.width, *b = (const real *)queries[t * p.width];
+                NEW_TILE(tile)
+                _Pragma("unroll 2") for (int d = 0; d < p.width; d++, a++, b += TILE_N)
+                    ADD_TERM(tile, a[(long)i * p.width], private, b);
+                UNROLL for (int r = 0; r < TILE_M; r++)
+                    UNROLL for (int i = 0; i < VECTORS; i++) scores[j + r][i] = tile[r][i];
+            }
+            if (p.masking != NO_MASK) {
+                const long at = START(mask, batch) + query * p.mask.down + key * p.mask.across;
+                apply_mask(scores, seen, mask, at, rows, &p);
+            }
+            for (int j = KEYS_FOR(query) < key ? 0 : KEYS_FOR(query) - key; j < seen; j++) {
+                const ivec blind = (ivec)(key + j - p.reach - query);
+                UNROLL for (int i = 0; i < VECTORS; i++) {
+                    const Naturals lanes = {lane_numbers()};
+                    scores[j][i] = lanes.with_sign + i * WIDTH < blind ? (vec)(-INFINITY) : scores[j][i];
+                }
+            }
+
+            // A NaN is no top, but its weight is NaN, and so is all that follows from it.
+            vec top[VECTORS], fading[VECTORS], total[VECTORS];
+            UNROLL for (int i = 0; i < VECTORS; i++) top[i] = tops[t][i], total[i] = 0;
+            for (int j = 0; j < seen; j++)
+                UNROLL for (int i = 0; i < VECTORS; i++)
+                    top[i] = scores[j][i] > top[i] ? scores[j][i] : top[i];
+            UNROLL for (int i = 0; i < VECTORS; i++) {
+                const vec before = tops[t][i];
+                tops[t][i] = top[i];
+                top[i] = top[i] == (vec)(-INFINITY) ? (vec)(0) : top[i];
+                fading[i] = weight_of(before - top[i]);
+            }
+            for (int j = 0; j < seen; j++)
+                UNROLL for (int i = 0; i < VECTORS; i++)
+                    total[i] += scores[j][i] = weight_of(scores[j][i] - top[i]);
+            UNROLL for (int i = 0; i < VECTORS; i++) totals[t][i] = totals[t][i] * fading[i] + total[i];
+
+            for (int d = 0; d < outs; d += TILE_M) {
+                const real *a = values + d, *b = (const real *)scores;
+                NEW_TILE(tile)
+                _Pragma("unroll 2") for (int j = 0; j < seen; j++, a += outs, b += TILE_N)
+                    ADD_TERM(tile, a[i], private, b);
+                UNROLL for (int r = 0; r < TILE_M; r++) UNROLL for (int i = 0; i < VECTORS; i++)
+                    sums[t * outs + d + r][i] = sums[t * outs + d + r][i] * fading[i] + tile[r][i];
+            }
+        }
+    }
+
+    for (int row = 0; row < count; row += WIDTH) {
+        const int t = row / TILE_N, i = row % TILE_N / WIDTH;
+        const Lanes total = {totals[t][i]};
+        for (int d = 0; d < p.out_width; d += WIDTH) {
+            vec square[WIDTH];
+            UNROLL for (int r = 0; r < WIDTH; r++)
+                square[r] = sums[t * outs + MIN(d + r, outs - 1)][i] / total.whole;
+            transpose(square);
+            for (int r = 0; r < MIN(WIDTH, count - row); r++)
+                scatter(IS_ZEROED(total.lane[r]) ? (vec)(0) : square[r],
+                        out + (row + r) * p.out.down + d * p.out.across, p.out.across, p.out_width - d);
+        }
+    }
+}
+
+// The last queries come first, since a causal mask leaves them the most work.
+kernel void cpu_tiled(ATTENTION_ARGUMENTS, int block) {
+    const int blocks = CEIL_DIV(p.queries, block);
+    for (long n = get_group_id(0); n < p.batches * blocks; n += get_num_groups(0)) {
+        const int first = (blocks - 1 - n % blocks) * block;
+        task(q, k, v, mask, out, p, n / blocks, first, MIN(block, p.queries - first));
+    }
+}

@@ -1,0 +1,179 @@
+"""The attention problem. `attention.h` is the other half."""
+
+import math
+import struct
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernels_cl.algorithm import Problem
+from kernels_cl.keys import AutotuneKey
+from kernels_cl.operand import Operand, scattered, widened
+
+BATCH_AXES = 3
+MAX_WIDTH = 256
+MAX_LENGTH = 2**30
+ERROR_BOUNDS = {"float16": 6e-4, "float32": 1e-6, "float64": 2e-15}
+_ZEROED = ("", "masked", "nan")
+
+
+class Softmax(NamedTuple):
+    """How scores become weights."""
+
+    scale: float
+    causal: Literal["", "first", "last"] = ""
+    """Which query sees just as far as the key of that place: the first or the last."""
+    fill: float = -math.inf
+    """The score where a boolean mask is false."""
+    zeroed: Literal["", "masked", "nan"] = ""
+    """The rows whose weights are 0 and not NaN: those of only -inf, or all that would be NaN."""
+
+
+@dataclass(frozen=True)
+class Attention(Problem):
+    """`out = softmax(scale * q @ k.T + mask) @ v`, with any strides.
+
+    Every operand has the same three batch axes in front. Then `q` is (queries, width), `k` (keys,
+    width), `v` (keys, out width), and `mask` (queries, keys). It is boolean, or is added.
+    """
+
+    op = "attention"
+
+    q: Operand
+    k: Operand
+    v: Operand
+    mask: Operand | None
+    out: Operand
+    softmax: Softmax
+    reach: int | None = None
+    """Query i sees the keys up to i + reach. With None, it sees all."""
+
+    @cached_property
+    def operands(self) -> Mapping[str, Operand]:
+        masks = {} if self.mask is None else {"mask": self.mask}
+        return {"q": self.q, "k": self.k, "v": self.v, **masks, "out": self.out}
+
+    @property
+    def batches(self) -> int:
+        return math.prod(self.q.shape[:BATCH_AXES])
+
+    @property
+    def queries(self) -> int:
+        return self.q.shape[-2]
+
+    @property
+    def keys(self) -> int:
+        return self.k.shape[-2]
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return self.q.shape[-1], self.v.shape[-1]
+
+    def seen(self, block: int = 1) -> float:
+        """The keys that a block of so many queries has to read, on average."""
+        if self.reach is None:
+            return self.keys
+
+        def area(end: float) -> float:
+            """Under the count of keys, for the queries that see up to `end` of them."""
+            rising = min(max(end, 0), self.keys)
+            return rising**2 / 2 + self.keys * max(end - self.keys, 0)
+
+        first = self.reach + min(block, self.queries) / 2
+        return (area(first + self.queries) - area(first)) / self.queries
+
+    @property
+    def flops(self) -> float:
+        return 2.0 * self.batches * self.queries * self.seen() * sum(self.widths)
+
+    def too_large(self) -> str | None:
+        if max(self.widths) > MAX_WIDTH:
+            return f"takes heads up to {MAX_WIDTH} wide, not {max(self.widths)}"
+        if max(self.keys, self.queries) > MAX_LENGTH:
+            return f"takes up to {MAX_LENGTH:,} queries and keys"
+        return None
+
+    def arguments(self) -> tuple[str | bytes | None, ...]:
+        """Those of `ATTENTION_ARGUMENTS`."""
+        mask = self.mask or self.out
+        operands = (self.q, self.k, self.v, mask, self.out)
+        places = (n for each in operands for n in (each.offset, *each.strides))
+        masking = 0 if self.mask is None else 1 if mask.dtype == "bool" else 2
+        sizes = self.queries, self.keys, *self.widths
+        flags = self.keys if self.reach is None else self.reach, masking
+        packed = struct.pack("33q", *places, self.batches, *self.q.shape[1:BATCH_AXES])
+        packed += struct.pack("8i", *sizes, *flags, _ZEROED.index(self.softmax.zeroed), 0)
+        scalars = self.softmax.scale, self.softmax.fill
+        packed += array("d" if self.dtype == "float64" else "f", scalars).tobytes()
+        return "q", "k", "v", None if self.mask is None else "mask", "out", packed
+
+    def compute(self, inputs: Mapping[str, NDArray[Any]], out: Any) -> NDArray[Any]:
+        return self._by(np.matmul, inputs)
+
+    def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
+        # Not BLAS: its threads spin on after a product, and slow whatever is timed next.
+        with np.errstate(all="ignore"):
+            return self._by(lambda a, b: np.einsum("...ik,...kj->...ij", a, b), inputs)
+
+    def numpy_counts(self) -> tuple[float, ...]:
+        scores = self.batches * self.queries * self.keys
+        masks = (self.mask is not None) + (self.reach is not None)
+        return scores * sum(self.widths), scores, scores * masks, self.batches
+
+    def example(self, rng: np.random.Generator, name: str) -> NDArray[np.float64]:
+        """A mask hides a third of the keys, and all from the first query."""
+        values = super().example(rng, name)
+        if name == "mask":
+            hidden = rng.random(values.shape) < 1 / 3
+            hidden[..., :1, :] |= bool(self.operands[name].strides[-2]) and self.queries > 1
+            is_boolean = self.operands[name].dtype == "bool"
+            return np.where(hidden, *((0.0, 1.0) if is_boolean else (-np.inf, values)))
+        return values
+
+    def excerpt(self) -> Self:
+        """The last query of one head."""
+        *batch, _, _ = scattered(self.out.shape)
+        last, keys = range(self.queries - 1, self.queries), range(self.keys)
+        widths, out_widths = map(range, self.widths)
+        return replace(
+            self,
+            q=self.q.every((*batch, last, widths)),
+            k=self.k.every((*batch, keys, widths)),
+            v=self.v.every((*batch, keys, out_widths[-3:])),
+            mask=self.mask and self.mask.every((*batch, last, keys)),
+            out=self.out.every((*batch, last, out_widths[-3:])),
+            reach=None if self.reach is None else self.reach + last.start,
+        )
+
+    def autotune_key(self) -> AutotuneKey:
+        mask = "" if self.mask is None else "rows" if self.mask.strides[-2] else "keys"
+        sizes = self.batches, self.queries, self.keys, *self.widths
+        return AutotuneKey.Attention(*sizes, self.dtype, self.reach is not None, mask)
+
+    def __str__(self) -> str:
+        batches = f"{self.batches}×" * (self.batches != 1)
+        widths = ",".join(map(str, dict.fromkeys(self.widths)))
+        extras = " causal" * (self.reach is not None) + " +mask" * (self.mask is not None)
+        return f"{batches}q{self.queries} k{self.keys} d{widths} {self.dtype}{extras}"
+
+    def _by(self, product: Any, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        q, k, v = (widened(inputs[name]) for name in "qkv")
+        scores = product(q * self.softmax.scale, k.swapaxes(-1, -2))
+        if self.mask is not None and self.mask.dtype == "bool":
+            np.copyto(scores, self.softmax.fill, where=inputs["mask"] == 0)
+        elif self.mask is not None:
+            scores += inputs["mask"]
+        if self.reach is not None:
+            np.copyto(scores, -np.inf, where=~np.tri(self.queries, self.keys, self.reach, bool))
+        scores -= (top := scores.max(-1, keepdims=True, initial=-np.inf))
+        weights = np.exp(scores, out=scores)
+        weights /= weights.sum(-1, keepdims=True)
+        if self.softmax.zeroed:
+            zeroed = np.isnan(weights) if self.softmax.zeroed == "nan" else top == -np.inf
+            np.copyto(weights, 0, where=zeroed)
+        return np.asarray(product(weights, v))
