@@ -18,6 +18,7 @@ from calibration.microbenchmarks import Microbenchmarks
 from calibration.passes import sample_in_passes
 from calibration.sgemm import measure_sgemm
 from calibration.switching import switch_ns
+from calibration.verify import verify_device
 from calibration.workbench import Workbench
 from costmodels import DeviceInfo, PlannerWarning
 from costmodels.calibrated import CalibratedCostModel
@@ -74,6 +75,7 @@ def calibrate_device(
             if build.launch.kernel.key in broken
         }
 
+        failures |= _failed_checks(session, families, stored if not forced else None, bars)
         micro = Microbenchmarks(session)
         profile = None if forced else stored
         if profile is None or profile.figures.measured_with != microbenchmarks.version(device):
@@ -147,6 +149,21 @@ def calibrate_device(
     )
     _warn(outcome, device)
     return outcome
+
+
+def _failed_checks(
+    session: Session, families: Sequence[Family], known: Profile | None, bars: Progress
+) -> dict[str, str]:
+    """Of the new kernels of users' operations. Sampling one that strays could end the process."""
+    failures = {}
+    for family in (each for each in families if each.operation.is_from_outside):
+        if not (known and family.builds.keys() <= known.kernels.keys()):
+            for check in verify_device(session, [family.operation], [family.dtype], bars):
+                for work in check.candidate.work() if check.failure else ():
+                    failures[work.kernel] = (
+                        f"It failed a check on {check.problem}: {check.failure}."
+                    )
+    return failures
 
 
 def _generated_types(families: Sequence[Family]) -> set[str]:

@@ -23,6 +23,8 @@ class Check:
     candidate: Candidate
     error: float
     failure: str | None
+    scope: str = ""
+    """The variant of problems that a failure is held against, if not against all."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class Verdicts:
     def vouch_for(self, problem: Problem, candidate: Candidate) -> bool:
         return _vouched(problem, candidate) in self.passed
 
-    def failure_of(self, candidate: Candidate) -> str | None:
-        kernels = kernels_of(candidate) if self.failed else ()
+    def failure_of(self, candidate: Candidate, problem: Problem) -> str | None:
+        kernels = _vouched(problem, candidate) if self.failed else ()
         for each in self.failed:
             if each.kernels.issubset(kernels):
                 return f"failed a check on {each.problem} ({each.reason.rstrip('.')})"
@@ -76,13 +78,14 @@ def verdicts_of(device: DeviceInfo) -> Verdicts:
 def record(device: DeviceInfo, checks: Sequence[Check], vetted: Problem | None = None) -> None:
     """A failure stands until its kernels pass on its problem, and fail on no other.
 
-    A problem with a variant is a user's, whose functions may be what has changed. So any passed
-    check lifts its failure, but only the check of a step, which is `vetted`, vouches for kernels.
+    A problem with a variant is a user's, whose functions may be what has changed. So verifying
+    lifts its failures, and only the check of a step, which is `vetted`, vouches for kernels.
     """
     found = [(kernels_of(each.candidate), each) for each in checks]
-    failed = {k: Failure(k, str(x.problem), x.failure) for k, x in reversed(found) if x.failure}
+    scoped = ((kernels.union(filter(None, [x.scope])), x) for kernels, x in reversed(found))
+    failed = {k: Failure(k, str(x.problem), x.failure) for k, x in scoped if x.failure}
     tried = {(kernels, str(each.problem)) for kernels, each in found}
-    lifted = {kernels for kernels, each in found if each.problem.variant}
+    lifted = {kernels for kernels, each in found if each.problem.variant and not vetted}
     passed = frozenset(
         _vouched(vetted or each.problem, each.candidate)
         for each in checks
@@ -91,7 +94,7 @@ def record(device: DeviceInfo, checks: Sequence[Check], vetted: Problem | None =
     with _lock:
         old = verdicts_of(device)
         kept = (x for x in old.failed if (x.kernels, x.problem) not in tried)
-        standing = tuple(each for each in kept if each.kernels not in lifted)
+        standing = tuple(each for each in kept if not any(map(each.kernels.issuperset, lifted)))
         _store(device, Verdicts(standing, old.passed), Verdicts(tuple(failed.values()), passed))
 
 

@@ -2,25 +2,28 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from rich.progress import Progress
 
 from calibration.accuracy import relative_error
-from calibration.compiling import compile_missing
 from calibration.families import cases_of, families_of
-from calibration.verdicts import Check, from_outside, kernels_of, record
+from calibration.verdicts import Check, from_outside, kernels_of, record, verdicts_of
 from costmodels import DeviceInfo
 from kernels_cl import registry
 from kernels_cl.algorithm import Candidate, Operation, Problem
 from kernels_cl.compound import Compound
+from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.errors import DefinitionError, KernelError
 from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import Session
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 TOLERANCE = {"float16": 5e-4, "float32": 5e-7, "float64": 1e-15}
 """Relative, in norm. The inputs are small multiples of 1/4, so every sum is exact in any order,
@@ -28,14 +31,17 @@ and only an activation or a float16 store rounds. A candidate that rounds more s
 _ROUNDING = {"float16": 5e-3, "float32": 1e-4, "float64": 1e-12}
 """For a user's own operation, whose samples round at every step."""
 _GUARD_BYTES = 2**20
+_STRAY = {True: np.nan, False: 0}
 _QUICK_FLOPS, _QUICK_BYTES = 1e8, 2**25
 """Up to these, a float64 reference takes under a second."""
 
 
 def verify_device(
-    session: Session, operations: Sequence[Operation], dtypes: Sequence[str], bars: Progress
+    session: Session, operations: Sequence[Operation], dtypes: Sequence[str], bars: "Progress"
 ) -> list[Check]:
     """Every candidate on every case of these operations and types. Failures are stored."""
+    from calibration.compiling import compile_missing  # rich is slow to import.
+
     device = session.info
     families = families_of([(x, dtype) for x in operations for dtype in dtypes], device)
     builds = [build for each in families for build in (*each.builds.values(), *each.others)]
@@ -73,10 +79,22 @@ def vet(session: Session, problem: Problem, candidate: Candidate) -> None:
             alike = [each for each in applicable(case, device) if kernels_of(each) == kernels]
             checks += check(session, case, alike) if alike else ()
     is_small = problem.flops <= _QUICK_FLOPS and problem.unique_bytes <= _QUICK_BYTES
-    if is_small or all(each.problem.variant != problem.variant for each in checks):
-        checks += check(session, problem, [candidate])
+    is_unlike = all(each.problem.variant != problem.variant for each in checks)
+    if is_small or is_unlike:
+        # What fails only on a problem that is unlike the samples may be the caller's mistake.
+        scope = problem.variant * is_unlike
+        checks += (replace(each, scope=scope) for each in check(session, problem, [candidate]))
     record(device, checks, problem)
     session.save_binaries()
+
+
+def failure_once_vetted(session: Session, problem: Problem, candidate: Candidate) -> str | None:
+    """One from outside is vetted unless that has been done for such a problem."""
+    known = verdicts_of(session.info)
+    is_judged = known.vouch_for(problem, candidate) or known.failure_of(candidate, problem)
+    if from_outside(candidate) and not is_judged:
+        vet(session, problem, candidate)
+    return verdicts_of(session.info).failure_of(candidate, problem)
 
 
 def every_form(problem: Problem, device: DeviceInfo) -> list[Candidate]:
@@ -97,6 +115,10 @@ def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -
     for name, operand in problem.operands.items():
         if name not in problem.written:
             host[name] = _blank(operand, any(map(from_outside, candidates)))
+            # Other bits than a result's guard has, or a stray copy would change nothing there.
+            host[name][operand.buffer_bytes // operand.item_bytes :] = _STRAY[
+                operand.dtype in FLOAT_TYPES
+            ]
             views[name] = operand.view(host[name])
             views[name][...] = own[name] if own else problem.example(rng, name)
     wide = {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in views.items()}
@@ -116,6 +138,8 @@ def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -
         errors, failure = [], None
         if any(not np.array_equal(host[name], after[name], equal_nan=True) for name in host):
             failure = "it changed an input"
+        if any((after[name][size:] != 0xFF).any() for name, size in candidate.scratch().items()):
+            failure = "it wrote past its scratch memory"
         for name in problem.written:
             got = problem.operands[name].view(after[name])
             errors.append(np.fmin.reduce([relative_error(got, each[name]) for each in references]))
@@ -132,12 +156,12 @@ def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -
 def run_candidate(
     session: Session, problem: Problem, candidate: Candidate, inputs: dict[str, NDArray[Any]]
 ) -> dict[str, NDArray[Any]]:
-    """Every operand's buffer after a run on `inputs`, which are flat copies of their buffers."""
+    """Every buffer after a run on `inputs`, which are flat copies of their buffers."""
     host = {name: values.copy() for name, values in inputs.items()}
     host |= {x: _blank(problem.operands[x], from_outside(candidate)) for x in problem.written}
-    buffers = {name: session.upload(values) for name, values in host.items()}
     for name, size_bytes in candidate.scratch().items():
-        buffers[name] = session.upload(np.full(size_bytes, 0xFF, np.uint8))
+        host[name] = _blank(Operand.dense("uint8", (size_bytes,)), from_outside(candidate))
+    buffers = {name: session.upload(values) for name, values in host.items()}
     for launch in candidate.launches():
         session.bind(launch, buffers).enqueue(session.queue)
     try:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from calibration.accuracy import relative_error
 from calibration.timing import Run
 from calibration.verdicts import Check, record
+from calibration.verify import failure_once_vetted
 from kernels_cl import host
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.dtypes import FLOAT_TYPES
@@ -96,6 +97,8 @@ class Workbench:
 
     def checked_runner(self, problem: Problem, candidate: Candidate) -> Run:
         """Run a candidate once and check a few of its results. What runs once is left out after."""
+        if problem.variant and (failure := failure_once_vetted(self.session, problem, candidate)):
+            raise WrongResultError(f"It {failure}.")
         launches = [self.bind(launch) for launch in candidate.launches()]
         checked, run = problem, launches
         if shortened := candidate.shortened():

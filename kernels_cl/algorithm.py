@@ -119,10 +119,11 @@ class Problem(ABC):
     def unique_bytes(self) -> int:
         return sum(operand.unique_bytes for operand in self.operands.values())
 
-    def work(self, kernel: str, groups: int, counts: Iterable[float], flops: float) -> Work:
+    def work(self, kernel: str, groups: int, counts: Any, flops: float) -> Work:
         """Of a launch that moves each byte once."""
         size_bytes, arithmetic = self.unique_bytes, arithmetic_of(self.dtype)
-        return Work(kernel, groups, tuple(counts), flops, arithmetic, size_bytes, size_bytes)
+        each = tuple(counts) if hasattr(counts, "__iter__") else (counts,)
+        return Work(kernel, groups, each, flops, arithmetic, size_bytes, size_bytes)
 
 
 class Candidate(ABC):

@@ -1,5 +1,7 @@
 """Holds a candidate from outside the package to what the planner takes for granted."""
 
+from numbers import Integral
+
 import numpy as np
 
 from costmodels import DeviceInfo, Work
@@ -35,6 +37,9 @@ def _mistake(problem: Problem, candidate: Candidate, launches: object, work: obj
         return f"has {len(launches)} launches and {len(work)} of Work. Give a Work for each launch"
     if not all(each.per_group for each in work):
         return "has a Work with no counts. Give one at least, such as a group's elements"
+    sizes = (n for launch in launches for n in (launch.groups, launch.group_size))
+    if not all(isinstance(each, Integral) for each in sizes):
+        return "has a launch whose groups or group_size isn't an int. Round up with -(-n // size)"
     names = [*problem.operands, *candidate.scratch()]
     for argument in (each for launch in launches for each in launch.arguments):
         if isinstance(argument, str) and argument not in names:

@@ -42,8 +42,14 @@ class Kernel:
             object.__setattr__(self, "path", Path(self.path))
         if isinstance(self.defines, dict):
             object.__setattr__(self, "defines", tuple(self.defines.items()))
+        if type(self.dtype) is not str:
+            object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
         if not _FILE_NAME.fullmatch(self.name):
             raise DefinitionError(f"{self.name!r} can't name a kernel's file. Use a word.")
+
+    @property
+    def is_ours(self) -> bool:
+        return self.path.is_relative_to(_HEADERS)
 
     @cached_property
     def entry(self) -> str:

@@ -81,7 +81,8 @@ def same_for(problem: Problem, device: DeviceInfo, other: Candidate) -> Candidat
 def _candidates(algorithm: Algorithm, problem: Problem, device: DeviceInfo) -> Iterable[Candidate]:
     if not algorithm.is_from_outside:
         return algorithm.candidates(problem, device)
-    offered = list(algorithm.candidates(problem, device))
+    given = algorithm.candidates(problem, device)
+    offered = list(given) if isinstance(given, Iterable) else [given]
     for each in offered:
         if not isinstance(each, Candidate) or not hasattr(each, "strategy"):
             raise DefinitionError(

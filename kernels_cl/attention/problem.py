@@ -132,7 +132,7 @@ class Attention(Problem):
             hidden = rng.random(values.shape) < 1 / 3
             hidden[..., :1, :] |= bool(self.operands[name].strides[-2]) and self.queries > 1
             is_boolean = self.operands[name].dtype == "bool"
-            return np.where(hidden, *((0.0, 1.0) if is_boolean else (-np.inf, values)))
+            return np.where(hidden, 0.0, 1.0) if is_boolean else np.where(hidden, -np.inf, values)
         return values
 
     def excerpt(self) -> Self:

@@ -1,5 +1,6 @@
 """The problem of an operation that a user has defined."""
 
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from kernels_cl.algorithm import Problem
 from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.errors import DefinitionError
-from kernels_cl.operand import Operand
+from kernels_cl.operand import Operand, Shape
 
 Arrays = Sequence[NDArray[Any]]
 Operands = tuple[Operand, ...]
@@ -46,6 +47,18 @@ class Definition:
     def typical(self) -> Arrays:
         """Of one small sample. They show the number of its arguments and their types."""
         return self.drawn(Draw(0, _SMALL_SAMPLE))[0]
+
+    def is_like_its_samples(self, shapes: Sequence[Shape]) -> bool:
+        """Whether it has their ranks, and each length, or gap between two, that all share."""
+        alike = [each for each in self._shapes if list(map(len, each)) == list(map(len, shapes))]
+        lengths = np.array([[0, *itertools.chain(*each)] for each in (shapes, *alike)])
+        own, *gaps = lengths[:, :, None] - lengths[:, None, :]
+        return bool(gaps) and not np.any((np.ptp(gaps, axis=0) == 0) & (own != gaps[0]))
+
+    @cached_property
+    def _shapes(self) -> list[list[Shape]]:
+        draws = (Draw(seed, 64 + 3**seed % 4000) for seed in range(16))
+        return [[each.shape for each in self.drawn(draw)[0]] for draw in draws]
 
     def types_in(self, dtype: str) -> list[str]:
         """Of its arguments, where `dtype` takes the place of the first float's type."""
@@ -118,9 +131,11 @@ class Defined(Problem):
             return count(self.inputs, self.attributes)
         return max(each.size for each in self.operands.values())
 
-    @property
+    @cached_property
     def variant(self) -> str:
-        return f"{self.op} {[len(each.shape) for each in self.inputs]} {self.keywords}"
+        shapes = [each.shape for each in self.inputs]
+        is_usual = self.draw or self.definition.is_like_its_samples(shapes)
+        return f"{self.op} {list(map(len, shapes)) if is_usual else shapes} {self.keywords}"
 
     def compute(self, inputs: Mapping[str, NDArray[Any]], out: Any = None) -> Any:
         views = [each.view() for each in inputs.values()]
@@ -139,8 +154,13 @@ class Defined(Problem):
         return results if results[1:] else results[0]
 
     def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> Any:
-        with np.errstate(all="ignore"):
-            return self.compute(inputs)
+        try:
+            with np.errstate(all="ignore"):
+                return self.compute(inputs)
+        except (ValueError, IndexError) as error:
+            raise DefinitionError(
+                f"The `reference` of {self.op} fails on {self}: {error}. Check those shapes."
+            ) from error
 
     def numpy_counts(self) -> tuple[float, ...]:
         return self.flops, *(sum(x.size for x in each) for each in (self.inputs, self.outputs))

@@ -1,6 +1,7 @@
 """A device in use: its one context, its main queue and its built programs."""
 
 import logging
+import re
 import threading
 import time
 import warnings
@@ -76,9 +77,11 @@ class BoundLaunch:
                 queue, self.kernel, self.global_size, self.local_size, None, wait_for
             )
         except cl.Error as error:
+            mend = "Free some device memory, or pin another kernel"
+            if error.code == cl.status_code.INVALID_KERNEL_ARGS:
+                mend = f"It takes {self.kernel.num_args} arguments. Give its launch as many"
             raise KernelError(
-                f"The kernel {self.launch.kernel.name} failed to launch: {error}. Free some "
-                "device memory, or pin another kernel.",
+                f"The kernel {self.launch.kernel.name} failed to launch: {error}. {mend}.",
                 self.launch.kernel.key,
             ) from error
 
@@ -218,9 +221,13 @@ class Session:
             program.build([_LANGUAGE, *kernel.options, *exact, *cpu], devices=[device])
 
     def _build_error(self, kernel: Kernel, error: cl.Error) -> KernelError:
+        mend = "Update the driver, or pin another kernel"
+        if not kernel.is_ours:
+            mend = f"Check {kernel.path}, which must have a `kernel void {kernel.entry}(...)`"
+        said = re.sub(r"^(clBuildProgram failed: BUILD_PROGRAM_FAILURE - )+", "", str(error))
         return KernelError(
             f"The kernel {kernel.name} ({kernel.dtype}) failed to build on {self.info}. "
-            f"Update the driver, or pin another kernel. The driver said: {error}",
+            f"{mend}. The driver said: {said}",
             kernel.key,
         )
 

@@ -1,9 +1,9 @@
 """This machine's devices: listing, calibrating and verifying them, and their cost models."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from costmodels import BackendCostModel, DeviceInfo
+from costmodels import BackendCostModel, DeviceInfo, PlannerError
 from costmodels.profile import Profile
 from kernels_cl.algorithm import Operation
 from kernels_cl.host import HOST
@@ -77,7 +77,9 @@ def refresh_place(place: Place, like: Devices | None) -> Profile:
 
 
 def listed(names: str | Sequence[str] | None) -> list[str] | None:
-    return [names] if isinstance(names, str) else None if names is None else list(names)
+    """An operation of the user's own may be given as its function."""
+    several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    return None if names is None else [getattr(each, "__name__", str(each)) for each in several]
 
 
 def calibrate_place(
@@ -121,6 +123,8 @@ def verify(
                 failure = each.failure and f"{candidate.name}, {problem}: {each.failure}"
                 names = place.info.id, problem.op, problem.dtype, candidate.strategy
                 rows.append((*names, each.error, failure))
+    if not rows:
+        raise PlannerError("No kernel applies to those operations and types, so none was checked.")
     checks = pd.DataFrame(rows, columns=[*_KEYS, "error", "failure"])
     return checks.groupby(_KEYS, as_index=False).agg(
         checks=("error", "size"),

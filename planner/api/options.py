@@ -52,8 +52,14 @@ def checked_options(
     check_pin_types(pins := {} if pin is None else pin)
     given = default_passes() if passes is None else passes
     if not isinstance(given, Sequence) or not all(isinstance(x, OptimizationPass) for x in given):
+        wrong = (
+            (x for x in given if not isinstance(x, OptimizationPass))
+            if isinstance(given, list | tuple)
+            else iter([given])
+        )
         raise PlannerError(
-            f"passes={passes!r} isn't a list of passes. Start from planner.passes.default_passes()."
+            f"passes= has {next(wrong)!r}, so it isn't a list of passes. Give instances of "
+            "OptimizationPass, as planner.passes.default_passes() does."
         )
     return Options(
         effort,

@@ -1,5 +1,6 @@
 """From a traced graph to a schedule: passes, lowering and scheduling, and then the close calls."""
 
+import contextlib
 import os
 import time
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from planner.choosing.places import Place
 from planner.choosing.tuner import Tuner
 from planner.execution.weights import Weights
 from planner.ir.graph import Graph
-from planner.ir.sizes import Sizes
+from planner.ir.sizes import Sizes, for_all_sizes
 from planner.lowering import lower
 from planner.passes import OptimizationPass
 from planner.passes.channels import with_channels_last
@@ -163,7 +164,16 @@ def is_guess(schedule: Schedule) -> bool:
 
 def _applied(passes: Sequence[OptimizationPass], graph: Graph, prices: Estimator | None) -> Graph:
     for each in passes:
-        result: object = each.apply(replace(graph, estimator=prices))
+        is_ours = type(each).__module__.startswith("planner.")
+        with contextlib.nullcontext() if is_ours else for_all_sizes():
+            try:
+                result: object = each.apply(replace(graph, estimator=prices))
+            except AttributeError as error:
+                if prices is None and error.obj is None and error.name in ("seconds", "device"):
+                    raise PlannerError(
+                        f"{each!r} asks for prices. Set its uses_model = True."
+                    ) from error
+                raise
         if not isinstance(result, Graph):
             raise PlannerError(f"The pass {each!r} returned {result!r}. `apply` must give a graph.")
         graph = replace(result, successors=None) if result.successors else result

@@ -1,6 +1,7 @@
 """A plan as bytes: a ZIP file of its graphs and choices in JSON, and its constants as `.npy`."""
 
 import io
+import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibration import files
-from costmodels import PlannerError
+from costmodels import PlannerError, PlannerWarning
 from costmodels.stored import parsed
 from kernels_cl.dtypes import TYPES
 from kernels_cl.generated.expression import FOLDS, READS
@@ -85,6 +86,13 @@ def dumps(
     index = {node: number for number, node in enumerate(nodes)}
     built_in = {type(each) for each in default_passes()}
     passes = [each.name for each in options.passes if type(each) in built_in]
+    if way is None and (own := [x for x in options.passes if type(x) not in built_in]):
+        warnings.warn(
+            f"A plan with open sizes is planned again when it is loaded, and {own} is code, which "
+            "isn't saved. To keep what that does, save plan.at(...).",
+            PlannerWarning,
+            stacklevel=4,
+        )
     chosen = zip(way.schedule.choices, way.schedule.tasks, strict=True) if way else ()
     content = {
         "nodes": [_entry(node, index) for node in nodes],

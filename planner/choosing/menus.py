@@ -164,7 +164,7 @@ def menu_for(
             work = way.solver.work()
             costs = list(map(place.launch_cost, work))
             guessed = any(cost.source == "uncalibrated" for cost in costs)
-            standing = 2 if verdicts.failure_of(way) else guessed
+            standing = 2 if verdicts.failure_of(way, step.problem) else guessed
             return standing, place.overheads.stream_s(costs), frozenset(x.kernel for x in work)
 
         best: dict[frozenset[str], Compound] = {}
@@ -176,7 +176,7 @@ def menu_for(
     options, rejected = [], []
     offered = offers(step.problem, place.info, room_bytes, list if every_way else shortlist)
     for candidate, reason in offered:
-        if (reason := reason or verdicts.failure_of(candidate)) is None:
+        if (reason := reason or verdicts.failure_of(candidate, step.problem)) is None:
             options.append(Option.of(candidate, place))
         else:
             rejected.append((candidate, reason))
@@ -193,8 +193,9 @@ def _nothing_applies(step: Step, place: Place, menu: Menu) -> PlannerError:
     reasons = dict.fromkeys(why for each, why in menu.rejected if pin is None or matches(pin, each))
     if (pin is None or not menu.ranked) and operations([step.problem.op])[0].is_from_outside:
         found = f"each one {'; or '.join(reasons)}" if reasons else "none is registered there"
+        mend = "Mend that" if reasons else "Register an Algorithm for it"
         return PlannerError(
-            f"No kernel can run {where}: {found}. Register an Algorithm for it, or let its "
+            f"No kernel can run {where}: {found}. {mend}, or let its "
             'reference run with device=[..., "host"].'
         )
     if pin is None:

@@ -109,7 +109,9 @@ class Stretchable:
 
         def is_checked(other: Candidate) -> bool:
             if not from_outside(other):
-                return other.name == chosen.name or not place.verdicts.failure_of(other)
+                return other.name == chosen.name or not place.verdicts.failure_of(
+                    other, step.problem
+                )
             return place.verdicts.vouch_for(step.problem, other)
 
         if (same := same_for(step.problem, place.info, chosen)) and is_checked(same):

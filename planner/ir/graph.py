@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -158,6 +158,12 @@ class Node:
     @property
     def keywords(self) -> dict[str, Any]:
         return spelling.call_of(self).keywords
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise PlannerError(
+            f"The node {self} is no array. Pass it to `replaced` after the function, which then "
+            "gets an array for it."
+        )
 
     def __repr__(self) -> str:
         return spelling.line_of(self, spelling.type_of)

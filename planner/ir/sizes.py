@@ -257,8 +257,21 @@ def judged_at(sizes: Sizes, guards: Guards | None = None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def for_all_sizes(trial: Sizes | None = None) -> Iterator[None]:
+    """For users' code, which may add and multiply sizes. If it compares one, what it finds needn't
+    hold at others, so each has to be planned on its own."""
+    guards: Guards = {}
+    try:
+        with judged_at((_judge.get() or ({},))[0] if trial is None else trial, guards):
+            yield
+    finally:
+        if guards:
+            raise NumberNeeded
+
+
+@contextlib.contextmanager
 def unjudged() -> Iterator[None]:
-    """For tracing inside a pass. What it records has to hold at all sizes."""
+    """For our own code inside a pass. What it finds has to hold at all sizes."""
     token = _judge.set(None)
     try:
         yield

@@ -1,6 +1,7 @@
 """A node as the call of NumPy's or clplan's that gives its value, for passes and for printing."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -8,11 +9,13 @@ import numpy as np
 
 from kernels_cl.defined.problem import Keywords
 from kernels_cl.epilogue import Epilogue
-from kernels_cl.generated.expression import FOLDS, READS
+from kernels_cl.generated.expression import FOLDS, READS, Expression
+from planner.ir.sizes import unjudged
 from planner.ir.views import Pick, View, broadcasting, unit_reshape
 
 _PUBLIC = {"expit": "sigmoid"}
 _UNNAMED = (*FOLDS, *READS, "scalar", "cast", "erfc")
+_HALF = {"float16", "float32"}
 _MOST_TERMS = 12
 
 
@@ -22,8 +25,9 @@ class Call(NamedTuple):
     keywords: dict[str, Any]
 
 
+@unjudged()
 def call_of(node: Any) -> Call:
-    """Where no one function does it, it is `fused` or a `view`, and its keywords are for people."""
+    """Where no one function does it, it is `fused` or a `view`."""
     if node.formula is not None:
         return _of_formula(node)
     if node.is_view:
@@ -81,7 +85,28 @@ def _of_view(node: Any) -> Call:
             sources[axis] if axis in sources else next(units) for axis in range(len(shape))
         )
         return Call("transpose", node.inputs, {"axes": axes})
-    return Call("view", node.inputs, {})
+    return _of_slices(node)
+
+
+def _of_slices(node: Any) -> Call:
+    shape, axes = node.shape, [pick.axis for pick in node.view if pick.axis >= 0]
+    if sorted(axes) != [axis for axis, length in enumerate(shape) if length != 1]:
+        return Call("view", node.inputs, {})
+    units = [axis for axis, length in enumerate(shape) if length == 1]
+    index: list[Any] = []
+    lies: list[int] = []  # The node's axis for each of those that the index gives.
+    for axis, start, step in node.view:
+        if axis < 0:
+            index.append(start)
+            continue
+        while units and units[0] < axis:
+            index, lies = [*index, None], [*lies, units.pop(0)]
+        stop = start + step * (shape[axis] - 1) + (1 if step > 0 else -1)
+        index, lies = [*index, slice(start, None if stop == -1 else stop, step)], [*lies, axis]
+    keywords: dict[str, Any] = {"index": (*index, *[None] * len(units))}
+    if (lies := lies + units) == sorted(lies):
+        return Call("getitem", node.inputs, keywords)
+    return Call("view", node.inputs, keywords | {"axes": tuple(map(lies.index, sorted(lies)))})
 
 
 def _of_formula(node: Any) -> Call:
@@ -112,7 +137,28 @@ def _of_formula(node: Any) -> Call:
         if root.op not in _UNNAMED:
             return Call(_PUBLIC.get(root.op, root.op), arguments, {})
     ops = [term.op for term in expression if term.op not in ("load", "scalar")]
+    if (
+        broadcasts
+        and [x.dtype for x in node.inputs] == [node.dtype]
+        and (power := _power(expression))
+    ):
+        return Call("power", (node.inputs[0], power), {})
     return _fused(node, " ".join(ops[:_MOST_TERMS] + ["…"] * (len(ops) > _MOST_TERMS)))
+
+
+def _power(expression: Expression) -> float | None:
+    """The exponent, if it is a small power as tracing writes one: out of products and a root."""
+    found: list[float] = []
+    for term in expression:
+        a, b = (*(found[arg] for arg in term.args), math.nan, math.nan)[:2]
+        ways = {"load": 1.0, "square": 2 * a, "multiply": a + b, "divide": a - b, "reciprocal": -a}
+        if term.op == "cast" and {term.dtype, expression[term.args[0]].dtype} == _HALF:
+            ways["cast"] = a
+        if any(x.op == "scalar" and x.scalar == -math.inf for x in expression):
+            is_guard = term.op == "where" and expression[term.args[0]].op == "equal"
+            ways |= {"sqrt": a / 2, "absolute": a, "where": b if is_guard else math.nan}
+        found.append(ways.get(term.op, math.nan))
+    return None if math.isnan(found[-1]) else found[-1]
 
 
 def _axes_reduced(node: Any) -> tuple[int, ...] | None:

@@ -14,6 +14,7 @@ from planner.passes.constants import folded
 from planner.tracing import trace
 
 
+@unjudged()
 def replaced(graph: Graph, node: Node, function: Callable[..., Any], *arguments: Any) -> Graph:
     """A graph in which `function` of these arguments, or else of the node's own, stands for it.
 

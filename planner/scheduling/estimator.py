@@ -56,6 +56,8 @@ class Estimator:
         return options is None or any(each.guessed for each in options)
 
     def seconds(self, *nodes: Node) -> float:
+        if nodes and not isinstance(nodes[0], Node):
+            raise PlannerError("seconds takes nodes, one by one. Write seconds(*graph.nodes).")
         if (options := self._options(nodes)) is None:
             return math.inf
         return self.place.overheads.price_s([cost for each in options for cost in each.costs])

@@ -22,7 +22,7 @@ from planner.ir.calculations import KINDS, as_array
 from planner.ir.conditions import at_least
 from planner.ir.graph import Node, Spec, results_of, type_name
 from planner.ir.layouts import plain
-from planner.ir.sizes import Guards, NumberNeeded, Size, judged_at
+from planner.ir.sizes import Size, for_all_sizes
 from planner.lowering.defined import lowering_of
 from planner.lowering.operations import OPERATIONS, Operation
 from planner.tracing import Traced
@@ -51,7 +51,10 @@ def define_operation(
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise PlannerError(f"{name!r} can't name an operation. Use a word, like 'heat_step'.")
     if name in (*_RESERVED, *OPERATIONS, *(each.name for each in registry.operations())):
-        raise PlannerError(f"There already is an operation named {name!r}. Give another name.")
+        raise PlannerError(
+            f"There already is an operation named {name!r}. Give another name, or to change yours, "
+            "start Python again."
+        )
     given = {"reference": reference, "result": result, "sample": sample, "flops": flops or len}
     for role in (role for role, each in given.items() if not callable(each)):
         raise PlannerError(f"{role}={given[role]!r} isn't a function, which {name} needs.")
@@ -92,7 +95,10 @@ def define_operation(
             recorder = recorder_of(*values)
             pairs = zip(values, _types_for(definition, values), strict=True)
             inputs = tuple(recorder.node_of(x, t if _is_number(x) else None) for x, t in pairs)
-            specs = _for_any_size(lambda: specs_for(inputs, Keywords(text)), inputs)
+            lengths: Any = (length for each in inputs for length in each.shape)
+            names = (name for length in lengths if type(length) is Size for name in length.names)
+            with for_all_sizes(dict.fromkeys(names, _TRIAL_SIZE)):
+                specs = specs_for(inputs, Keywords(text))
             several = specs if isinstance(specs, tuple) else (specs,)
             for length in (length for each in several for length in each.shape):
                 at_least(length, 0, f"give the result of {name} a length")
@@ -126,20 +132,6 @@ def _called(name: str, role: str, function: Any, inputs: Sequence[Any], keywords
         ) from error
 
 
-def _for_any_size(function: Callable[[], Any], inputs: Sequence[Any]) -> Any:
-    """A user's function may add and multiply open sizes. Once it compares them, each size has to
-    be planned on its own."""
-    lengths = (length for each in inputs for length in each.shape if type(length) is Size)
-    trial = {name: _TRIAL_SIZE for length in lengths for name in length.names}
-    guards: Guards = {}
-    try:
-        with judged_at(trial, guards):
-            return function()
-    finally:
-        if guards:
-            raise NumberNeeded
-
-
 def _is_number(value: Any) -> bool:
     return type(value) in (Number, *KINDS.values())
 
@@ -161,9 +153,14 @@ def _types_for(definition: Definition, values: Sequence[Any]) -> list[str]:
     )
     if not fits:
         given = (x or value.__class__.__name__ for x, value in zip(found, values, strict=True))
+        mend = (
+            "Convert them with astype"
+            if len(found) == len(wanted)
+            else "Give options by keyword, and all else by position"
+        )
         raise PlannerError(
             f"{definition} takes ({', '.join(wanted)}), as its `sample` shows, and was given "
-            f"({', '.join(given)}). Pass arrays by position, and convert them with astype."
+            f"({', '.join(given)}). {mend}."
         )
     return wanted
 

@@ -153,7 +153,8 @@ def test_sizes_stay_open_unless_its_result_compares_them(define, plan, compares)
         ("i < count", "i < count - 1", "may leave results unwritten"),
         ("floor(x[i] / unit)", "floor(x[i])", "the error in out1 is"),
         ("int count", "long count", "doesn't take its launch's 6 arguments"),
-        ("whole[i] =", "whole[i] = =", "failed to build"),
+        ("whole[i] =", "whole[i] = =", r"failed to build.* Check .*cut.cl"),
+        ("float unit", "float unit, int more", "It takes 7 arguments"),
     ],
 )
 def test_a_wrong_kernel_is_never_run(define, plan, old, new, reason):
@@ -271,3 +272,44 @@ for height, width in (3, 3), (2, 9), (70, 2100):
     assert done.returncode == 0, done.stderr
     assert re.search(r"tiles +\d\d +0\n.*Chosen: tile_.*calibrated", done.stdout, re.DOTALL)
     assert done.stdout.endswith("True True True ")
+
+
+DOUBLING = """
+kernel void cut(global const float *x, global const float *y, global float *out, int count,
+                float unit) {
+    for (int i = get_group_id(0) * RUN; i < (get_group_id(0) + 1) * RUN && i < count; i++)
+        out[i] = 2 * x[i] * y[i];
+}"""
+PAIRS = {
+    "reference": lambda x, y: 2 * x * y,
+    "result": lambda x, y: x,
+    "sample": lambda rng, size: tuple(rng.random((2, size // 3 + 1, 3))),
+}
+
+
+def test_a_kernel_without_a_test_of_its_bounds_is_neither_sampled_nor_raced(define, plan):
+    product = define(DOUBLING.replace(" && i < count", ""), **PAIRS)
+    with pytest.raises(pl.PlannerError, match="wrote outside its result"):
+        plan(product, *[pl.Spec((7, 3))] * 2, effort="exhaustive")
+    with pytest.warns(pl.PlannerWarning, match="isn't calibrated .* wrote outside its result"):
+        model = pl.calibrate("cpu", op=product, progress=False)
+    assert not any(key.startswith("run_") for key in model.profile.kernels)
+
+
+@pytest.mark.parametrize("effort", ["estimate", "exhaustive"])
+def test_shapes_unlike_any_sample_are_checked_and_rule_out_only_themselves(define, plan, effort):
+    product, x = define(DOUBLING, **PAIRS), np.ones((50, 3), np.float32)
+    planned = plan(product, pl.Spec(("n", 3)), pl.Spec(("m", 3)))
+    assert np.array_equal(planned(x, x), 2 * x)
+    for call in (planned, lambda *pair: plan(product, *pair, effort=effort)):
+        with pytest.raises(pl.PlannerError, match="`reference` of cut fails on 50×3 49×3"):
+            call(x, x[1:])
+        with pytest.raises(pl.PlannerError, match="failed a check on 50×3 1×3"):
+            call(x, x[:1])
+    assert np.array_equal(plan(product, x.T, x.T)(x.T, x.T), 2 * x.T)
+    assert np.array_equal(planned(x[:9], x[:9]), 2 * x[:9])
+
+
+def test_verifying_nothing_is_no_pass(define):
+    with pytest.raises(pl.PlannerError, match="none was checked"):
+        pl.verify("cpu", op=define(), dtype="float64", progress=False)

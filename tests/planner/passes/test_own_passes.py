@@ -50,7 +50,10 @@ def everything(x, i, image):
         np.where(y > 0, y, -1.5).transpose(2, 0, 1).mean((0, 1), keepdims=True),
         pl.gelu(x.T @ x + 1)[1:, ::2].argmax(0),
         pl.softmax(np.broadcast_to(x[:, :1], (3, 4, 5))) + i.astype(np.int8).max(),
-        pl.leaky_relu(x[:3, :4], 0.5).T.prod(0) + pl.conv_transpose2d(pooled, pooled).sum(),
+        pl.leaky_relu(x[:3, :4], 0.5).T.prod(0)
+        + (x[::-1, None, 2:5].T ** 3).sum()
+        + (abs(x[1]) ** -1.5).sum()
+        + pl.conv_transpose2d(pooled, pooled).sum(),
     )
 
 
@@ -63,6 +66,9 @@ def test_each_named_node_is_what_its_function_gives(plan, normal, passes):
             function = getattr(np, name, None) or getattr(pl, name, None)
             if name == "concatenate":
                 graph = replaced(graph, node, lambda *x, k=keywords: np.concatenate(x, **k))
+            elif "index" in keywords and name != "result":
+                index, axes = keywords["index"], keywords.get("axes", range(len(node.shape)))
+                graph = replaced(graph, node, lambda x, i=index, a=axes: x[i].transpose(tuple(a)))
             elif function:
                 graph = replaced(graph, node, lambda *x, f=function, k=keywords: f(*x, **k))
         return graph
@@ -73,7 +79,9 @@ def test_each_named_node_is_what_its_function_gives(plan, normal, passes):
     for got, wanted in zip(results, plan(everything, *args)(*args), strict=True):
         np.testing.assert_allclose(got, wanted, 1e-5, 1e-6, strict=True)
     common = {"concatenate", "conv2d", "conv_transpose2d", "pool2d"}
-    assert seen >= common | ({"fused"} if passes != 0 else {"sigmoid", "transpose", "mean", "view"})
+    assert seen >= common | (
+        {"fused"} if passes != 0 else {"sigmoid", "transpose", "mean", "view", "getitem", "power"}
+    )
 
 
 @pytest.mark.parametrize(
@@ -131,6 +139,8 @@ def test_a_replacement_that_reads_an_open_size_is_right_at_each(plan, normal):
         (lambda g: replaced(g, g.outputs[0], lambda x: x > 0), r"gives bool\[2, 3\]"),
         (lambda g: replaced(g, g.outputs[0], lambda x: (x, x)), "Give one array"),
         (lambda g: replaced(g, g.inputs[0], np.exp, g.inputs[0]), "An input can't be"),
+        (lambda g: replaced(g, g.outputs[0], lambda x: x + g.inputs[0]), "is no array"),
+        (lambda g: g.estimator.seconds(*g.nodes), "Set its uses_model = True"),
         (lambda g: replaced(g, np.exp, g.outputs[0]), "takes a graph, one of its nodes"),
     ],
 )
@@ -154,3 +164,26 @@ def test_a_replacement_may_view_a_view_and_leaves_what_is_before_it(plan, normal
 
     x = normal(3, 5)
     assert_close(plan(lambda x: np.exp((2 * x).T), x, passes=[Using(turned)])(x), np.exp(2 * x.T))
+
+
+def test_slices_and_powers_can_be_told_apart(plan):
+    graph = graph_of(plan, lambda x: x[1:] ** 3 - x[:-1] ** 4, pl.Spec(9))
+    assert [line.partition(" = ")[2] for line in str(graph).splitlines()[1:5]] == [
+        "getitem(%0, index=(slice(1, 9, 1),)) float32[8]",
+        "power(%1, 3.0) float32[8]",
+        "getitem(%0, index=(slice(0, 8, 1),)) float32[8]",
+        "power(%3, 4.0) float32[8]",
+    ]
+
+
+@pytest.mark.parametrize("is_long", [lambda n: n >= 8, lambda n: n != 3])
+def test_a_pass_that_compares_an_open_length_is_right_at_each(plan, is_long):
+    def shortcut(graph):
+        x = graph.inputs[0]
+        mean = graph.outputs[0], lambda x: x[:8].sum() / 8, x
+        return replaced(graph, *mean) if is_long(x.shape[0]) else graph
+
+    planned = plan(lambda x: x[:8].mean(), pl.Spec("n"), passes=[Using(shortcut)])
+    assert [planned(np.ones(n, np.float32)) for n in (3, 20)] == [1, 1]
+    with pytest.warns(pl.PlannerWarning, match="isn't saved"):
+        pickle.dumps(planned)
