@@ -40,7 +40,7 @@ def main() -> None:
             plan(*given, out=out)
             plan.finish()
 
-        entrants = [("ours_s", [ours], 0.0), ("torch_s", [partial(theirs, *tensors)], _SPIN_S)]
+        entrants = [("ours", [ours], 0.0), ("torch", [partial(theirs, *tensors)], _SPIN_S)]
         times = pd.DataFrame([contest(entrants) for _ in range(_TURNS)]).min()
         errors = [relative_error(np.asarray(x), exact) for x in (out, theirs(*tensors))]
         rows.append(

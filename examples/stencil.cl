@@ -3,7 +3,8 @@ kernel void stencil(global const float *restrict u, global float *restrict out, 
                     int width) {
     const int across = (width + COLUMNS - 1) / COLUMNS, tile = get_group_id(0);
     const int top = tile / across * ROWS, bottom = top + ROWS < height ? top + ROWS : height;
-    const int left = tile % across * COLUMNS, right = left + COLUMNS < width ? left + COLUMNS : width;
+    const int left = tile % across * COLUMNS;
+    const int right = left + COLUMNS < width ? left + COLUMNS : width;
     for (int y = top; y < bottom; y++) {
         global const float *row = u + (long)y * (width + 2) + 1, *middle = row + width + 2;
         global const float *below = middle + width + 2;

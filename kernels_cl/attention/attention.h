@@ -1,6 +1,7 @@
 // The arguments of every attention kernel. problem.py packs them.
 
-// Element (row, column) of a batch lies at offset + the batch's place + row * down + column * across.
+// Element (row, column) of a batch lies at
+// offset + the batch's place + row * down + column * across.
 typedef struct {
     long offset, batch[3], down, across;
 } Place;
@@ -25,8 +26,10 @@ typedef struct {
      (index) / p.inner % p.middle * p.x.batch[1] + (index) % p.inner * p.x.batch[2])
 
 // How many keys the queries up to this one see.
-#define KEYS_FOR(query) (int)((long)(query) + p.reach < 0 ? 0 : MIN((long)(query) + p.reach + 1, p.keys))
+#define KEYS_FOR(query) \
+    (int)((long)(query) + p.reach < 0 ? 0 : MIN((long)(query) + p.reach + 1, p.keys))
 
 // Whether a row whose exponentials add up to `total` has no weights but zeros.
 #define IS_ZEROED(total) \
-    (p.keys == 0 || ((total) == 0 && p.zeroed != ZERO_NONE) || ((total) != (total) && p.zeroed == ZERO_NAN))
+    (p.keys == 0 || ((total) == 0 && p.zeroed != ZERO_NONE) || \
+     ((total) != (total) && p.zeroed == ZERO_NAN))

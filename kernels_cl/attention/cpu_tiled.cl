@@ -1,8 +1,8 @@
 // Attention on a CPU, with a running softmax over blocks of keys.
 //
 // A vector's lanes are queries, so scores and results are held transposed. Then a softmax needs no
-// sum across lanes, and both products broadcast from rows of k and v. A task is up to TILES tiles of
-// queries, which share each block that has been copied.
+// sum across lanes, and both products broadcast from rows of k and v. A task is up to TILES tiles
+// of queries, which share each block that has been copied.
 
 #include "types.h"
 #include "vector.h"
@@ -37,7 +37,7 @@ INLINE void copy_block(global const stored *from, long down, long across, int ro
         NO_UNROLL for (; d < width; d++) to[d] = LOAD(from + d * across);
         NO_UNROLL for (; d < pitch; d++) to[d] = 0;
     }
-    NO_UNROLL for (int i = 0; i < (TILE_M - 1 - (rows + TILE_M - 1) % TILE_M) * pitch; i++) to[i] = 0;
+    NO_UNROLL for (int i = 0; i < (TILE_M - rows % TILE_M) % TILE_M * pitch; i++) to[i] = 0;
 }
 
 // `at` is the place in the mask of the first of `rows` queries, and of the first key.
@@ -110,7 +110,8 @@ OUT_OF_LINE void task(ATTENTION_ARGUMENTS, long batch, int first, int count) {
                 const ivec blind = (ivec)(key + j - p.reach - query);
                 UNROLL for (int i = 0; i < VECTORS; i++) {
                     const Naturals lanes = {lane_numbers()};
-                    scores[j][i] = lanes.with_sign + i * WIDTH < blind ? (vec)(-INFINITY) : scores[j][i];
+                    const ivec hidden = lanes.with_sign + i * WIDTH < blind;
+                    scores[j][i] = hidden ? (vec)(-INFINITY) : scores[j][i];
                 }
             }
 
@@ -129,7 +130,8 @@ OUT_OF_LINE void task(ATTENTION_ARGUMENTS, long batch, int first, int count) {
             for (int j = 0; j < seen; j++)
                 UNROLL for (int i = 0; i < VECTORS; i++)
                     total[i] += scores[j][i] = weight_of(scores[j][i] - top[i]);
-            UNROLL for (int i = 0; i < VECTORS; i++) totals[t][i] = totals[t][i] * fading[i] + total[i];
+            UNROLL for (int i = 0; i < VECTORS; i++)
+                totals[t][i] = totals[t][i] * fading[i] + total[i];
 
             for (int d = 0; d < outs; d += TILE_M) {
                 const real *a = values + d, *b = (const real *)scores;
@@ -150,9 +152,11 @@ OUT_OF_LINE void task(ATTENTION_ARGUMENTS, long batch, int first, int count) {
             UNROLL for (int r = 0; r < WIDTH; r++)
                 square[r] = sums[t * outs + MIN(d + r, outs - 1)][i] / total.whole;
             transpose(square);
-            for (int r = 0; r < MIN(WIDTH, count - row); r++)
-                scatter(IS_ZEROED(total.lane[r]) ? (vec)(0) : square[r],
-                        out + (row + r) * p.out.down + d * p.out.across, p.out.across, p.out_width - d);
+            for (int r = 0; r < MIN(WIDTH, count - row); r++) {
+                const vec result = IS_ZEROED(total.lane[r]) ? (vec)(0) : square[r];
+                const long at = (row + r) * p.out.down + d * p.out.across;
+                scatter(result, out + at, p.out.across, p.out_width - d);
+            }
         }
     }
 }

@@ -24,7 +24,8 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void queries(ATTENTION
     for (int first = 0; first < all_keys; first += ITEMS) {
         const int seen = MIN(ITEMS, all_keys - first), key = first + MIN(item, seen - 1);
         real score = 0;
-        for (int d = 0; d < p.width; d++) score += scaled[d] * LOAD(k + key * p.k.down + d * p.k.across);
+        for (int d = 0; d < p.width; d++)
+            score += scaled[d] * LOAD(k + key * p.k.down + d * p.k.across);
         const long at = masks + key * p.mask.across;
         if (p.masking == BOOLEAN && !mask[at]) score = p.fill;
         if (p.masking == ADDED) score += LOAD((global const stored *)mask + at);
@@ -51,6 +52,7 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void queries(ATTENTION
     }
     UNROLL for (int i = 0; i < SHARE; i++) {
         const int d = item + i * ITEMS;
-        if (d < p.out_width) STORE(IS_ZEROED(total) ? (real)0 : sums[i] / total, out + d * p.out.across);
+        if (d < p.out_width)
+            STORE(IS_ZEROED(total) ? (real)0 : sums[i] / total, out + d * p.out.across);
     }
 }

@@ -104,6 +104,7 @@ class _Reading:
             self.parts[node], node = None, source
             softmax = softmax._replace(scale=softmax.scale * scale)
 
+        masks = [(mask, fill) for mask, fill in masks if not _hides_nothing(mask, fill)]
         for position, (mask, fill) in enumerate(masks):
             # What is applied after a causal mask could raise the scores that it has hidden.
             is_last = position == 0 or masks[0][1] in (None, -math.inf)
@@ -180,19 +181,23 @@ def _negated(mask: Node) -> Node:
     return outputs_at(part, {part.inputs[0]: mask}, {})[0]
 
 
+def _hides_nothing(mask: Node, fill: float | None) -> bool:
+    values = compact(mask)
+    return values is not None and bool(not values.any() if fill is None else values.all())
+
+
 def _causal(mask: Node, fill: float | None, shape: tuple[int, ...], alone: bool) -> Any:
     """How a constant mask is causal, if it is. With a finite score for what it hides, it has to be
     the only mask and leave each query a key, or those scores would count."""
     if is_open(shape[-2:]) or mask.shape[-2:] != shape[-2:] or (values := compact(mask)) is None:
         return ""
     queries, keys = shape[-2:]
-    if values.size != queries * keys or values.shape[-2:] != shape[-2:]:
+    if values.shape[-2:] != shape[-2:]:
         return ""
-    values = values.reshape(queries, keys)
     seen = values if fill is not None else values == 0
     highest = np.max(values, where=~seen, initial=-np.inf) if fill is None else fill
     for causal, reach in (("last", keys - queries), ("first", 0)):
         hides = highest == -math.inf or (highest <= _HIDING and alone and reach >= 0)
-        if hides and np.array_equal(seen, np.tri(queries, keys, reach, bool)):
+        if hides and (seen == np.tri(queries, keys, reach, bool)).all():
             return causal
     return ""

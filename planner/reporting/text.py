@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 BETWEEN_NAMES = " + "
 _WIDTH = 100
 _NARROWEST = 12
-_UNBROKEN = 24
+_UNBROKEN = 16
 _GAP = "  "
 _FORMATS: dict[str, Callable[[Any], str]] = {
     **dict.fromkeys(

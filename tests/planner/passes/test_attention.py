@@ -130,6 +130,15 @@ FORMS = {
     "causal": (lambda q, k, v: softmax(np.where(LOWER, q @ k.mT, -np.inf)) @ v, " causal"),
     "hiding": (lambda q, k, v: softmax(np.where(~LOWER, -1e9, q @ k.mT)) @ v, " causal"),
     "added": (lambda q, k, v: softmax(LEAST * ~LOWER + q @ k.mT * 0.2) @ v, " causal"),
+    "for each head": (
+        lambda q, k, v: softmax(np.where(np.stack([LOWER] * 3), q @ k.mT, LEAST)) @ v,
+        " causal",
+    ),
+    "for two of them": (
+        lambda q, k, v: softmax(np.where(np.stack([LOWER, LOWER, LOWER.T]), q @ k.mT, LEAST)) @ v,
+        " +mask",
+    ),
+    "hiding nothing": (lambda q, k, v: softmax(q @ k.mT + np.zeros((20, 20), "f")) @ v, ""),
     "not low enough": (lambda q, k, v: softmax(np.where(LOWER, q @ k.mT, -3)) @ v, " +mask"),
     "upper": (lambda q, k, v: softmax(np.where(LOWER.T, q @ k.mT, -np.inf)) @ v, " +mask"),
     "NaN for no keys": (

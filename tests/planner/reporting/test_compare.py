@@ -37,7 +37,7 @@ def test_rows_are_matched_by_name_and_problem_and_judged_beyond_their_noise():
     table = pl.compare(before, after)
     assert table["verdict"].fillna("").tolist() == ["same", "same", "slower", "faster", "", ""]
     assert table["change"][:4].tolist() == pytest.approx([0.01, 0.3, 0.3, -0.5])
-    alone = table[4:].fillna(0)[["key", "before_s", "after_s"]]
+    alone = table[4:][["key", "before_s", "after_s"]].fillna({"before_s": 0, "after_s": 0})
     assert alone.values.tolist() == [["m3", 0, 1], ["m2", 1, 0]]
 
 
