@@ -22,7 +22,7 @@ from planner.api.operations.basic import (
 )
 from planner.api.operations.convolutions import conv2d, conv_transpose2d
 from planner.api.operations.defining import define_operation
-from planner.api.operations.norms import layer_norm, log_softmax, softmax
+from planner.api.operations.norms import layer_norm, log_softmax, rms_norm, softmax
 from planner.api.operations.pools import avg_pool2d, max_pool2d
 from planner.api.operations.reductions import argmax, argmin, max, mean, min, prod, sum
 from planner.api.plans import Plan
@@ -78,6 +78,7 @@ __all__ = [
     "refresh",
     "relu",
     "report",
+    "rms_norm",
     "sigmoid",
     "silu",
     "softmax",

@@ -10,9 +10,10 @@ import numpy as np
 
 from kernels_cl.attention import Softmax
 from kernels_cl.dtypes import ITEM_BYTES, arithmetic_of
+from kernels_cl.operand import Operand
 from planner.ir.conditions import collected
-from planner.ir.graph import Graph, Node, Prices, with_sources
-from planner.ir.layouts import layout_of
+from planner.ir.graph import Graph, Node, Prices, reshape_of, views_down_to_base, with_sources
+from planner.ir.layouts import layout_of, seen_through
 from planner.ir.sizes import Size
 from planner.passes.attention_forms import attention_ending_in
 from planner.passes.base import OptimizationPass
@@ -44,9 +45,9 @@ class AttentionFusion(OptimizationPass):
             if whole is not None:
                 if (key := (whole.attributes, *map(layout_of, whole.inputs))) not in known:
                     known[key] = _pays(whole, graph, prices)
-                if known[key] and whole is not old:
-                    node = _following(whole, made)
-                elif not known[key] and whole is old:
+                if known[key]:
+                    node = _in_groups(node if whole is old else _following(whole, made))
+                elif whole is old:
                     node = _in_steps(node, graph)
             made[old] = node
             return node
@@ -87,6 +88,38 @@ def _may_end_one(node: Node) -> bool:
 def _following(node: Node, made: dict[Node, Node]) -> Node:
     """It reads what stands for its sources, some of which are new views of old nodes."""
     return made.get(node) or with_sources(node, lambda each: _following(each, made))
+
+
+def _in_groups(node: Node) -> Node:
+    """Keys and values that were repeated for each head of a group are read where they lie."""
+    (q, k, v, *masks), rank = node.inputs, len(node.shape)
+    keys, values = _repeated(k), _repeated(v)
+    if not (keys and values and keys.shape[:-2] == values.shape[:-2] and len(k.shape) == rank):
+        return node
+    heads = keys.shape[-4:-2]
+
+    def split(x: Node) -> Node:
+        own = heads if x.shape[-3:-2] not in ((), (1,)) else (1, 1)
+        return reshape_of(x, (*x.shape[:-3], *own, *x.shape[-2:])) if len(x.shape) > 2 else x
+
+    inputs = (split(q), keys, values, *map(split, masks))
+    return reshape_of(replace(node, shape=split(node).shape, inputs=inputs), node.shape)
+
+
+def _repeated(node: Node) -> Node | None:
+    """The view with an axis for each head's copies, if this only merges that with the heads."""
+    chain = views_down_to_base(node)
+    for position, each in enumerate(chain):
+        if each.op == "view" and len(each.shape) == len(node.shape) + 1 > 3:
+            *batch, groups, copies, length, width = each.shape
+            operand: Operand | None = Operand.dense(each.dtype, each.shape)
+            for view in chain[position + 1 :]:
+                operand = operand and seen_through(view, operand)
+            merges = node.shape == (*batch, groups * copies, length, width)
+            repeats = copies != 1 and all(pick.axis != len(batch) + 1 for pick in each.view)
+            if merges and repeats and operand and operand.in_c_order:
+                return each
+    return None
 
 
 def _in_steps(node: Node, graph: Graph) -> Node:

@@ -1,4 +1,4 @@
-"""Softmax and layer norm. They are written out of primitives, and fusion makes each one launch."""
+"""Softmax and the norms. They are written out of primitives, and fusion makes each one launch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -82,6 +82,23 @@ def layer_norm(
         return y.astype(dtype)
 
     return trace_or_run(("layer_norm", wanted, eps, *given), record, x, *given.values())
+
+
+def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6) -> Any:
+    """`x / sqrt(mean(x²) + eps) * weight`, over the axes that `weight` has, or else the last."""
+
+    def record(*values: Any) -> Any:
+        recorder, dtype = recorder_of(*values), result_type(*values, 1.0)
+        y: Any
+        y, *weights = (cast(recorder, each, arithmetic_of(dtype)) for each in values)
+        last = weights[0].shape if weights else y.shape[-1:]
+        if not last or not agree(y.shape[-len(last) :], last, "form an RMS norm"):
+            raise PlannerError(f"rms_norm got x {y.shape}, which must end in the axes {last}.")
+        squares = np.square(y).mean(tuple(range(-len(last), 0)), keepdims=True)
+        y = y * (1 / np.sqrt(squares + float(eps)))
+        return (y * weights[0] if weights else y).astype(dtype)
+
+    return trace_or_run(("rms_norm", eps), record, x, *[weight] * (weight is not None))
 
 
 def standardised(x: Any, axes: tuple[int, ...], eps: float) -> tuple[Any, Any, Any]:

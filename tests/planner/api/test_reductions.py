@@ -80,3 +80,16 @@ def test_empty_arrays_and_nan():
 def test_bad_reductions(plan, function, shape, message):
     with pytest.raises(pl.PlannerError, match=message):
         plan(function, pl.Spec(shape))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_rms_norm_is_one_step_that_squares_in_float32(plan, normal, dtype):
+    x, weight = 300 * normal(3, 5, 40, dtype=dtype), normal(5, 40, dtype=dtype)
+    exact = x.astype(np.float64)
+    for scale, axes in ((None, -1), (weight, (1, 2))):
+        planned = plan(lambda x, scale=scale: pl.rms_norm(x, scale), x)
+        expected = exact / np.sqrt(np.square(exact).mean(axes, keepdims=True) + 1e-6)
+        assert_close(planned(x), expected * (1 if scale is None else scale), dtype)
+        assert len(planned.explain()) == 1
+    with pytest.raises(pl.PlannerError, match="must end in the axes"):
+        pl.rms_norm(x, weight[0, 1:])

@@ -215,3 +215,17 @@ def test_a_guess_doesnt_replace_known_steps_and_pins_are_heeded(plan, monkeypatc
 def test_bad_arguments_are_named(plan, shapes, options, message):
     with pytest.raises(pl.PlannerError, match=message):
         plan(lambda *x: pl.attention(*x, **options), *map(pl.Spec, shapes))
+
+
+@pytest.mark.parametrize("length", [40, "length"])
+def test_heads_that_are_repeated_by_hand_need_no_copy(planned, normal, length):
+    def function(q, k, v, mask):
+        k, v = (np.broadcast_to(x[:, :, None], (2, 2, 3, *x.shape[2:])) for x in (k, v))
+        k, v = (x.reshape(2, 6, *x.shape[3:]) for x in (k, v))
+        return softmax(q @ k.mT / 4 + mask) @ v
+
+    shapes = (2, 6, 5, 16), (2, 2, length, 16), (2, 2, length, 16), (6, 1, length)
+    plan = planned(function, *map(pl.Spec, shapes))
+    arrays = [normal(*(40 if n == length else n for n in shape)) for shape in shapes]
+    assert plan.profile(*arrays)["op"].tolist() == ["attention"]
+    assert_same(plan(*arrays), expected(*arrays))
