@@ -12,7 +12,7 @@ import typer
 _CLPLAN = (sys.executable, "-m", "planner")
 
 
-def main(file: Path, shape: list[str] | None = None, pairs: int = 20, halved: int = 10) -> None:
+def main(file: Path, shape: list[str] | None = None, pairs: int = 20, halved: int = 6) -> None:
     cores = sorted(os.sched_getaffinity(0))
     shapes = [f"--shape={each}" for each in shape or ()]
     with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,7 @@ from calibration import functions, microbenchmarks, store
 from calibration.busy import why_busy
 from calibration.compiling import compile_missing
 from calibration.families import Family, families_of
-from calibration.fitting import fitted_to, refitted
+from calibration.fitting import fitted_to, fitted_under, refitted
 from calibration.locking import alone
 from calibration.microbenchmarks import Microbenchmarks
 from calibration.passes import sample_in_passes
@@ -111,9 +111,12 @@ def calibrate_device(
                 }
                 profile = replace(profile, figures=replace(profile.figures, **lacking))
             before = profile.kernels
-            profile = fitted_to(
-                profile, {key: list(samples.get(key, {}).values()) for key in wanted | others}, bars
-            )
+            drawn = {key: list(samples.get(key, {}).values()) for key in wanted | others}
+            if before and stale and all(each.operation.is_from_outside for each in stale):
+                micro.time_overheads()
+                profile = fitted_under(micro.drift_from(profile.figures), profile, drawn, bars)
+            else:
+                profile = fitted_to(profile, drawn, bars)
             new = {key for key, each in profile.kernels.items() if each is not before.get(key)}
             fitted, own = len(new), own | new
             kernels = {**(stored.kernels if stored else {}), **profile.kernels}

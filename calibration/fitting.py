@@ -10,7 +10,8 @@ from calibration.decisions import DecisionCache
 from calibration.learning import samples_from
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.fit import MIN_SAMPLES, fit_kernel, timing_noise, with_own_errors
-from costmodels.profile import Profile
+from costmodels.profile import Drift, Profile
+from costmodels.scaling import drifted, undrifted
 from costmodels.work import Sample
 
 
@@ -31,6 +32,17 @@ def fitted_to(profile: Profile, samples: Mapping[str, list[Sample]], bars: Progr
     return replace(
         profile, kernels=kernels, timing_noise=profile.timing_noise or timing_noise(every)
     )
+
+
+def fitted_under(
+    drift: Drift, profile: Profile, samples: Mapping[str, list[Sample]], bars: Progress
+) -> Profile:
+    """For samples from a time when the machine differed from its figures. Fitted as they are, they
+    would have that difference in them, and a refresh would add it again."""
+    then = drifted(replace(profile, drift=drift, kernels={}))
+    kernels = fitted_to(then, samples, bars).kernels
+    own = {key: undrifted(each, drift) for key, each in kernels.items()}
+    return replace(profile, kernels={**profile.kernels, **own})
 
 
 def refitted(profile: Profile, samples: store.Samples, bars: Progress) -> tuple[Profile, int]:

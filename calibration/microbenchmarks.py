@@ -11,7 +11,7 @@ import numpy as np
 from calibration.timing import Run, burst, measure
 from calibration.workbench import runner
 from costmodels import DeviceInfo
-from costmodels.profile import Curve, Figures
+from costmodels.profile import Curve, Drift, Figures, HostOverheads
 from kernels_cl.generated.speeds import Speeds
 from kernels_cl.kernel import Launch
 from kernels_cl.microkernels import BUFFERS, Microkernels
@@ -143,6 +143,15 @@ class Microbenchmarks:
             "reference_bw": size_bytes
             / float(np.median(np.maximum(streaming - one, streaming / 4))),
         }
+
+    def drift_from(self, then: Figures) -> Drift:
+        """Over all the times that the overheads were timed."""
+        now = self.overheads()
+        return Drift(
+            HostOverheads(*(now[name] for name in HostOverheads._fields)),
+            now["reference_rate"] / (then.reference_rate or now["reference_rate"]),
+            now["reference_bw"] / (then.reference_bw or then.bandwidth.y[-1]),
+        )
 
     def _runner(self, launches: Sequence[Launch], **buffers: cl.Buffer) -> Run:
         bound = [self._session.bind(launch, self._buffers | buffers) for launch in launches]

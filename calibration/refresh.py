@@ -10,7 +10,7 @@ from calibration.progress import progress_bars
 from costmodels import BackendCostModel, DeviceInfo, PlannerError
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.device import Factors
-from costmodels.profile import Drift, HostOverheads, Profile
+from costmodels.profile import Drift, Profile
 from costmodels.scaling import drifted, scaled_profile
 from kernels_cl.runtime.session import Session
 
@@ -24,12 +24,7 @@ def drift_of(session: Session, profile: Profile) -> Drift:
     deadline = time.perf_counter() + _TIMING_S
     while (rounds := rounds + 1) < _LEAST_ROUNDS or time.perf_counter() < deadline:
         micro.time_overheads()
-    now, then = micro.overheads(), profile.figures
-    return Drift(
-        HostOverheads(*(now[name] for name in HostOverheads._fields)),
-        now["reference_rate"] / (then.reference_rate or now["reference_rate"]),
-        now["reference_bw"] / (then.reference_bw or then.bandwidth.y[-1]),
-    )
+    return micro.drift_from(profile.figures)
 
 
 def refresh_device(session: Session, like: BackendCostModel | None) -> Profile:

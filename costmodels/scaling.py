@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from costmodels.device import Factors
 from costmodels.kernel_model import KernelModel
-from costmodels.profile import Curve, Profile
+from costmodels.profile import Curve, Drift, Profile
 
 
 def scaled_profile(profile: Profile, by: Factors) -> Profile:
@@ -39,6 +39,12 @@ def drifted(profile: Profile) -> Profile:
     now = scaled_profile(profile, Factors(clock=drift.arithmetic, bandwidth=drift.memory))
     figures = replace(now.figures, **drift.overheads._asdict())
     return replace(now, device=profile.device, figures=figures, drift=None)
+
+
+def undrifted(model: KernelModel, drift: Drift) -> KernelModel:
+    """What a kernel that was fitted under this drift would have been fitted as without it."""
+    clock = 1 / drift.arithmetic
+    return _kernel(model, Factors(clock=clock, bandwidth=1 / drift.memory), clock)
 
 
 def _kernel(model: KernelModel, by: Factors, rate: float) -> KernelModel:

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from rich.progress import Progress
 
+from calibration.fitting import fitted_under
 from calibration.migrations import MIGRATIONS
 from calibration.store import samples_from_json
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.fit import fit_kernel
-from costmodels.profile import Profile
+from costmodels.profile import Drift, HostOverheads, Profile
 from costmodels.work import Sample, Work
 from tests.helpers import FIGURES, MADE_UP_GPU
 
@@ -152,3 +154,15 @@ def test_a_function_that_no_sample_calls_is_priced_by_its_own_timing():
     steps = np.geomspace(1e3, 1e6, 30)
     model = fitted(device, [Sample(work(n, "exp"), (1e-5 + 5e-9 * n,)) for n in steps])
     assert model.launch_cost(work(1e5, "power")).device_s == pytest.approx(43e-4, rel=0.1)
+
+
+def test_a_refresh_doesnt_slow_again_what_was_sampled_on_a_slow_machine():
+    device, (samples, *_) = recorded("zen3")
+    overheads = (2 * getattr(device.profile.figures, name) for name in HostOverheads._fields)
+    drift, key = Drift(HostOverheads(*overheads), 0.5, 0.5), samples[0].work.kernel
+    slow = [x._replace(timings_s=tuple(2 * each for each in x.timings_s)) for x in samples]
+    profile = fitted_under(drift, device.profile, {key: slow}, Progress(disable=True))
+    refreshed = CalibratedCostModel(replace(profile, drift=drift)).refreshed()
+    usual = errors(fitted(device, samples), samples)
+    assert np.median(np.abs(errors(CalibratedCostModel(profile), samples) - usual)) < 0.02
+    assert np.median(np.abs(errors(refreshed, slow) - usual)) < 0.02
