@@ -31,7 +31,10 @@ class Program(NamedTuple):
 
 def advice_for(programs: Sequence[Program], larger: Larger | None) -> list[Advice]:
     """For one program, or for all the rows of a workload together."""
-    now = [_planned(each) for each in programs]
+    try:
+        now = [_planned(each) for each in programs]
+    except PlannerError:  # A loaded plan's pins may need a pass that wasn't saved.
+        return []
     now_s, found = sum(each.prediction.predicted_s for each in now), []
     moved_s = sum(x.boundary_s(own.setting.on_host) for x, own in zip(now, programs, strict=True))
 
@@ -58,7 +61,7 @@ def advice_for(programs: Sequence[Program], larger: Larger | None) -> list[Advic
     if programs[0].home.info.kind != HOST:
         text = "Keeping arguments and results on the device, with plan.put,"
         say(text, now_s + moved_s, now_s)
-    with contextlib.suppress(PlannerError):
+    with contextlib.suppress(Exception):  # The user's function may refuse that size in any way.
         if larger and (source := larger(_MORE_ITEMS)):
             batch = _planned(programs[0]._replace(source=source))
             seconds, memory = batch.prediction.predicted_s, format_bytes(batch.memory.peak_bytes)

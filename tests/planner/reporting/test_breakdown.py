@@ -122,3 +122,12 @@ def test_the_command_prints_those_changes():
     assert "→" in row["changes"]
     assert "* On h200 at batch=4096, /" in invoke(*sweep).stdout
     assert "Where a strategy changes" in invoke(*sweep, "--format", "html").stdout
+
+
+def test_a_function_that_refuses_a_larger_batch_still_gets_its_report(plan, normal):
+    def function(x):
+        assert len(x) != 8
+        return np.exp(x)
+
+    advice = plan(function, pl.Spec(("batch", 64))).report(normal(1, 64)).advice
+    assert not any("batch" in line for line in advice)
