@@ -73,12 +73,13 @@ def test_minilm_and_a_new_batch_size_that_compiles_nothing(download, from_onnx, 
     for batch in (1, 2, 7):
         caplog.clear()
         with caplog.at_level(logging.INFO, "clplan.build"):
-            plan = from_onnx(path, {"batch_size": batch, "sequence_length": 24})
+            sizes = {"batch_size": batch, "sequence_length": 24}
+            plan = from_onnx(path, sizes, pin={"attention": "tiled"})
             assert_matches_onnxruntime(plan, path, tokens(batch))
         assert batch == 1 or not caplog.records
         table = plan.explain()
         assert table["key"].str.contains("+gelu", regex=False).sum() == 6
-        assert (table["op"] == "reduce").sum() == 6 + 13
+        assert table["op"].value_counts()[["attention", "reduce"]].tolist() == [6, 13]
 
 
 def test_the_example_ranks_sentences_by_meaning(download, calibrated):

@@ -1,5 +1,6 @@
 """The pages in a real browser, which takes Chromium and its driver."""
 
+import json
 import shutil
 
 import pandas as pd
@@ -85,8 +86,10 @@ def test_names_stay_text_and_tables_sort(opened, workload, command):
         return texts(table, "td:first-child")
 
     # In microseconds and milliseconds, the texts would sort otherwise.
-    assert sorted_by("predicted")[:3] == [NAMES[0], NAMES[2], NAMES[3]]
-    assert sorted_by("predicted")[-3:] == [NAMES[3], NAMES[2], NAMES[0]]
+    rows = json.loads(invoke("explain", workload, *QUICK, "--format", "json").stdout)
+    quickest = [row["name"] for row in sorted(rows, key=lambda row: row["predicted_s"])]
+    assert sorted_by("predicted") == quickest[::-1]
+    assert sorted_by("predicted") == quickest
     assert sorted_by("name")[-2:] == [NAMES[4], NAMES[3]]
 
 
