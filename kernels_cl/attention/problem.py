@@ -22,6 +22,11 @@ ERROR_BOUNDS = {"float16": 6e-4, "float32": 1e-6, "float64": 2e-15}
 _ZEROED = ("", "masked", "nan")
 
 
+def takes_widths(*widths: object) -> bool:
+    """Whether heads of these widths can be one step. A width that is left open can't."""
+    return all(type(n) is int and 0 < n <= MAX_WIDTH for n in widths)
+
+
 class Softmax(NamedTuple):
     """How scores become weights."""
 

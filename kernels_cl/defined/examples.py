@@ -9,7 +9,7 @@ from functools import cache, partial
 import numpy as np
 
 from kernels_cl.algorithm import Operation
-from kernels_cl.defined.problem import Defined, Definition, Draw
+from kernels_cl.defined.problem import Defined, Definition, Draw, Keywords
 from kernels_cl.dtypes import ITEM_BYTES
 from kernels_cl.errors import DefinitionError
 from kernels_cl.operand import Operand
@@ -35,7 +35,7 @@ def _problem(definition: Definition, dtype: str, draw: Draw) -> Defined:
         )
     types = definition.types_in(dtype)
     inputs = tuple(Operand.dense(name, x.shape) for name, x in zip(types, arrays, strict=True))
-    attributes = Defined(definition, inputs, (), keywords).attributes
+    attributes = Keywords(keywords)
     return Defined(definition, inputs, definition.result(inputs, attributes), keywords, draw)
 
 

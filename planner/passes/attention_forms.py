@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels_cl.attention.problem import MAX_WIDTH, Softmax
+from kernels_cl.attention.problem import Softmax, takes_widths
 from kernels_cl.operand import Operand
 from planner.ir.graph import Node, constant, names_of, view_of
 from planner.ir.instances import outputs_at
@@ -66,7 +66,7 @@ class _Reading:
         (q, turned), softmax, masks = self._scores(scores)
         _require(min(len(q.shape), len(turned.shape)) > 1)
         _require((q.shape[-2], turned.shape[-1]) == scores.shape[-2:])
-        _require(all(type(n) is int and 0 < n <= MAX_WIDTH for n in (q.shape[-1], v.shape[-1])))
+        _require(takes_widths(q.shape[-1], v.shape[-1]))
         (q, first), (turned, second) = map(_unscaled, (q, turned))
         scale = softmax.scale * first * second
         _require(1e-20 < abs(scale) < 1e20)

@@ -7,7 +7,7 @@ from operator import index
 from typing import Any
 
 from costmodels import PlannerError
-from kernels_cl.attention.problem import MAX_WIDTH, Softmax
+from kernels_cl.attention.problem import Softmax, takes_widths
 from planner.api.operations.eager import trace_or_run
 from planner.ir import shapes
 from planner.ir.conditions import agree
@@ -70,7 +70,7 @@ def attended(*values: Any, causal: Any, scale: float | None) -> Any:
         if not agree(shapes.broadcast(scores, mask.shape), scores, "mask the scores"):
             raise PlannerError(f"A mask of {mask.shape} doesn't broadcast to the scores, {scores}.")
     softmax, inputs = softmax._replace(zeroed="masked"), (q, k, v, *masks)
-    if all(type(n) is int and 0 < n <= MAX_WIDTH for n in (q.shape[-1], v.shape[-1])):
+    if takes_widths(q.shape[-1], v.shape[-1]):
         nodes, shape = tuple(each.node for each in inputs), (*scores[:-1], v.shape[-1])
         result = recorder.add(Node("attention", shape, dtype, nodes, attributes=softmax))
     else:
