@@ -15,7 +15,7 @@ from costmodels import DeviceInfo
 from kernels_cl import registry
 from kernels_cl.algorithm import Candidate, Operation, Problem
 from kernels_cl.compound import Compound
-from kernels_cl.dtypes import FLOAT_TYPES
+from kernels_cl.dtypes import FLOAT_TYPES, is_float
 from kernels_cl.errors import DefinitionError, KernelError
 from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
@@ -25,10 +25,10 @@ from kernels_cl.runtime.session import Session
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-TOLERANCE = {"float16": 5e-4, "float32": 5e-7, "float64": 1e-15}
+TOLERANCE = {"float16": 5e-4, "bfloat16": 4e-3, "float32": 5e-7, "float64": 1e-15}
 """Relative, in norm. The inputs are small multiples of 1/4, so every sum is exact in any order,
-and only an activation or a float16 store rounds. A candidate that rounds more states its bound."""
-_ROUNDING = {"float16": 5e-3, "float32": 1e-4, "float64": 1e-12}
+and only an activation or a 16-bit store rounds. A candidate that rounds more states its bound."""
+_ROUNDING = {"float16": 5e-3, "bfloat16": 4e-2, "float32": 1e-4, "float64": 1e-12}
 """For a user's own operation, whose samples round at every step."""
 _GUARD_BYTES = 2**20
 _STRAY = {True: np.nan, False: 0}
@@ -121,7 +121,7 @@ def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -
             ]
             views[name] = operand.view(host[name])
             views[name][...] = own[name] if own else problem.example(rng, name)
-    wide = {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in views.items()}
+    wide = {name: x.astype(np.float64) if is_float(x.dtype) else x for name, x in views.items()}
     references = [problem.by_name(problem.reference(wide))]
     tolerances = TOLERANCE
     if not problem.has_exact_examples:

@@ -24,7 +24,7 @@ from kernels_cl.runtime.session import BoundLaunch, Session, out_of_memory
 
 _PERIOD = 262_139
 """Inputs repeat this many random values: a prime, so that no stride falls into step with it."""
-_TOLERANCE = {"float16": 5e-3, "tf32": 5e-2, "float32": 1e-3, "float64": 1e-10}
+_TOLERANCE = {"float16": 5e-3, "bfloat16": 4e-2, "tf32": 5e-2, "float32": 1e-3, "float64": 1e-10}
 """Loose enough for sums of any length. It catches a broken kernel, not a slightly inexact one."""
 
 

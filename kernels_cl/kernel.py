@@ -36,6 +36,8 @@ class Kernel:
     """Divisions and square roots round correctly, on a device that can do that."""
     ptx_target: str = ""
     """An NVIDIA architecture whose own instructions it uses: see `runtime/retarget.py`."""
+    narrow: str = ""
+    """The 16-bit type of what it stores as `half`, where it is built for a wider one."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, Path):
@@ -58,6 +60,8 @@ class Kernel:
     @property
     def source(self) -> str:
         source = source_of(self.path)
+        if "bfloat16" in (self.dtype, self.narrow):
+            source = for_bfloat16(source)
         for name, text in self.pasted:
             source = source.replace(f"// {{{name}}}", text)
         return source
@@ -103,6 +107,13 @@ class Launch:
 def kernel_at(path: Path, name: str, dtype: str, **defines: int) -> Kernel:
     """One object for each build, so that its key is computed once."""
     return Kernel(name, path, dtype, tuple(defines.items()))
+
+
+def for_bfloat16(source: str) -> str:
+    """From source for float16, in OpenCL C and PTX."""
+    source = re.sub(r"\b(v(?:load|store)a?)_half", r"\1_bfloat", source)
+    source = re.sub(r"\bhalf\b", "ushort", source).replace(".f16", ".bf16")
+    return source_of(_HEADERS / "bfloat16.h") + source
 
 
 @cache

@@ -9,14 +9,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from kernels_cl.dtypes import ITEM_BYTES
+from kernels_cl.dtypes import HALF_TYPES, ITEM_BYTES
 
 Shape = tuple[int, ...]
 
 
 def widened(array: NDArray[Any]) -> NDArray[Any]:
     """In the type that its sums are kept in."""
-    return array.astype(np.float32) if array.dtype == np.float16 else array
+    return array.astype(np.float32) if array.dtype in HALF_TYPES else array
 
 
 def without_repeats(array: NDArray[Any]) -> NDArray[Any]:

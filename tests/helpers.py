@@ -13,7 +13,7 @@ from planner.cli import app
 
 LAYER = "in_channels,height,width,out_channels,kernel_h,kernel_w"
 ROOT = Path(__file__).parents[1]
-TOLERANCE = {"float16": 2e-3, "float32": 2e-6, "float64": 1e-14}
+TOLERANCE = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 2e-6, "float64": 1e-14}
 
 MADE_UP_GPU = DeviceInfo(
     id="gpu:0",

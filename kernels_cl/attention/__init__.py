@@ -1,11 +1,11 @@
 """Scaled dot-product attention, without its matrix of scores."""
 
 from kernels_cl.algorithm import Operation
-from kernels_cl.attention import cpu_tiled, examples, queries
+from kernels_cl.attention import cpu_tiled, examples, split, tensor, tiled
 from kernels_cl.attention.problem import Attention, Softmax
 from kernels_cl.registry import register_operation
 
 __all__ = ["Attention", "Softmax"]
 
 _OPERATION = Operation(Attention.op, examples.sample, examples.cases)
-register_operation(_OPERATION, cpu_tiled.ALGORITHM, queries.ALGORITHM)
+register_operation(_OPERATION, *(each.ALGORITHM for each in (cpu_tiled, tiled, split, tensor)))

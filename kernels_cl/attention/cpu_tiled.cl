@@ -45,18 +45,25 @@ INLINE void apply_mask(vec scores[BLOCK][VECTORS], int count, global const uchar
                        int rows, const Attention *p) {
     for (int j = 0; j < count; j++, at += p->mask.across) {
         real *row = (real *)scores[j];
-        if (p->mask.down == 0) {
+        if (p->mask.down == 0 && !p->rounds) {
             const bool hides = p->masking == BOOLEAN && !mask[at];
             const real added = p->masking == ADDED ? LOAD((global const stored *)mask + at) : 0;
             UNROLL for (int i = 0; i < VECTORS; i++)
                 scores[j][i] = hides ? (vec)(p->fill) : scores[j][i] + added;
-        } else if (p->masking == BOOLEAN) {
-            for (int i = 0; i < rows; i++) row[i] = mask[at + i * p->mask.down] ? row[i] : p->fill;
         } else {
-            for (int i = 0; i < rows; i++)
-                row[i] += LOAD((global const stored *)mask + at + i * p->mask.down);
+            for (int i = 0; i < rows; i++) row[i] = masked(row[i], mask, at + i * p->mask.down, *p);
         }
     }
+}
+
+INLINE bool are_finite(global const stored *from, long down, long across, int rows, int width) {
+    Lanes zeros = {(vec)(0)};
+    for (int j = 0; j < rows; j++, from += down)
+        for (int d = 0; d < width; d += WIDTH)
+            zeros.whole += 0 * gather(from + d * across, across, width - d);
+    real zero = 0;
+    for (int i = 0; i < WIDTH; i++) zero += zeros.lane[i];
+    return zero == 0;
 }
 
 OUT_OF_LINE void task(ATTENTION_ARGUMENTS, long batch, int first, int count) {
@@ -85,14 +92,18 @@ OUT_OF_LINE void task(ATTENTION_ARGUMENTS, long batch, int first, int count) {
         }
     }
 
-    const int all_keys = KEYS_FOR(first + count - 1);
+    // Hidden keys are skipped only if they are finite. A weight of 0 doesn't hide the others.
+    const int shown = KEYS_FOR(first), others = p.keys - shown;
+    const bool skips = are_finite(v + shown * p.v.down, p.v.down, p.v.across, others, p.out_width) &&
+                       are_finite(k + shown * p.k.down, p.k.down, p.k.across, others * p.adds, p.width);
+    const int all_keys = skips ? KEYS_FOR(first + count - 1) : p.keys;
     for (int key = 0; key < all_keys; key += BLOCK) {
         const int held = MIN(BLOCK, all_keys - key);
         copy_block(k + key * p.k.down, p.k.down, p.k.across, held, p.width, keys, p.width);
         copy_block(v + key * p.v.down, p.v.down, p.v.across, held, p.out_width, values, outs);
         for (int t = 0; t < tiles; t++) {
             const int query = first + t * TILE_N, rows = MIN(TILE_N, first + count - query);
-            const int seen = MIN(held, KEYS_FOR(query + rows - 1) - key);
+            const int seen = skips ? MIN(held, KEYS_FOR(query + rows - 1) - key) : held;
             if (seen <= 0) continue;
             for (int j = 0; j < seen; j += TILE_M) {
                 const real *a = keys + j * p.width, *b = (const real *)queries[t * p.width];
@@ -111,11 +122,11 @@ OUT_OF_LINE void task(ATTENTION_ARGUMENTS, long batch, int first, int count) {
                 UNROLL for (int i = 0; i < VECTORS; i++) {
                     const Naturals lanes = {lane_numbers()};
                     const ivec hidden = lanes.with_sign + i * WIDTH < blind;
-                    scores[j][i] = hidden ? (vec)(-INFINITY) : scores[j][i];
+                    const vec low = (p.adds ? scores[j][i] : (vec)(0)) - INFINITY;
+                    scores[j][i] = hidden ? low : scores[j][i];
                 }
             }
 
-            // A NaN is no top, but its weight is NaN, and so is all that follows from it.
             vec top[VECTORS], fading[VECTORS], total[VECTORS];
             UNROLL for (int i = 0; i < VECTORS; i++) top[i] = tops[t][i], total[i] = 0;
             for (int j = 0; j < seen; j++)
@@ -146,18 +157,20 @@ OUT_OF_LINE void task(ATTENTION_ARGUMENTS, long batch, int first, int count) {
 
     for (int row = 0; row < count; row += WIDTH) {
         const int t = row / TILE_N, i = row % TILE_N / WIDTH;
-        const Lanes total = {totals[t][i]};
+        Lanes total = {totals[t][i]};
+        for (int r = 0; r < WIDTH; r++) total.lane[r] = DIVISOR(total.lane[r]);
         for (int d = 0; d < p.out_width; d += WIDTH) {
             vec square[WIDTH];
             UNROLL for (int r = 0; r < WIDTH; r++)
                 square[r] = sums[t * outs + MIN(d + r, outs - 1)][i] / total.whole;
             transpose(square);
             for (int r = 0; r < MIN(WIDTH, count - row); r++) {
-                const vec result = IS_ZEROED(total.lane[r]) ? (vec)(0) : square[r];
                 const long at = (row + r) * p.out.down + d * p.out.across;
-                scatter(result, out + at, p.out.across, p.out_width - d);
+                scatter(square[r], out + at, p.out.across, p.out_width - d);
             }
         }
+        for (int r = 0; r < MIN(WIDTH, count - row); r++)
+            if (IS_DROPPED(total.lane[r])) store_dropped(v, out + (row + r) * p.out.down, 0, 1, p);
     }
 }
 

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from kernels_cl.algorithm import Problem
 from kernels_cl.keys import AutotuneKey
-from kernels_cl.operand import Operand, scattered, widened
+from kernels_cl.operand import Operand, Shape, scattered, widened
 
 BATCH_AXES = 3
 MAX_WIDTH = 256
 MAX_LENGTH = 2**30
-ERROR_BOUNDS = {"float16": 6e-4, "float32": 1e-6, "float64": 2e-15}
+ERROR_BOUNDS = {"float16": 6e-4, "bfloat16": 5e-3, "float32": 1e-6, "float64": 2e-15}
 _ZEROED = ("", "masked", "nan")
 
 
@@ -37,6 +37,10 @@ class Softmax(NamedTuple):
     """The score where a boolean mask is false."""
     zeroed: Literal["", "masked", "nan"] = ""
     """The rows whose weights are 0 and not NaN: those of only -inf, or all that would be NaN."""
+    adds: bool = False
+    """-inf is added to the scores that `causal` hides, so a NaN among them stays one."""
+    rounds: bool = False
+    """A score with a mask added is rounded to the operands' type."""
 
 
 @dataclass(frozen=True)
@@ -103,19 +107,33 @@ class Attention(Problem):
             return f"takes up to {MAX_LENGTH:,} queries and keys"
         return None
 
+    @property
+    def unaligned_width(self) -> int:
+        """Of the keys and the values, where a GPU has to load them one element at a time."""
+        return sum(each.shape[-1] for each in (self.k, self.v) if not _is_aligned(each))
+
     def arguments(self) -> tuple[str | bytes | None, ...]:
         """Those of `ATTENTION_ARGUMENTS`."""
-        mask = self.mask or self.out
+        mask = None if self.mask is None else "mask"
+        return "q", "k", "v", mask, "out", self.packed(self.q.shape[:BATCH_AXES])
+
+    def packed(self, batch: Shape) -> bytes:
+        """The struct, for so many of the batches."""
+        mask, softmax = self.mask or self.out, self.softmax
         operands = (self.q, self.k, self.v, mask, self.out)
         places = (n for each in operands for n in (each.offset, *each.strides))
         masking = 0 if self.mask is None else 1 if mask.dtype == "bool" else 2
-        sizes = self.queries, self.keys, *self.widths
-        flags = self.keys if self.reach is None else self.reach, masking
-        packed = struct.pack("33q", *places, self.batches, *self.q.shape[1:BATCH_AXES])
-        packed += struct.pack("8i", *sizes, *flags, _ZEROED.index(self.softmax.zeroed), 0)
-        scalars = self.softmax.scale, self.softmax.fill
-        packed += array("d" if self.dtype == "float64" else "f", scalars).tobytes()
-        return "q", "k", "v", None if self.mask is None else "mask", "out", packed
+        sizes = (
+            self.queries,
+            self.keys,
+            *self.widths,
+            self.keys if self.reach is None else self.reach,
+        )
+        aligned = sum(_is_aligned(x) << n for n, x in enumerate((self.q, self.k, self.v, self.out)))
+        flags = masking, _ZEROED.index(softmax.zeroed), softmax.adds, softmax.rounds, aligned
+        packed = struct.pack("33q10i", *places, math.prod(batch), *batch[1:], *sizes, *flags)
+        scalars = softmax.scale, softmax.fill
+        return packed + array("d" if self.dtype == "float64" else "f", scalars).tobytes()
 
     def compute(self, inputs: Mapping[str, NDArray[Any]], out: Any) -> NDArray[Any]:
         return self._by(np.matmul, inputs)
@@ -173,8 +191,11 @@ class Attention(Problem):
             np.copyto(scores, self.softmax.fill, where=inputs["mask"] == 0)
         elif self.mask is not None:
             scores += inputs["mask"]
+            if self.softmax.rounds:
+                scores[...] = scores.astype(self.dtype)
         if self.reach is not None:
-            np.copyto(scores, -np.inf, where=~np.tri(self.queries, self.keys, self.reach, bool))
+            hidden = ~np.tri(self.queries, self.keys, self.reach, bool)
+            np.copyto(scores, scores - np.inf if self.softmax.adds else -np.inf, where=hidden)
         scores -= (top := scores.max(-1, keepdims=True, initial=-np.inf))
         weights = np.exp(scores, out=scores)
         weights /= weights.sum(-1, keepdims=True)
@@ -182,3 +203,9 @@ class Attention(Problem):
             zeroed = np.isnan(weights) if self.softmax.zeroed == "nan" else top == -np.inf
             np.copyto(weights, 0, where=zeroed)
         return np.asarray(product(weights, v))
+
+
+def _is_aligned(x: Operand) -> bool:
+    steps = (step for length, step in zip(x.shape[:-1], x.strides, strict=False) if length > 1)
+    run = max(4, 16 // x.item_bytes)
+    return x.strides[-1] == 1 and math.gcd(x.offset, x.shape[-1], *steps) % run == 0

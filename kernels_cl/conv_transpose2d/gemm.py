@@ -9,6 +9,7 @@ from kernels_cl.compound import Compound
 from kernels_cl.conv2d.candidate import arguments, streaming_build, streaming_launch, streaming_work
 from kernels_cl.conv2d.cpu.cpu_blocks import at_most
 from kernels_cl.conv_transpose2d.problem import ConvTranspose2d
+from kernels_cl.dtypes import HALF_TYPES
 from kernels_cl.kernel import Launch
 from kernels_cl.matmul.problem import Matmul
 from kernels_cl.operand import Operand, ceil_div
@@ -33,8 +34,8 @@ class Gemm(Compound):
 
     def rejected(self) -> str | None:
         problem = self.problem
-        if problem.dtype == "float16":
-            return "would round the parts of each sum to float16"
+        if problem.dtype in HALF_TYPES:
+            return f"would round the parts of each sum to {problem.dtype}"
         if problem.by_group(problem.x, problem.groups) is None:
             return "needs an input whose rows follow each other in memory"
         return None

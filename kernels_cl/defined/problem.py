@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.algorithm import Problem
-from kernels_cl.dtypes import FLOAT_TYPES
+from kernels_cl.dtypes import FLOAT_TYPES, is_float
 from kernels_cl.errors import DefinitionError
 from kernels_cl.operand import Operand, Shape
 
@@ -145,7 +145,7 @@ class Defined(Problem):
         several = isinstance(given, tuple) or (self.outputs[1:] and isinstance(given, list))
         results = tuple(map(np.asarray, given if several else [given]))
         shapes, wanted = ([each.shape for each in x] for x in (results, self.outputs))
-        if shapes != wanted or any(each.dtype.kind not in "biuf" for each in results):
+        if shapes != wanted or not all(x.dtype.kind in "biu" or is_float(x.dtype) for x in results):
             found = ", ".join(f"{each.shape} {each.dtype}" for each in results)
             raise DefinitionError(
                 f"For {self}, the `reference` of {self.op} gives {found}, and its `result` says "

@@ -36,7 +36,7 @@ class Pass(NamedTuple):
     length: float
     """A guess at its instructions."""
     roundings: int
-    """To float16."""
+    """To 16 bits."""
 
 
 class Census(NamedTuple):

@@ -20,7 +20,7 @@ def evaluate(
 ) -> _Array:
     """A result that broadcasts to `space`, whose last axis is the one that folds run along.
 
-    float16 is computed in float32, and with `wide`, every float in float64.
+    16-bit floats are computed in float32, and with `wide`, every float in float64.
     """
 
     def held(dtype: str) -> str:
@@ -31,7 +31,7 @@ def evaluate(
     with np.errstate(all="ignore"):
         for number, term in enumerate(expression):
             args = [
-                values[arg].astype("float16").astype(values[arg].dtype)
+                values[arg].astype(expression[arg].dtype).astype(values[arg].dtype)
                 if is_rounded(expression, term, arg)
                 else values[arg]
                 for arg in term.args

@@ -6,6 +6,7 @@ from functools import cache, partial, reduce
 
 import numpy as np
 
+from kernels_cl.dtypes import HALF_TYPES
 from kernels_cl.generated.expression import READS, Expression, Term, Terms
 from kernels_cl.generated.functions import FUNCTIONS
 from kernels_cl.generated.problem import Elementwise, FusedReduce
@@ -77,7 +78,7 @@ _FOLDS: tuple[tuple[_Writer, bool], ...] = (
     (_layer_norm, False),
     (lambda t, x, c: t.call("max", _looked_up(t, x, c)), True),
 )
-"""With whether the result is one for each row. float16 gets the first four of each kind."""
+"""With whether the result is one for each row. 16-bit types get the first four of each kind."""
 
 
 @cache
@@ -88,11 +89,11 @@ def _written(writer: _Writer, dtype: str) -> Expression:
 
 
 def maps(dtype: str) -> list[Expression]:
-    return [_written(writer, dtype) for writer in _MAPS[: 4 if dtype == "float16" else None]]
+    return [_written(writer, dtype) for writer in _MAPS[: 4 if dtype in HALF_TYPES else None]]
 
 
 def folds(dtype: str) -> list[tuple[Expression, bool]]:
-    chosen = _FOLDS[: 4 if dtype == "float16" else None]
+    chosen = _FOLDS[: 4 if dtype in HALF_TYPES else None]
     return [(_written(writer, dtype), per_row) for writer, per_row in chosen]
 
 

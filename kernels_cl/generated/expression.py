@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernels_cl.dtypes import FLOAT_TYPES, TYPES
+from kernels_cl.dtypes import FLOAT_TYPES, HALF_TYPES, TYPES
 from kernels_cl.generated.functions import FUNCTIONS
 
 FOLDS = ("sum", "prod", "min", "max", "argmin", "argmax")
@@ -15,7 +15,7 @@ _EXACT = {
     *(*READS, "scalar", "cast", "min", "max", "minimum", "maximum", "where"),
     *("negative", "positive", "absolute"),
 }
-"""Their results need no rounding to float16."""
+"""Their results need no rounding to 16 bits."""
 
 MAX_INPUTS = 8
 MAX_SCALARS = 20
@@ -106,13 +106,13 @@ def folds_of(expression: Expression) -> list[int]:
 
 
 def is_rounded(expression: Expression, term: Term, arg: int) -> bool:
-    """Whether `term` first rounds this argument, since float16 is held in float32.
+    """Whether `term` first rounds this argument, since a 16-bit float is held in float32.
 
     So a value is the same whether it was stored or not. Only a mean takes its sum as it is held,
     which shows in a float32 divisor.
     """
     given = expression[arg]
-    if given.dtype != "float16" or given.op in _EXACT:
+    if given.dtype not in HALF_TYPES or given.op in _EXACT:
         return False
     return all(expression[each].dtype != "float32" for each in term.args)
 

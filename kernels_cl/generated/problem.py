@@ -39,7 +39,9 @@ class Generated(Problem):
     def dtype(self) -> str:
         """That of its coefficients."""
         types = {term.dtype for term in self.expression}
-        return next((name for name in ("float64", "float16") if name in types), "float32")
+        return next(
+            (name for name in ("float64", "bfloat16", "float16") if name in types), "float32"
+        )
 
     @cached_property
     def may_fault(self) -> bool:  # type: ignore[override]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kernels_cl.dtypes import C_INTEGERS, FLOAT_TYPES, TYPES
+from kernels_cl.dtypes import C_INTEGERS, FLOAT_TYPES, HALF_TYPES, TYPES
 from kernels_cl.generated.census import census_of
 from kernels_cl.generated.evaluation import integer_way
 from kernels_cl.generated.expression import (
@@ -20,7 +20,7 @@ from kernels_cl.generated.expression import (
     stages,
 )
 from kernels_cl.generated.functions import FUNCTIONS
-from kernels_cl.kernel import Kernel, source_of
+from kernels_cl.kernel import Kernel, for_bfloat16, source_of
 
 _FRAME = Path(__file__).with_name("sweep.cl")
 _HEADERS = ("access.h", "floats.h", "integers.h", "fold.h")
@@ -72,7 +72,7 @@ def scalar_arguments(expression: Expression, taken: Mapping[int, tuple[int, int]
             arguments += [np.int64(each).tobytes() for each in taken[term.slot]]
         elif term.op == "scalar":
             value = -np.int32(term.scalar) if term.dtype == "bool" else term.scalar
-            arguments.append((np.float32(value) if term.dtype == "float16" else value).tobytes())
+            arguments.append((np.float32(value) if term.dtype in HALF_TYPES else value).tobytes())
     return arguments
 
 
@@ -110,12 +110,13 @@ def helpers(types: set[str], folds: list[tuple[str, str]]) -> Iterator[str]:
             "KEPT": _KEPT[dtype],
             "HELD": _HELD[dtype],
             "SIGNED": C_INTEGERS[TYPES[TYPES[dtype].held].bits],
-            "HALF": int(dtype == "float16"),
+            "HALF": int(dtype in HALF_TYPES),
             "SINGLE": int(_HELD[dtype] == "float"),
             "LEAST": least,
             "SQRT_HALF": "M_SQRT1_2" if dtype == "float64" else "M_SQRT1_2_F",
         }
-        texts = [_header("access.h"), _header("floats.h" if floating else "integers.h")]
+        access = for_bfloat16(_header("access.h")) if dtype == "bfloat16" else _header("access.h")
+        texts = [access, _header("floats.h" if floating else "integers.h")]
         for op in (op for op, kind in folds if kind == dtype):
             signature, _, body = _MERGES[op].partition(") ")
             nothing = {"sum": 0, "prod": 1}.get(op, most if op.endswith("min") else least)
@@ -191,7 +192,9 @@ def _vector(dtype: str) -> str:
 
 def _arguments(expression: Expression, term: Term) -> list[str]:
     return [
-        f"rounded_float16(t{arg})" if is_rounded(expression, term, arg) else f"t{arg}"
+        f"rounded_{expression[arg].dtype}(t{arg})"
+        if is_rounded(expression, term, arg)
+        else f"t{arg}"
         for arg in term.args
     ]
 
@@ -231,7 +234,7 @@ def _cast(x: str, given: str, wanted: str) -> str:
             whole = number(2.0**64)
             cut = f"{x} >= {whole} ? {number(0.0)} : {x} >= {high} ? {x} - {whole} : {cut}"
         x = f"CONVERT({cut}, {_HELD[way]})"
-    elif (given, wanted) == ("float64", "float16"):
+    elif given == "float64" and wanted in HALF_TYPES:
         x = f"rounded_to_odd({x})"
     converted = f"CONVERT({x}, {_HELD[wanted]})"
-    return f"rounded_float16({converted})" if wanted == "float16" else converted
+    return f"rounded_{wanted}({converted})" if wanted in HALF_TYPES else converted

@@ -26,6 +26,7 @@ class OneSweep(Candidate):
     # OpenCL allows its built-in functions several units in the last place.
     error_bounds: ClassVar[Mapping[str, float]] = {
         "float16": 1e-3,
+        "bfloat16": 8e-3,
         "float32": 2e-6,
         "float64": 1e-14,
     }

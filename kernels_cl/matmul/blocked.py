@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm
+from kernels_cl.dtypes import HALF_TYPES
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.matmul.combine import SplitCandidate, cpu_split_counts
 from kernels_cl.matmul.cpu_task import Blocking, blocks_for_threads, even_block, width_of
@@ -74,7 +75,7 @@ class Blocked(SplitCandidate):
         p = self.product
         if self.tile.rows == 1 and p.m > 3:
             return f"suits a shorter side of at most 3, not {p.m}"
-        if self.source == "inplace" and (p.b.across != 1 or p.dtype == "float16"):
+        if self.source == "inplace" and (p.b.across != 1 or p.dtype in HALF_TYPES):
             return "reads in place only float32 or float64 that is contiguous along its vectors"
         return None
 
@@ -91,7 +92,7 @@ class Blocked(SplitCandidate):
         tiles = share * ceil_div(p.m, tile.rows) * ceil_div(p.n, tile.columns)
         passes = ceil_div(p.k, blocking.block_k)
         a_read, b_read = share * p.m * p.k * blocks_n, share * p.n * p.k * blocks_m
-        a_copied = p.a.across != 1 or p.dtype == "float16"
+        a_copied = p.a.across != 1 or p.dtype in HALF_TYPES
         copies = share * p.k * blocks_m if self.source != "packed" else 0
         results = share * p.m * p.n * self.splits
         counts = (
@@ -146,7 +147,7 @@ def _blocking(p: Product, tile: Tile, source: str, splits: int, device: DeviceIn
     panel_m = round_up(tile.rows, tile.width)
     step_m = panel_m // tile.rows * tile.rows if p.a.across != 1 else tile.rows
     a_spread = panel_m / step_m if p.a.across != 1 else 1
-    a_copied = p.a.across != 1 or p.dtype == "float16"
+    a_copied = p.a.across != 1 or p.dtype in HALF_TYPES
     wide = source == "inplace" and not _is_compact(p)
     padded_m, padded_n = round_up(p.m, step_m), round_up(p.n, tile.columns)
 

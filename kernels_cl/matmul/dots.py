@@ -7,6 +7,7 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Algorithm
+from kernels_cl.dtypes import tuned_as
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.matmul.combine import SplitCandidate, cpu_split_counts
 from kernels_cl.matmul.cpu_task import Blocking, blocks_for_threads, even_block, width_of
@@ -88,7 +89,7 @@ def _kernel(rows: int, columns: int, width: int, dtype: str) -> Kernel:
 
 def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Dots]:
     p = problem.tall
-    for columns in _COLUMNS[p.dtype]:
+    for columns in _COLUMNS[tuned_as(p.dtype)]:
         # The sums, a vector of each row and one of `b` all stay in registers.
         rows = min(4, (device.vector_registers - 1) // (columns + 1))
         for splits in cpu_split_counts(p, device):

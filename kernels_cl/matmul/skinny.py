@@ -7,6 +7,7 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
+from kernels_cl.dtypes import tuned_as
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.matmul.combine import SplitCandidate, gpu_split_counts
 from kernels_cl.matmul.problem import Matmul
@@ -112,7 +113,7 @@ def _kernel(team: Team, dtype: str) -> Kernel:
 
 def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Skinny]:
     p = problem.tall
-    for team in TEAMS[p.dtype]:
+    for team in TEAMS[tuned_as(p.dtype)]:
         if team.along_k != (p.a.across == 1):
             continue
         whole = Skinny(p, device, 1, team)

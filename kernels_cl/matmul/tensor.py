@@ -121,7 +121,7 @@ def _worth_packing(problem: Matmul, sides: Product, tile: TensorTile) -> bool:
     one not much larger, if the other is then read in runs and not in halves of words."""
     if sides is problem.tall or sides.b_constant:
         return True
-    return tile.mode == tiles.HALF and sides.n < 4 * sides.m and _loads(sides, tile) == _RUNS
+    return tile.arithmetic == tiles.HALF and sides.n < 4 * sides.m and _loads(sides, tile) == _RUNS
 
 
 def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tensor]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
+from kernels_cl.dtypes import tuned_as
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.matmul.combine import SplitCandidate, gpu_split_counts
 from kernels_cl.matmul.problem import Matmul
@@ -142,7 +143,7 @@ def _kernel(tile: Tile, dtype: str) -> Kernel:
 
 def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tiled]:
     """A tile that is at least half empty isn't worth splitting, unless none is narrower."""
-    tiles = TILES[problem.dtype]
+    tiles = TILES[tuned_as(problem.dtype)]
     usable = [x.n for x in tiles if not Tiled(problem.straight, device, 1, x).rejected()]
     if not usable:
         tiles += (_SMALLEST,)

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Candidate
-from kernels_cl.dtypes import ITEM_BYTES, arithmetic_of
+from kernels_cl.dtypes import HALF_TYPES, ITEM_BYTES, arithmetic_of
 from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.operand import Operand, ceil_div, round_up
 from kernels_cl.parts import MAX_PART
@@ -78,17 +78,20 @@ class Pass(ABC):
         key, arithmetic = self.kernel().key + form, arithmetic_of(self.x.dtype)
         return Work(key, groups, tuple(counts), 2 * groups * terms, arithmetic, moved, moved)
 
-    def launch(self, buffers: Sequence[str | None], divisor: int = 1, half: bool = False) -> Launch:
-        """`buffers` are the first four of `REDUCE_ARGUMENTS`."""
+    def launch(self, buffers: Sequence[str | None], divisor: int = 1, out: str = "") -> Launch:
+        """`buffers` are the first four of `REDUCE_ARGUMENTS`. `out` is the type of a last result."""
         x, (outer_stride, length_stride, inner_stride) = self.x, self.x.strides
         strides = (outer_stride, length_stride, inner_stride if x.shape[2] > 1 else 1)
         reduction = struct.pack(
             "9q4i",
             *(x.offset, *strides, *x.shape, x.buffer_bytes // x.item_bytes, divisor),
-            *(self.parts, self.part_length, self.reduction.endswith("min"), half),
+            *(self.parts, self.part_length, self.reduction.endswith("min"), out in HALF_TYPES),
         )
         groups, items, more = self.grid()
-        return Launch(self.kernel(), groups, items, (*buffers, reduction, *more))
+        kernel = self.kernel()
+        if out == "bfloat16" != x.dtype:
+            kernel = replace(kernel, narrow=out)
+        return Launch(kernel, groups, items, (*buffers, reduction, *more))
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +129,7 @@ class OnePass(Candidate):
         problem = self.problem
         results = (None, "out") if last.fold == "argmax" else ("out", None)
         divisor = problem.x.shape[1] if problem.reduction == "mean" else 1
-        return last.launch((x, earlier, *results), divisor, problem.out.dtype == "float16")
+        return last.launch((x, earlier, *results), divisor, problem.out.dtype)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,8 +19,8 @@ REDUCTIONS = ("sum", "mean", "prod", "min", "max", "argmin", "argmax")
 class Reduce(Problem):
     """`x` is (outer, length, inner), and contiguous along `inner`. It is reduced along `length`.
 
-    `out` is (outer, inner) without gaps. It is int64 for `argmin` and `argmax`. Otherwise float16
-    and float32 may stand for each other, so that a reduction in several steps rounds once.
+    `out` is (outer, inner) without gaps. It is int64 for `argmin` and `argmax`. Otherwise a 16-bit
+    type and float32 may stand for each other, so that a reduction in several steps rounds once.
     """
 
     op = "reduce"

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Problem
+from kernels_cl.dtypes import HALF_TYPES, tuned_as
 from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.operand import ceil_div, round_up
 
 SPLIT, TF32, HALF = "3xtf32", "tf32", "float16"
-"""The modes: float32 accuracy from three TF32 products, one such product, and float16."""
+"""The modes: float32 accuracy from three TF32 products, one such product, and float16.
+bfloat16 is one more, with the tiles of float16."""
 
 Sizes = Mapping[str, Sequence[tuple[int, int]]]
 """The rows and columns of a kernel's tiles, by mode."""
@@ -40,15 +42,15 @@ class TensorTile:
 
     @property
     def dtype(self) -> str:
-        return "float16" if self.mode == HALF else "float32"
+        return self.mode if self.mode in HALF_TYPES else "float32"
 
     @property
     def arithmetic(self) -> str:
-        return HALF if self.mode == HALF else TF32
+        return HALF if self.mode in HALF_TYPES else TF32
 
     @property
     def k(self) -> int:
-        return 64 if self.mode == HALF else 32
+        return 64 if self.mode in HALF_TYPES else 32
 
     @property
     def planes(self) -> int:
@@ -102,14 +104,14 @@ def tiles_for(problem: Problem, device: DeviceInfo, sizes: Sizes) -> Iterator[Te
     if device.tensor_cores and problem.dtype != "float64":
         float32 = TF32 if problem.precision == "tf32" else SPLIT
         yield from tiles_of(
-            device.tensor_cores, float32 if problem.dtype == "float32" else HALF, sizes
+            device.tensor_cores, float32 if problem.dtype == "float32" else problem.dtype, sizes
         )
 
 
 def tiles_of(instruction: str, mode: str, sizes: Sizes) -> list[TensorTile]:
     """With mma, the registers hold the sums of half as many columns as they do with wgmma."""
     widest = (256 if instruction == "wgmma" else 128) // (2 if mode == SPLIT else 1)
-    return [_tile(instruction, mode, m, min(n, widest)) for m, n in sizes[mode]]
+    return [_tile(instruction, mode, m, min(n, widest)) for m, n in sizes[tuned_as(mode)]]
 
 
 @cache
@@ -134,8 +136,8 @@ def _wgmma(tile: TensorTile) -> str:
     """The body of `multiply_lines` in `ptx.h`, which names each register."""
     count = tile.n // 2
     *sums, a0, a1, a2, a3, b, add = (f"%{index}" for index in range(count + 6))
-    shape, options = ("k16.f32.f16.f16", ", 0") if tile.mode == HALF else ("k8.f32.tf32.tf32", "")
-    shape = f"m64n{tile.n}{shape}"
+    factor = {HALF: "f16", "bfloat16": "bf16"}.get(tile.mode, TF32)
+    shape, options = f"m64n{tile.n}k{tile.k // 4}.f32.{factor}.{factor}", ", 0" * (factor != TF32)
     instruction = (
         f"{{ .reg .pred p; setp.ne.b32 p, {add}, 0; wgmma.mma_async.sync.aligned.{shape} "
         f"{{{', '.join(sums)}}}, {{{a0}, {a1}, {a2}, {a3}}}, {b}, p, 1, 1{options}; }}"

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from calibration import files
 from costmodels import PlannerError, PlannerWarning
 from costmodels.stored import parsed
-from kernels_cl.dtypes import TYPES
+from kernels_cl.dtypes import TYPES, from_file
 from kernels_cl.generated.expression import FOLDS, READS
 from kernels_cl.generated.functions import FUNCTIONS
 from planner.api.options import Options
@@ -151,7 +151,7 @@ def loads(data: bytes, name: object) -> Saved:
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
-    return np.asarray(np.load(io.BytesIO(archive.read(name)), allow_pickle=False))
+    return from_file(np.load(io.BytesIO(archive.read(name)), allow_pickle=False))
 
 
 def _entry(item: Node | Graph, index: Mapping[Node, int]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from costmodels import PlannerError
+from kernels_cl.dtypes import from_file, is_float
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -42,6 +43,7 @@ def load(path: Path) -> Arrays:
 
 def converted(name: str, values: NDArray[Any], dtype: str) -> NDArray[Any]:
     """Floats may round, if they stay finite and don't all vanish. All else must stay exact."""
+    values = from_file(values) if dtype == "bfloat16" else values
     if values.dtype == dtype:
         return values
     problem = f"The input {name!r} is {values.dtype.name}, and the model takes {dtype}"
@@ -49,7 +51,7 @@ def converted(name: str, values: NDArray[Any], dtype: str) -> NDArray[Any]:
         raise PlannerError(f"{problem}. Save it as real numbers.")
     with np.errstate(all="ignore"):
         result = values.astype(dtype)
-        if values.dtype.kind == result.dtype.kind == "f":
+        if values.dtype.kind == "f" and is_float(result.dtype):
             lost = np.isinf(result) != np.isinf(values) if result.any() else values != 0
         else:
             lost = (result != values) | (result.astype(values.dtype) != values)

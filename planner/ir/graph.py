@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.conv2d.geometry import Geometry, Pair
-from kernels_cl.dtypes import ITEM_BYTES
+from kernels_cl.dtypes import BFLOAT16, ITEM_BYTES
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.generated.expression import Expression
 from kernels_cl.operand import Operand, Shape
@@ -29,7 +29,7 @@ from planner.ir.views import View, composed, identity, unit_reshape
 PRODUCTS = ("matmul", "conv2d", "conv_transpose2d")
 """The operations that end in an epilogue."""
 
-_NAMES = {(np.dtype(name).kind, size): name for name, size in ITEM_BYTES.items()}
+_NAMES = {(np.dtype(x).kind, size): x for x, size in ITEM_BYTES.items() if x != BFLOAT16}
 _naming: ContextVar[tuple[str, ...]] = ContextVar("naming", default=())
 
 
@@ -76,11 +76,11 @@ class Spec:
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
-    name = _NAMES.get((dtype.kind, dtype.itemsize))
+    name = BFLOAT16.name if dtype == BFLOAT16 else _NAMES.get((dtype.kind, dtype.itemsize))
     if name is None:
         raise PlannerError(
-            f"clplan computes in float32, float16, float64, integers and bool, not in {dtype}. "
-            "Convert the array first, with astype(np.float32) for example."
+            "clplan computes in float32, float16, bfloat16, float64, integers and bool, not in "
+            f"{dtype}. Convert the array first, with astype(np.float32) for example."
         )
     return name
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernels_cl.defined.problem import Keywords
+from kernels_cl.dtypes import HALF_TYPES
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.generated.expression import FOLDS, READS, Expression
 from planner.ir.sizes import unjudged
@@ -15,7 +16,7 @@ from planner.ir.views import Pick, View, broadcasting, unit_reshape
 
 _PUBLIC = {"expit": "sigmoid"}
 _UNNAMED = (*FOLDS, *READS, "scalar", "cast", "erfc")
-_HALF = {"float16", "float32"}
+_WIDENINGS = [{name, "float32"} for name in HALF_TYPES]
 _MOST_TERMS = 12
 
 
@@ -152,7 +153,7 @@ def _power(expression: Expression) -> float | None:
     for term in expression:
         a, b = (*(found[arg] for arg in term.args), math.nan, math.nan)[:2]
         ways = {"load": 1.0, "square": 2 * a, "multiply": a + b, "divide": a - b, "reciprocal": -a}
-        if term.op == "cast" and {term.dtype, expression[term.args[0]].dtype} == _HALF:
+        if term.op == "cast" and {term.dtype, expression[term.args[0]].dtype} in _WIDENINGS:
             ways["cast"] = a
         if any(x.op == "scalar" and x.scalar == -math.inf for x in expression):
             is_guard = term.op == "where" and expression[term.args[0]].op == "equal"

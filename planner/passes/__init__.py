@@ -7,11 +7,13 @@ from planner.passes.activations import ActivationMatching
 from planner.passes.attention import AttentionFusion
 from planner.passes.base import OptimizationPass
 from planner.passes.channels import ChannelsLast
+from planner.passes.concatenations import ConcatenationFusion
 from planner.passes.constants import ConstantFolding
 from planner.passes.dead_code import DeadCodeElimination
 from planner.passes.epilogues import EpilogueFusion
 from planner.passes.fusion import Fusion
 from planner.passes.layouts import LayoutChanges
+from planner.passes.neighbours import NeighbourFusion
 from planner.passes.parallel import AutoParallelization
 from planner.passes.replacing import replaced
 from planner.passes.scales import ScaleFolding
@@ -25,11 +27,13 @@ __all__ = [
     "AutoParallelization",
     "ChannelsLast",
     "CommonSubexpressions",
+    "ConcatenationFusion",
     "ConstantFolding",
     "DeadCodeElimination",
     "EpilogueFusion",
     "Fusion",
     "LayoutChanges",
+    "NeighbourFusion",
     "OptimizationPass",
     "ScaleFolding",
     "SiblingProducts",
@@ -53,6 +57,8 @@ def default_passes() -> list[OptimizationPass]:
         SiblingProducts(),
         LayoutChanges(),
         Fusion(),
+        ConcatenationFusion(),
+        NeighbourFusion(),
         ChannelsLast(),
         AutoParallelization(),
     ]

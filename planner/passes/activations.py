@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from kernels_cl.generated.expression import Term
@@ -92,7 +93,7 @@ def _gate(gate: _Link, x: Node, factor: float) -> tuple[str, tuple[Node, ...]] |
     if wanted is None or inner is None:
         return None
     found = (inner.scale, inner.shift, factor * gate.scale, factor * gate.shift)
-    alike = np.allclose(found, wanted[1:], float(np.finfo(x.dtype).eps), 0)
+    alike = np.allclose(found, wanted[1:], float(ml_dtypes.finfo(x.dtype).eps), 0)
     return (wanted[0], (*inner.passed, *clipped)) if alike else None
 
 

@@ -58,7 +58,7 @@ class AttentionFusion(OptimizationPass):
 
 
 def written_out(softmax: Softmax, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
-    """For traced values. float16 scores are kept in float32, as the kernels keep them."""
+    """For traced values. 16-bit scores are kept in float32, as the kernels keep them."""
     dtype, held = q.dtype, arithmetic_of(q.dtype.name)
     scores = q.astype(held) @ k.astype(held).mT * softmax.scale
     if mask is not None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernels_cl.attention.problem import Softmax, takes_widths
+from kernels_cl.dtypes import FLOAT_TYPES, arithmetic_of
 from kernels_cl.operand import Operand
 from planner.ir.graph import Node, constant, names_of, view_of
 from planner.ir.instances import outputs_at
@@ -25,11 +26,8 @@ class _Mismatch(Exception):
 
 
 def attention_ending_in(node: Node, uses: Counter[Node]) -> Node | None:
-    """Unless something else reads its scores or its weights.
-
-    float16 is left, since each step of the written form rounds.
-    """
-    if node.dtype not in ("float32", "float64") or len(node.shape) < 2 or 0 in node.shape:
+    """Unless something else reads its scores or its weights."""
+    if node.dtype not in FLOAT_TYPES or len(node.shape) < 2 or 0 in node.shape:
         return None
     reading = _Reading(node.dtype)
     try:
@@ -44,7 +42,7 @@ class _Reading:
     def __init__(self, dtype: str) -> None:
         self.parts: dict[Node, None] = {}
         """The nodes whose work the attention does."""
-        self._dtype = dtype
+        self._dtype, self._held = dtype, arithmetic_of(dtype)
 
     def attention(self, node: Node) -> Node:
         zeroed: Any = ""
@@ -62,9 +60,10 @@ class _Reading:
         (shifted,) = self._call(raised, "exp").arguments
         scores, top = self._call(shifted, "subtract").arguments
         _require(self._along_rows(top, "max") is scores and len(v.shape) > 1)
+        _require(v.dtype == self._dtype)
 
         (q, turned), softmax, masks = self._scores(scores)
-        _require(min(len(q.shape), len(turned.shape)) > 1)
+        _require(min(len(q.shape), len(turned.shape)) > 1 and q.dtype == turned.dtype == v.dtype)
         _require((q.shape[-2], turned.shape[-1]) == scores.shape[-2:])
         _require(takes_widths(q.shape[-1], v.shape[-1]))
         (q, first), (turned, second) = map(_unscaled, (q, turned))
@@ -84,7 +83,8 @@ class _Reading:
         """Back to the product: masks, and before those, scales."""
         softmax, masks, shape = Softmax(1.0), list[tuple[Node, float | None]](), node.shape
         while (call := call_of(node)).function in ("add", "where") and len(masks) < 2:
-            self._call(node, call.function)
+            self.parts[node] = None
+            _require(node.dtype == self._dtype)
             if call.function == "add":
                 node, mask = sorted(call.arguments, key=lambda x: not _leads_to_product(x))
                 _require(isinstance(mask, Node) and mask.dtype == self._dtype)
@@ -108,14 +108,17 @@ class _Reading:
         for position, (mask, fill) in enumerate(masks):
             # What is applied after a causal mask could raise the scores that it has hidden.
             is_last = position == 0 or masks[0][1] in (None, -math.inf)
-            if is_last and (causal := _causal(mask, fill, shape, alone=len(masks) == 1)):
-                softmax = softmax._replace(causal=causal)
+            if is_last and (causal := _causal(mask, fill, node, alone=len(masks) == 1)):
+                softmax = softmax._replace(causal=causal, adds=fill is None)
                 del masks[position]
                 break
         _require(len(masks) < 2)
         if masks and masks[0][1] is not None:
             softmax = softmax._replace(fill=masks[0][1])
-        return self._call(node, "matmul").arguments, softmax, [mask for mask, _ in masks]
+        elif masks:
+            softmax = softmax._replace(rounds=self._dtype != self._held)
+        self.parts[node] = None
+        return node.inputs, softmax, [mask for mask, _ in masks]
 
     def _quotient(self, node: Node) -> tuple[Node, ...]:
         call = self._call(node, "divide", "multiply")
@@ -137,10 +140,33 @@ class _Reading:
         return source  # type: ignore[no-any-return]
 
     def _call(self, node: Any, *functions: str) -> Call:
-        _require(isinstance(node, Node) and node.dtype in (self._dtype, "bool"))
+        _require(isinstance(node, Node) and node.dtype in (self._dtype, self._held, "bool"))
         _require((call := call_of(node)).function in functions)
         self.parts[node] = None
-        return call
+        if node.op == "matmul":
+            return call._replace(arguments=(self._unrounded(node.inputs[0]), node.inputs[1]))
+        return call._replace(arguments=tuple(map(self._unrounded, call.arguments)))
+
+    def _unrounded(self, node: Any) -> Any:
+        """A step keeps 16-bit scores and weights wider. So it passes over casts between the two
+        types, and over `s - (s - x)`, by which a softmax drops digits of x."""
+        while isinstance(node, Node) and self._dtype != self._held and node.formula is not None:
+            function, arguments, _ = call_of(node)
+            inner = arguments[-1] if function == "subtract" else None
+            undoes = isinstance(inner, Node) and inner.function == "subtract"
+            if function == "astype" and {node.dtype, arguments[0].dtype} == {
+                self._dtype,
+                self._held,
+            }:
+                self.parts[node], node = None, arguments[0]
+            elif inner and undoes and inner.arguments[0] is arguments[0]:
+                split, source = inner.arguments
+                _require(_unscaled(split, once=True)[0] is source)
+                self.parts |= dict.fromkeys((node, inner, split))
+                node = source
+            else:
+                break
+        return node
 
 
 def _require(holds: object) -> None:
@@ -186,9 +212,10 @@ def _hides_nothing(mask: Node, fill: float | None) -> bool:
     return values is not None and bool(not values.any() if fill is None else values.all())
 
 
-def _causal(mask: Node, fill: float | None, shape: tuple[int, ...], alone: bool) -> Any:
+def _causal(mask: Node, fill: float | None, scores: Node, alone: bool) -> Any:
     """How a constant mask is causal, if it is. With a finite score for what it hides, it has to be
     the only mask and leave each query a key, or those scores would count."""
+    shape, dtype = scores.shape, scores.dtype
     if is_open(shape[-2:]) or mask.shape[-2:] != shape[-2:] or (values := compact(mask)) is None:
         return ""
     queries, keys = shape[-2:]
@@ -196,8 +223,9 @@ def _causal(mask: Node, fill: float | None, shape: tuple[int, ...], alone: bool)
         return ""
     seen = values if fill is not None else values == 0
     highest = np.max(values, where=~seen, initial=-np.inf) if fill is None else fill
+    hiding = _HIDING if dtype != "float16" else np.finfo(np.float16).min
     for causal, reach in (("last", keys - queries), ("first", 0)):
-        hides = highest == -math.inf or (highest <= _HIDING and alone and reach >= 0)
+        hides = highest == -math.inf or (highest <= hiding and alone and reach >= 0)
         if hides and (seen == np.tri(queries, keys, reach, bool)).all():
             return causal
     return ""

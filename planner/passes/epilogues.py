@@ -1,6 +1,8 @@
 """Folds scales, sums and activations into the epilogue of the product before them."""
 
+import itertools
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cl.epilogue import ADDENDS, Epilogue
+from planner.ir.formulas import is_map
 from planner.ir.graph import PRODUCTS, Graph, Node, constant, names_of
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import judged, one_call
@@ -22,7 +25,8 @@ class EpilogueFusion(OptimizationPass):
         """The fused node takes the place of the later one, where all of its addends are ready."""
         if not graph.has(*PRODUCTS) or not graph.has("formula"):
             return graph
-        uses, exact, open_products = graph.uses(), judged(graph), set[Node]()
+        uses, open_products = graph.uses(), set[Node]()
+        exact = judged(graph) | _gates(graph, uses)
 
         def fused(old: Node, node: Node) -> Node:
             follows = old not in exact and not open_products.isdisjoint(node.inputs)
@@ -39,6 +43,25 @@ class EpilogueFusion(OptimizationPass):
             return node
 
         return graph.rewritten(fused).pruned()
+
+
+def _gates(graph: Graph, uses: Counter[Node]) -> set[Node]:
+    """The activations of a product that only multiply a sibling product. That takes a kernel
+    anyway, and without them the two products can become one."""
+
+    def factor_of(node: Node) -> Node | None:
+        """Of the product that it is, with a bias or without."""
+        if node.formula is not None and node.function == "add":
+            node = node.inputs[0]
+        return node.inputs[0] if node.op == "matmul" else None
+
+    found = set[Node]()
+    for node in (x for x in graph.nodes if len(x.inputs) == 2 and is_map(x)):
+        for gate, other in itertools.permutations(node.inputs):
+            factor = factor_of(other)
+            if factor and is_map(gate) and uses[gate] == 1 and factor_of(gate) is None:
+                found.update(gate for each in gate.inputs if factor_of(each) is factor)
+    return found
 
 
 def _joined(product: Node, op: str, first: bool, other: _Other) -> Node | None:

@@ -1,11 +1,12 @@
 """Recognises the formulas that a product can take over."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernels_cl.dtypes import FLOAT_TYPES
+from kernels_cl.dtypes import FLOAT_TYPES, HALF_TYPES
 from kernels_cl.generated.expression import Term, jumps
 from kernels_cl.operand import without_repeats
 from planner.ir.formulas import formula_of, is_map
@@ -79,6 +80,14 @@ def compact(node: Node) -> Any:
     return without_repeats(view_of_constant(node)) if is_known(node) else None
 
 
+def written_in_place(graph: Graph) -> set[Node]:
+    """The values that go straight to their place in a result or a concatenation. A slice of a
+    larger value would have to be copied there."""
+    pieces = (x for node in graph.nodes if node.op == "concatenate" for x in node.inputs)
+    wanted = (*graph.outputs, *pieces)
+    return {base_of(x) for x in wanted if math.prod(x.shape) == math.prod(base_of(x).shape)}
+
+
 def judged(graph: Graph) -> set[Node]:
     """The values that reach a comparison, a cast to integers or the like, with no other array
     mixed in. A rewrite that rounds them differently could change a result by far more."""
@@ -92,5 +101,5 @@ def judged(graph: Graph) -> set[Node]:
 
 
 def _magnifies(term: Term) -> bool:
-    """A softmax starts with a maximum, and turns a float16 score's last place into several."""
-    return jumps(term) or (term.op, term.dtype) == ("max", "float16")
+    """A softmax starts with a maximum, and turns a 16-bit score's last place into several."""
+    return jumps(term) or (term.op == "max" and term.dtype in HALF_TYPES)

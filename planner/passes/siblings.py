@@ -21,7 +21,7 @@ from planner.ir.graph import (
 from planner.ir.layouts import aligned_copy, is_known, view_of_constant
 from planner.ir.views import along, identity
 from planner.passes.base import OptimizationPass
-from planner.passes.matching import compact
+from planner.passes.matching import compact, written_in_place
 
 _MOST_TRIES = 2
 
@@ -34,9 +34,7 @@ class SiblingProducts(OptimizationPass):
         estimator = graph.estimator
         if estimator is None or sum(node.op == "matmul" for node in graph.nodes) < 2:
             return graph
-        # What is returned or concatenated is written straight to its place, and a slice can't be.
-        pieces = (x for node in graph.nodes if node.op == "concatenate" for x in node.inputs)
-        uses, placed = graph.uses(), set(map(base_of, (*graph.outputs, *pieces)))
+        uses, placed = graph.uses(), written_in_place(graph)
         alike: dict[Hashable, list[Node]] = {}
         for node in graph.nodes:
             if _joinable(node) and node not in placed and uses[base_of(node.inputs[1])] == 1:

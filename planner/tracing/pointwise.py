@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
-from kernels_cl.dtypes import FLOAT_TYPES
+from kernels_cl.dtypes import FLOAT_TYPES, is_float
 from kernels_cl.generated.expression import Terms
 from kernels_cl.runtime.opencl import Array
 from planner.ir import shapes
@@ -132,7 +132,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 @implements(np.round, np.around)
 def _round(a: Traced, decimals: int = 0) -> Any:
-    if a.dtype.kind != "f":
+    if not is_float(a.dtype):
         return a.copy() if decimals >= 0 else unsupported("rounding integers to tens")
     if decimals == 0:
         return np.rint(a)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels_cl.dtypes import FLOAT_TYPES, arithmetic_of
+from kernels_cl.dtypes import FLOAT_TYPES, arithmetic_of, is_float
 from kernels_cl.generated.expression import Terms
 from kernels_cl.parts import MAX_PART
 from kernels_cl.reduce.problem import REDUCTIONS
@@ -37,7 +37,7 @@ def reduced(reduction: str, x: Traced, axis: Any, keepdims: bool, dtype: Any = N
         result = filled(x.recorder, shape, 0, wanted) if places else x.reshape(shape)
         return cast(x.recorder, result, wanted)
     long = bounds(math.prod(x.shape[each] for each in runs))[0] > MAX_PART
-    if long and reduction.startswith("arg") and x.dtype.kind != "f":
+    if long and reduction.startswith("arg") and not is_float(x.dtype):
         rows = x.ravel() if len(runs) > 1 else moveaxis(x, runs[0], -1)
         return cast(x.recorder, _place_by_parts(reduction, rows).reshape(shape), wanted)
 
@@ -144,7 +144,7 @@ def _count_nonzero(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Tr
 
 @implements(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    x = x if is_float(x.dtype) else x.astype(np.float64)
     count = len(shapes.reduced_axes("sum", x.shape, axis))
     if ord is None or (ord, count) in ((2, 1), ("fro", 2)):
         squares = np.square(x.astype(arithmetic_of(x.dtype.name)))

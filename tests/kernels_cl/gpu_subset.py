@@ -7,6 +7,7 @@ import planner as pl
 from calibration.families import cases_of
 from calibration.verify import check, every_form
 from kernels_cl import Compound
+from kernels_cl.attention.gpu import GpuCandidate
 from kernels_cl.registry import operations
 from kernels_cl.runtime.session import session_of
 
@@ -16,7 +17,7 @@ GPU_SUBSET = (
     *(f"implicit_{form}{tile}" for form in ("", "complex_") for tile in ("128x64", "32x32")),
     *(f"implicit_{form}64x64x16_4x4" for form in ("", "complex_")),
     *("direct_8x4", "direct_4x1", "depthwise", "pointwise", "im2col", "winograd", "col2im"),
-    *("item", "group", "two_pass", "tiles", "rows", "columns", "pixels", "queries"),
+    *("item", "group", "two_pass", "tiles", "rows", "columns", "pixels"),
 )
 _INNER = ("tiled_32x32", "tiled_64x64x8", "blocked_6x")
 
@@ -27,6 +28,8 @@ def as_gpu(info):
 
 def among(prefixes, candidate):
     """A matmul inside a convolution is on one tile: its own tests cover the others."""
+    if prefixes is GPU_SUBSET and isinstance(candidate, GpuCandidate):
+        return True
     if isinstance(candidate, Compound) and not candidate.inner.name.startswith(_INNER):
         return False
     return candidate.name.startswith(prefixes)

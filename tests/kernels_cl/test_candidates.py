@@ -10,10 +10,10 @@ from calibration.families import builds_of, cases_of, families_of
 from calibration.verify import every_form
 from calibration.workbench import Workbench
 from kernels_cl import host
-from kernels_cl.dtypes import FLOAT_TYPES
+from kernels_cl.dtypes import FLOAT_TYPES, is_float
 from kernels_cl.offers import applicable
 from kernels_cl.registry import operations
-from tests.helpers import MADE_UP_GPU
+from tests.helpers import MADE_UP_GPU, TOLERANCE
 from tests.kernels_cl.gpu_subset import GPU_SUBSET, as_gpu, check_subset
 from tests.kernels_cl.helpers import assert_all_right
 
@@ -43,10 +43,10 @@ def test_numpy_as_a_device_on_every_case(operation, dtype):
         for name, values in zip(operands, inputs, strict=False):
             values[...] = problem.example(rng, name)
         host.run(problem, buffers)
-        given = (x.astype(float) if x.dtype.kind == "f" else x for x in inputs)
+        given = (x.astype(float) if is_float(x.dtype) else x for x in inputs)
         expected = problem.reference(dict(zip(operands, given, strict=False)))
         # NumPy sums a strided axis term by term.
-        allowed = {"float16": 2e-3, "float32": 1e-4, "float64": 1e-12}.get(out.dtype.name, 0)
+        allowed = (TOLERANCE | {"float32": 1e-4, "float64": 1e-12}).get(out.dtype.name, 0)
         assert relative_error(out, expected) <= allowed, problem
 
 

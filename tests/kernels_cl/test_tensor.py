@@ -26,7 +26,7 @@ from tests.kernels_cl.emulation import Emulating, on_tensor_cores, with_tensor_c
 from tests.kernels_cl.helpers import assert_all_right, results
 
 each_instruction = pytest.mark.parametrize("instruction", ["wgmma", "mma"])
-each_type = pytest.mark.parametrize("dtype", ["float32", "float16"])
+each_type = pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 each_operation = pytest.mark.parametrize(
     "operation", operations(["matmul", "conv2d", "conv_transpose2d"]), ids=lambda each: each.name
 )

@@ -16,6 +16,7 @@ from kernels_cl.conv2d.tensor_cores.tensor import (
     TensorImplicit,
     TensorImplicitComplex,
 )
+from kernels_cl.dtypes import tuned_as
 from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.matmul.combine import gpu_split_counts
 from kernels_cl.matmul.problem import MAX_LENGTH
@@ -48,7 +49,7 @@ class OnTiles(Sliding):
     def offered(cls, problem: Convolution, device: DeviceInfo) -> Iterator[Self]:
         weights = reordered(problem, device) if cls.reorders(problem) else None
         p = weights.product if weights else problem.product
-        for tile in cls.tiles[problem.dtype]:
+        for tile in cls.tiles[tuned_as(problem.dtype)]:
             whole = cls(p, device, 1, problem, tile, weights)
             yield whole
             if whole.rejected() is None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cl.dtypes import is_float
 from planner.api.operations import basic
 from planner.onnx.model import UnsupportedError
 from planner.onnx.operators.registry import one_of, operator
@@ -79,7 +80,7 @@ def _gelu_by_tanh(x: Any) -> Any:
 @rounded_once
 def _shrink(x: Any, *, bias: float = 0.0, lambd: float = 0.5) -> Any:
     """A whole bias keeps integers out of float64, which doesn't hold them all."""
-    whole = x.dtype.kind != "f" and bias.is_integer()
+    whole = not is_float(x.dtype) and bias.is_integer()
     by = as_type(np.int64(bias), x.dtype) if whole else bias
     return as_type(np.where(x < -lambd, x + by, np.where(x > lambd, x - by, 0)), x.dtype)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
+from kernels_cl.dtypes import HALF_TYPES, is_float
 from planner.api.operations import basic
 from planner.api.operations.norms import log_of_sum
 from planner.onnx.operators.registry import one_of, operator
@@ -76,7 +77,7 @@ def _mean(*values: Any) -> Any:
 def divide(a: Any, b: Any) -> Any:
     """Integers round towards zero."""
     alike((a, b))
-    if a.dtype.kind == "f":
+    if is_float(a.dtype):
         return a / b
     return (a - np.fmod(a, b) if a.dtype.kind == "i" else a) // b
 
@@ -91,15 +92,16 @@ def _pow(x: Any, y: Any) -> Any:
     """The result has the type of the base, which may not hold the exponent."""
     if not isinstance(y, Traced):
         y = y.reshape(()) if y.size == 1 and y.ndim <= x.ndim else y
-        if x.dtype.kind == "f" and y.astype(x.dtype).tolist() == y.tolist():
+        if is_float(x.dtype) and y.astype(x.dtype).tolist() == y.tolist():
             y = y.astype(x.dtype)
-    if x.dtype.kind == "f" and y.dtype.kind != "f":
+    if is_float(x.dtype) and not is_float(y.dtype):
         # A large exponent rounds to an even float, so the sign is found apart.
         size = np.power(base := np.abs(widened(x)), as_type(y, base.dtype))
         return as_type(np.where(np.signbit(x) & (y & 1 == 1), -size, size), x.dtype)
     # Integers wrap alike with a sign and without, so it is the exponent's that must be kept.
     wider = max(y.dtype, x.dtype, key=lambda each: each.itemsize)
-    dtype = "float64" if x.dtype.kind != "f" and y.dtype.kind == "f" else wider
+    dtype = np.result_type(x.dtype if is_float(x.dtype) else float, y.dtype)
+    dtype = dtype if is_float(y.dtype) else wider
     base, y = as_type(x, dtype), as_type(y, dtype)
     if isinstance(y, Traced):
         return as_type(np.power(base, y), x.dtype)
@@ -163,7 +165,7 @@ def _gemm(
     if b.ndim != 2:
         raise PlannerError(f"its second input must be a matrix, not {b.shape}")
     dtype = alike((a, b))[0].dtype
-    if dtype == np.float16 and (alpha != 1 or beta not in (0, 1)):
+    if dtype in HALF_TYPES and (alpha != 1 or beta not in (0, 1)):
         # The factors are float32, and may bring back what float16 doesn't hold.
         a, b, c = widened(a), widened(b), None if c is None else widened(c)
     y = np.matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
@@ -174,10 +176,10 @@ def _gemm(
 @operator("Einsum", limit="floats, where two operands are multiplied")
 def _einsum(*values: Any, equation: str) -> Any:
     """From the left, two operands at a time."""
-    if len(values) > 2 and values[0].dtype == np.float16:
+    if len(values) > 2 and values[0].dtype in HALF_TYPES:
         # A pair's product is an array, which float16 would round or overflow.
         wide = (each.astype(np.float32) for each in values)
-        return _einsum(*wide, equation=equation).astype(np.float16)
+        return _einsum(*wide, equation=equation).astype(values[0].dtype)
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     terms, operands = given.split(","), list(alike(values))
     if not arrow:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cl.dtypes import is_float
 from planner.ir.templates import is_open
 from planner.onnx.operators.registry import operator
 from planner.onnx.operators.values import integers
@@ -50,9 +51,7 @@ def _range(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
     first, last, step = start.item(), limit.item(), delta.item()
     if is_open((first, last, step)):
         return arange(first, last, step)
-    count = (
-        math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step)
-    )
+    count = math.ceil((last - first) / step) if is_float(start.dtype) else -((first - last) // step)
     return (first + np.arange(count) * step).astype(start.dtype)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
+from kernels_cl.dtypes import HALF_TYPES
 from planner.api.operations.convolutions import conv2d, conv_transpose2d
 from planner.onnx.operators.registry import one_of, operator
 from planner.onnx.operators.values import along, sliced, take
@@ -89,7 +90,7 @@ def _convolved(x: Any, w: Any, bias: Any, sides: Sequence[Side], groups: int) ->
         return _in_one_row(_convolved, x, w, bias, first, groups)
     if len(rest) == 1:
         return conv2d(x, w, bias, **options_2d(*sides), groups=groups)
-    if x.dtype == np.float16:
+    if x.dtype in HALF_TYPES:
         return _in_float32(_convolved, x, w, bias, sides, groups)
     x = np.pad(x, [(0, 0), (0, 0), (first.before, first.after), *[(0, 0)] * len(rest)])
     starts = x.shape[2] - first.span + 1
@@ -115,7 +116,7 @@ def _spread(x: Any, w: Any, bias: Any, sides: Sequence[Side], groups: int) -> An
             return conv_transpose2d(x, w, bias, **options, groups=groups, output_padding=extras)
         y = conv_transpose2d(x, w, **options, groups=groups)
         return _with_bias(np.pad(y, [(0, n) for n in (0, 0, *extras)]), bias)
-    if x.dtype == np.float16:
+    if x.dtype in HALF_TYPES:
         return _in_float32(_spread, x, w, bias, sides, groups)
     length = x.shape[2]
     places = np.arange(first.before, (length - 1) * first.stride + first.span - first.after)
@@ -133,8 +134,8 @@ def _in_float32(
     convolve: _Convolve, x: Any, w: Any, bias: Any, sides: Sequence[Side], groups: int
 ) -> Any:
     """Each tap's part of the sum is an array, which float16 would round or overflow."""
-    x, w, bias = (None if each is None else each.astype(np.float32) for each in (x, w, bias))
-    return convolve(x, w, bias, sides, groups).astype(np.float16)
+    wide, w, bias = (None if each is None else each.astype(np.float32) for each in (x, w, bias))
+    return convolve(wide, w, bias, sides, groups).astype(x.dtype)
 
 
 def _in_one_row(convolve: _Convolve, x: Any, w: Any, bias: Any, side: Side, groups: int) -> Any:

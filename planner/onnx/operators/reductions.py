@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cl.dtypes import is_float
 from planner.ir import shapes
 from planner.onnx.operators.arithmetic import divide
 from planner.onnx.operators.registry import operator
@@ -22,7 +23,7 @@ def _sum(x: Any, axes: _Axes) -> Any:
 
 
 def _mean(x: Any, axes: _Axes) -> Any:
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return np.mean(x, axes, keepdims=True)
     total = np.sum(x, axes, keepdims=True)
     return divide(total, np.array(int(math.prod(x.shape[axis] for axis in axes)), total.dtype))
@@ -49,7 +50,7 @@ _FOLDS: dict[str, _Fold] = {
     "Min": partial(_extreme, np.min, -1),
     "L1": lambda x, axes: _sum(np.abs(x), axes),
     "L2": lambda x, axes: np.sqrt(_sum(np.square(widened(x)), axes)),
-    "SumSquare": lambda x, axes: _sum(np.square(widened(x) if x.dtype.kind == "f" else x), axes),
+    "SumSquare": lambda x, axes: _sum(np.square(widened(x) if is_float(x.dtype) else x), axes),
     "LogSum": lambda x, axes: np.log(_sum(widened(x), axes)),
     "LogSumExp": _log_sum_exp,
 }

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from costmodels import PlannerError
+from kernels_cl.dtypes import is_float
 from planner.ir.templates import is_open
 from planner.onnx.operators.registry import one_of, operator
 from planner.onnx.operators.values import along, as_type, axes_of, integers, lowest, take, widened
@@ -119,7 +120,7 @@ def _resize(
             y = _weighted(y, axis, indices.clip(0, each.length - 1), weights.astype(y.dtype))
     if outside.any():
         y = np.where(outside, y.dtype.type(extrapolation_value), y)
-    if y.dtype != x.dtype and x.dtype.kind != "f":
+    if y.dtype != x.dtype and not is_float(x.dtype):
         y = np.clip(np.rint(y), float(lowest(x.dtype)), float(lowest(x.dtype, 1)))
     return as_type(y, x.dtype)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
-from kernels_cl.dtypes import arithmetic_of
+from kernels_cl.dtypes import HALF_TYPES, arithmetic_of, is_float
 from kernels_cl.faults import index_bounds
 from planner.api.operations import basic
 from planner.api.operations.eager import trace_or_run
@@ -18,7 +18,7 @@ from planner.tracing.pointwise import arange
 
 
 def as_type(x: Any, dtype: Any) -> Any:
-    if x.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
+    if is_float(x.dtype) and np.dtype(dtype).kind in "iu":
         return as_kernels(lambda each: each.astype(dtype), x)
     return x.astype(dtype, copy=False)
 
@@ -26,7 +26,7 @@ def as_type(x: Any, dtype: Any) -> Any:
 def as_kernels(function: Callable[..., Any], *values: Any) -> Any:
     """Computes known floats as it would traced ones. NumPy has other rules: it sums float16 in
     float16, and what it makes of a float that no integer holds depends on the processor."""
-    if values[0].dtype.kind == "f":
+    if is_float(values[0].dtype):
         return trace_or_run(function, function, *values)
     return function(*values)
 
@@ -40,7 +40,7 @@ def alike(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def widened(x: Any) -> Any:
     """In the type that its sums are kept in. Integers become float64."""
-    return as_type(x, arithmetic_of(x.dtype.name) if x.dtype.kind == "f" else "float64")
+    return as_type(x, arithmetic_of(x.dtype.name) if is_float(x.dtype) else "float64")
 
 
 def rounded_once(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,10 +49,10 @@ def rounded_once(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def wide(*values: Any, **attributes: Any) -> Any:
-        if values[0].dtype != np.float16:
+        if values[0].dtype not in HALF_TYPES:
             return function(*values, **attributes)
         wider = (each if each is None else widened(each) for each in values)
-        return as_type(function(*wider, **attributes), "float16")
+        return as_type(function(*wider, **attributes), values[0].dtype)
 
     return wide
 

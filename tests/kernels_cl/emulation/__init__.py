@@ -17,12 +17,18 @@ import numpy as np
 import pyopencl as cl
 
 import kernels_cl
-from kernels_cl.kernel import source_of
+from kernels_cl.kernel import for_bfloat16, source_of
 from kernels_cl.runtime.session import Session
 
-_REAL = source_of(Path(kernels_cl.__file__).with_name("tensor") / "ptx.h")
-_OPENCL, _PTX = (source_of(Path(__file__).with_name(name)) for name in ("opencl.h", "ptx.h"))
+_REAL, _REAL_WARP = (
+    source_of(Path(kernels_cl.__file__).parent / name)
+    for name in ("tensor/ptx.h", "attention/warp.h")
+)
+_OPENCL, _PTX, _WARP = (
+    source_of(Path(__file__).with_name(name)) for name in ("opencl.h", "ptx.h", "warp.h")
+)
 _TYPES_BY_BYTES = {240: "Product", 32: "Epilogue", 128: "Windows", 16: "Sides", 4: "int"}
+_TYPES_BY_BYTES |= {312: "Attention", 48: "Place"}
 _COMPILE = ["cc", "-xc", "-", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-lm"]
 _COMPILE += ["-U_FORTIFY_SOURCE", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
 _RUN = """
@@ -73,7 +79,8 @@ class Emulating(Session):
 
 @cache
 def _built(kernel, scalar_bytes, fault):
-    source = source_of(kernel.path).replace(_REAL, _PTX).replace(*fault)
+    source = source_of(kernel.path).replace(_REAL, _PTX).replace(_REAL_WARP, _WARP)
+    source = (for_bfloat16 if kernel.dtype == "bfloat16" else str)(source.replace(*fault))
     source = re.sub(r"\((uint2|uint4|float2)\)\(", r"MAKE(\1, ", source)
     arguments = (
         f"*({_TYPES_BY_BYTES[size]} *)given[{index}]" if size else f"given[{index}]"

@@ -12,8 +12,10 @@
 #define kernel static
 #define global
 #define local
+#define M_LOG2E_F ((float)M_LOG2E)
 #define M_SQRT1_2_F ((float)M_SQRT1_2)
 
+typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned uint;
 typedef unsigned long ulong;

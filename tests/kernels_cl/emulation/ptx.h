@@ -105,7 +105,7 @@ static void WAIT_FOR_COPIES(int left) {
 #define HOLD_SUM(x)
 
 static double term_of(const uint *words, int k) {
-    if (PER_WORD == 2) return REINTERPRET(ushort, half, words[k / 2] >> k % 2 * 16);
+    if (PER_WORD == 2) return vload_half(k, (const half *)words);
     return as_float(words[k] & 0xffffe000u);
 }
 

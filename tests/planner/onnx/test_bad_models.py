@@ -53,7 +53,7 @@ def test_one_error_lists_every_unsupported_part_with_its_nodes(from_onnx):
         ("type string", "1 input: text"),
         ("Det", "2 nodes, such as first"),
         ("custom.Relu: the domain custom", "foreign"),
-        ("bfloat16", "narrow"),
+        ("float8e4m3fn", "narrow"),
         ("attribute slope", "odd"),
         ("depends on the values of to", "late"),
         ("CumSum", "sums"),

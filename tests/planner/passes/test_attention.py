@@ -177,6 +177,33 @@ def test_a_written_form_is_found_by_its_meaning_and_keeps_it(planned, normal, na
         assert_same(plan(*arrays), function(*wide(*arrays)))
 
 
+@pytest.mark.parametrize("name", ["causal", "hiding", "added", "zeros for no keys"])
+@pytest.mark.parametrize("spoilt", [1, 2])
+def test_what_a_mask_hides_spoils_what_it_does_in_numpy(planned, normal, name, spoilt):
+    (function, _), arrays = FORMS[name], [normal(3, 20, 16) for _ in range(3)]
+    arrays[spoilt][:, 19, 4] = np.nan
+    with np.errstate(invalid="ignore"):
+        assert_same(planned(function, *arrays)(*arrays), function(*wide(*arrays)))
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [softmax, pl.softmax, lambda x: softmax(x.astype("float32")).astype(x.dtype)],
+    ids=["in its type", "clplan's", "widened"],
+)
+@pytest.mark.parametrize(("hidden", "ending"), [(~LOWER, " causal"), (~PADDING, " +mask")])
+def test_it_is_found_in_float16(planned, normal, weights, hidden, ending):
+    """A row that is all hidden gives the mean, since its scores vanish beside the mask."""
+    arrays, mask = (
+        [normal(3, 20, 16, dtype="float16") for _ in range(3)],
+        hidden * np.float16(-65504),
+    )
+    plan = planned(lambda q, k, v: weights(q @ k.mT / 4 + mask) @ v, *arrays)
+    assert keys_of(plan) == [f"3×q20 k20 d16 float16{ending}"]
+    q, k, v = wide(*arrays)
+    assert_same(plan(*arrays), softmax(np.where(hidden, -1e9, q @ k.mT / 4)) @ v, "float16")
+
+
 def test_nan_and_infinity_stay_in_their_rows(planned, normal):
     q, k, v = (normal(2, 30, 8) for _ in range(3))
     q[0, 3, 0], q[0, 5, 1], k[1, 20, 2] = np.nan, np.inf, np.nan
