@@ -24,27 +24,37 @@ _TEXTS = {"Bert": (8, 128), "GPT2": (1, 512), "Llama": (2, 256)}
 _SMALLER = {"Llama": {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 6}}
 NAMES = (*_IMAGES, *_TEXTS)
 
+Size = tuple[int, ...]
+"""A batch, and for a text its tokens."""
 
-def exported(name: str, folder: Path) -> Path:
+
+def exported(name: str, folder: Path, size: Size | None = None, dtype: str = "float32") -> Path:
     """A file that is there already is kept."""
-    if not (path := folder / f"{name}.onnx").exists():
+    stem = name if size is None else "_".join(map(str, (name, *size, dtype)))
+    if not (path := folder / f"{stem}.onnx").exists():
         import torch
 
         folder.mkdir(parents=True, exist_ok=True)
-        torch.manual_seed(0)
+        options = {"opset_version": 22} if dtype == "bfloat16" else {}
         with warnings.catch_warnings(action="ignore"):
-            module, example = _network(name)
-            torch.onnx.export(module.eval(), (example,), path, external_data=False, verbose=False)
+            module, example = network(name, size, dtype)
+            torch.onnx.export(
+                module, (example,), path, external_data=False, verbose=False, **options
+            )
     return path
 
 
-def _network(name: str) -> tuple[Any, Any]:
+def network(name: str, size: Size | None = None, dtype: str = "float32") -> tuple[Any, Any]:
+    """A module, which has the same weights each time, and its input."""
     import torch
 
-    if name in _IMAGES:
+    torch.manual_seed(0)
+    kind = getattr(torch, dtype)
+    if name not in _TEXTS:
         import torchvision
 
-        return torchvision.models.get_model(name), torch.randn(_IMAGES[name], 3, 224, 224)
+        module, (batch,) = torchvision.models.get_model(name), size or (_IMAGES[name],)
+        return module.to(kind).eval(), torch.randn(batch, 3, 224, 224).to(kind)
     import transformers
 
     class LastStates(torch.nn.Module):
@@ -56,4 +66,4 @@ def _network(name: str) -> tuple[Any, Any]:
         def forward(self, tokens: Any) -> Any:
             return self.model(input_ids=tokens).last_hidden_state
 
-    return LastStates(), torch.randint(1000, _TEXTS[name])
+    return LastStates().to(kind).eval(), torch.randint(1000, size or _TEXTS[name])

@@ -1,58 +1,106 @@
-"""`pl.attention` against PyTorch's `scaled_dot_product_attention`, on the CPU, in float32."""
+"""`pl.attention` against the fastest back end of PyTorch's `scaled_dot_product_attention`."""
 
+import contextlib
 import itertools
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 import typer
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import planner as pl
 from benchmarks.contest import contest, speed_line
 from benchmarks.layer_peers import keep_freed_memory, versions
+from benchmarks.model_peers import tensor_of
 from calibration.accuracy import relative_error
+from calibration.timing import Run
 from planner.reporting.text import as_text
 
-_SHAPES = (
-    (8, 12, 128, 32),
-    (4, 12, 197, 64),
-    (1, 12, 512, 64),
-    (1, 8, 1024, 128),
-    (1, 4, 4096, 64),
+_CPU = (8, 12, 128, 32), (4, 12, 197, 64), (1, 12, 512, 64), (1, 8, 1024, 128), (1, 4, 4096, 64)
+_GPU = (
+    (8, 12, 512, 64),
+    (4, 16, 1024, 128),
+    (2, 32, 2048, 64),
+    (1, 16, 4096, 64),
+    (1, 16, 8192, 128),
 )
+_BACK_ENDS = SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 _TURNS = 3
 _SPIN_S = 0.05
+_attend = torch.nn.functional.scaled_dot_product_attention
 
 
-def main() -> None:
+def main(device: str = "cpu", dtype: str = "float32", output: Path | None = None) -> None:
+    """`output` gets the time of every candidate."""
     keep_freed_memory()
-    print(pl.calibrate("cpu", dtype="float32", progress=False).info(), versions())
-    rows, rng = [], np.random.default_rng(0)
-    for shape, causal in itertools.product(_SHAPES, (False, True)):
-        arrays = [rng.standard_normal(shape, np.float32) for _ in range(3)]
-        plan = pl.plan(partial(pl.attention, causal=causal), *arrays, device="cpu")
-        given, tensors = list(map(plan.put, arrays)), list(map(torch.from_numpy, arrays))
-        theirs = partial(torch.nn.functional.scaled_dot_product_attention, is_causal=causal)
-        exact, out = theirs(*(each.double() for each in tensors)).numpy(), plan(*given)
+    info = pl.calibrate(device, dtype=dtype, progress=False).info()
+    print(info, versions())
+    cases = itertools.product(_CPU if info.kind == "cpu" else _GPU, (False, True))
+    rows = [_row(info.id, info.kind == "cpu", dtype, *each) for each in cases]
+    every = pd.DataFrame(rows).assign(
+        speed=lambda x: x["torch_s"] / x["ours_s"],
+        error=lambda x: x["predicted_s"] / x["ours_s"] - 1,
+    )
+    if output:
+        every.to_csv(output, index=False)
+    shown = ["shape", "kernel", "ours_s", "speed", "pick", "error", "error_ratio"]
+    print(as_text(every[shown]), speed_line("PyTorch", every["speed"]), sep="\n")
+    print(speed_line("the fastest candidate", every["pick"]))
+    print(f"Median error of the predicted time: {every['error'].abs().median():.1%}")
+    specs = [pl.Spec((1, 16, 16384, 64), dtype)] * 3
+    held = pl.plan(pl.attention, *specs, device=info.id, effort="estimate").peak_bytes
+    ratio = held / (4 * specs[0].size * np.dtype(dtype).itemsize)
+    print(f"At 16,384 tokens, it holds {ratio:.2f} times its operands and result.")
 
-        def ours(plan=plan, given=given, out=out):
-            plan(*given, out=out)
-            plan.finish()
 
-        entrants = [("ours", [ours], 0.0), ("torch", [partial(theirs, *tensors)], _SPIN_S)]
-        times = pd.DataFrame([contest(entrants) for _ in range(_TURNS)]).min()
-        errors = [relative_error(np.asarray(x), exact) for x in (out, theirs(*tensors))]
-        rows.append(
-            {"shape": f"{'×'.join(map(str, shape))}{' causal' * causal}"}
-            | {"kernel": " ".join(plan.explain()["kernel"]), **times}
-            | {"speed": times["torch_s"] / times["ours_s"], "error_ratio": errors[0] / errors[1]}
-        )
-    frame = pd.DataFrame(rows)
-    print(as_text(frame), speed_line("PyTorch", frame["speed"]), sep="\n")
-    specs = [pl.Spec((1, 16, 16384, 64))] * 3
-    ratio = pl.plan(pl.attention, *specs, device="cpu", effort="estimate").peak_bytes / 16
-    print(f"At 16,384 tokens, it holds {ratio / specs[0].size:.2f} times its operands and result.")
+def _row(device: str, on_cpu: bool, dtype: str, shape: tuple[int, ...], causal: bool) -> Any:
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape, np.float32).astype(dtype) for _ in range(3)]
+    function = partial(pl.attention, causal=causal)
+    planned = partial(pl.plan, function, *arrays, device=device, effort="estimate")
+    plan = planned()
+    given = list(map(plan.put, arrays))
+    tensors = [tensor_of(each).to("cpu" if on_cpu else "cuda") for each in arrays]
+    out = plan(*given)
+    exact = _attend(*(x[:1, :1].double() for x in tensors), is_causal=causal).cpu().numpy()
+    results = out.get(), _attend(*tensors, is_causal=causal).float().cpu().numpy()
+    errors = [relative_error(each[:1, :1], exact) for each in results]
+
+    def run(each: pl.Plan) -> list[Run]:
+        return [lambda: (each(*given, out=out), each.finish())]
+
+    offered = planned(pin={"attention": "tiled"}).candidates()
+    offered = offered[offered["predicted_s"] < 4 * offered["predicted_s"].min()]
+    entrants = [(x, run(planned(pin={"attention": x})), 0.0) for x in offered["kernel"]]
+    entrants.append(("ours", run(plan), 0.0))
+    entrants.append(("torch", _back_ends(tensors, causal, on_cpu), _SPIN_S * on_cpu))
+    times = pd.DataFrame([contest(entrants) for _ in range(_TURNS)]).min()
+    return {
+        "shape": f"{'×'.join(map(str, shape))}{' causal' * causal}",
+        "kernel": " ".join(plan.explain()["kernel"]),
+        "predicted_s": plan.predicted_s,
+        "pick": times.drop(["ours_s", "torch_s"]).min() / times["ours_s"],
+        "error_ratio": errors[0] / errors[1],
+        **times,
+    }
+
+
+def _back_ends(tensors: list[Any], causal: bool, on_cpu: bool) -> list[Run]:
+    """Those that take these operands. On a GPU each is a CUDA graph, which needs no switch."""
+    if on_cpu:
+        return [partial(_attend, *tensors, is_causal=causal)]
+    runs = []
+    for each in _BACK_ENDS:
+        with contextlib.suppress(RuntimeError), sdpa_kernel(each):
+            _attend(*tensors, is_causal=causal)
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                _attend(*tensors, is_causal=causal)
+            runs.append(lambda graph=graph: (graph.replay(), torch.cuda.synchronize()))
+    return runs
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks.contest import Contestant
+from kernels_cl.operand import widened
 
 _SPINS_S = 0.3
 _HEADS = 12
@@ -117,8 +118,16 @@ def on_cpu(run: Callable[[], Any]) -> list[Contestant]:
     return [("onnxruntime", [run], _SPINS_S)]
 
 
-def on_gpu(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> tuple[list[Contestant], Any]:
-    """Eager and as a CUDA graph, each in both memory formats, and PyTorch's result."""
+def tensor_of(x: np.ndarray) -> Any:
+    """PyTorch takes no bfloat16 from NumPy."""
+    return torch.from_numpy(widened(x)).to(getattr(torch, x.dtype.name))
+
+
+def on_gpu(
+    module: nn.Module, arrays: Mapping[str, np.ndarray], compiled: bool = False
+) -> tuple[list[Contestant], Any]:
+    """Eager and as a CUDA graph, each in both memory formats, and PyTorch's result. `compiled` adds
+    `torch.compile` with its own CUDA graphs, in the last of those formats."""
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.set_grad_enabled(False)
@@ -126,11 +135,15 @@ def on_gpu(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> tuple[list[Co
     images = next(iter(arrays.values())).ndim == 4
     for form in [torch.contiguous_format] + [torch.channels_last] * images:
         own = copy.deepcopy(module).cuda().to(memory_format=form)
-        given = [torch.from_numpy(x).cuda().contiguous(memory_format=form) for x in arrays.values()]
+        given = [tensor_of(x).cuda().contiguous(memory_format=form) for x in arrays.values()]
         for _ in range(3):
             result = own(*given)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             own(*given)
         eager.append(lambda own=own, given=given: (own(*given), wait()))
         graphs.append(lambda graph=graph: (graph.replay(), wait()))
-    return [("eager", eager, 0.0), ("CUDA graph", graphs, 0.0)], result.cpu().numpy()
+    peers = [("eager", eager, 0.0), ("CUDA graph", graphs, 0.0)]
+    if compiled:
+        fused = torch.compile(own, mode="reduce-overhead")
+        peers.append(("torch.compile", [lambda: (fused(*given), wait())], 0.0))
+    return peers, result.float().cpu().numpy()

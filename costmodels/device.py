@@ -34,6 +34,8 @@ class DeviceInfo:
     """A digest of a CPU's features. Virtual machines give different CPUs one name."""
     tensor_cores: str = ""
     """The PTX instruction that they are used through, `mma` or `wgmma`, if they are."""
+    hidden_avx512: bool = False
+    """The CPU has it, and its compiler uses it only where the source says so."""
 
     @classmethod
     def typical(cls, device_id: str, kind: str, compute_units: int) -> Self:
@@ -51,6 +53,12 @@ class DeviceInfo:
             vector_registers=16,
             float64=True,
         )
+
+    def product_registers(self, dtype: str) -> tuple[int, int]:
+        """The bytes of each, and their number, for a CPU's products. Built-in functions take no
+        vector over `vector_bytes`, and only float32's kernels call none."""
+        is_wide = self.hidden_avx512 and dtype == "float32"
+        return (64, 32) if is_wide else (self.vector_bytes, self.vector_registers)
 
     @cached_property
     def fingerprint(self) -> str:

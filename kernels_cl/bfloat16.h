@@ -8,7 +8,8 @@
 #endif
 
 // To nearest, and at a tie to even. A NaN mustn't carry into its sign.
-#define NEAREST_BFLOAT(x, bits, quiet) ((x) != (x) ? quiet : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)
+#define NEAREST_BFLOAT(x, bits, quiet) \
+    ((x) != (x) ? quiet : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)
 
 BFLOAT_FUNCTION ushort to_bfloat(float x) {
     const uint bits = as_uint(x);

@@ -72,7 +72,8 @@ INLINE void store_dropped(global const stored *v, global stored *row, int first,
                           const Attention p) {
     NO_UNROLL for (int d = first; d < p.out_width; d += step) {
         real sum = 0;
-        NO_UNROLL for (int j = 0; j < p.keys; j++) sum += 0 * LOAD(v + j * p.v.down + d * p.v.across);
+        NO_UNROLL for (int j = 0; j < p.keys; j++)
+            sum += 0 * LOAD(v + j * p.v.down + d * p.v.across);
         STORE(sum, row + d * p.out.across);
     }
 }

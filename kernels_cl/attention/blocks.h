@@ -26,6 +26,7 @@ INLINE int blocks_for(int query, global const uchar *flags, long first, const At
     const int all = CEIL_DIV(p.keys, KEYS), seen = CEIL_DIV(KEYS_FOR(query), KEYS);
     if (!flags) return all;
     uint flagged = 0;
-    _Pragma("unroll 8") for (int block = seen; block < all; block++) flagged |= flags[first + block];
+    _Pragma("unroll 8") for (int block = seen; block < all; block++)
+        flagged |= flags[first + block];
     return flagged ? all : seen;
 }

@@ -94,8 +94,9 @@ OUT_OF_LINE void task(ATTENTION_ARGUMENTS, long batch, int first, int count) {
 
     // Hidden keys are skipped only if they are finite. A weight of 0 doesn't hide the others.
     const int shown = KEYS_FOR(first), others = p.keys - shown;
-    const bool skips = are_finite(v + shown * p.v.down, p.v.down, p.v.across, others, p.out_width) &&
-                       are_finite(k + shown * p.k.down, p.k.down, p.k.across, others * p.adds, p.width);
+    const bool skips =
+        are_finite(v + shown * p.v.down, p.v.down, p.v.across, others, p.out_width) &&
+        are_finite(k + shown * p.k.down, p.k.down, p.k.across, others * p.adds, p.width);
     const int all_keys = skips ? KEYS_FOR(first + count - 1) : p.keys;
     for (int key = 0; key < all_keys; key += BLOCK) {
         const int held = MIN(BLOCK, all_keys - key);

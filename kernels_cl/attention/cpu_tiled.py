@@ -60,7 +60,8 @@ class Tiled(Candidate):
 
     @property
     def _width(self) -> int:
-        return max(2, self.device.vector_bytes // max(4, self.problem.q.item_bytes))
+        size_bytes, _ = self.device.product_registers(self.problem.dtype)
+        return max(2, size_bytes // max(4, self.problem.q.item_bytes))
 
     @property
     def _lanes(self) -> int:
@@ -87,7 +88,8 @@ class Tiled(Candidate):
 
 def _candidates(problem: Attention, device: DeviceInfo) -> Iterator[Tiled]:
     """A tile's sums, one row of the other factor and a broadcast all stay in registers."""
-    tiles = [(6, 4), (8, 2)] if device.vector_registers >= 32 else [(4, 3), (4, 2)]
+    _, registers = device.product_registers(problem.dtype)
+    tiles = [(6, 4), (8, 2)] if registers >= 32 else [(4, 3), (4, 2)]
     for rows, vectors in tiles if problem.dtype == "float32" else tiles[:1]:
         yield Tiled(problem, device, rows, vectors)
 

@@ -33,7 +33,8 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void split(
     barrier(CLK_LOCAL_MEM_FENCE);
 
     for (int start = part * share; start < end; start += ITEMS) {
-        const int key = MIN(start + item, end - 1), held = team < teams ? MIN(ITEMS, end - start) : 0;
+        const int key = MIN(start + item, end - 1);
+        const int held = team < teams ? MIN(ITEMS, end - start) : 0;
         real4 dots[ROWS];
         UNROLL for (int r = 0; r < ROWS; r++) dots[r] = 0;
         _Pragma("unroll 8") for (int d = 0; d < p.width; d += 4) {

@@ -47,7 +47,8 @@ INLINE uint4 run_of(global const element *row, int d, const Attention p) {
     if (d < p.width && p.aligned & ALIGNED_q) return *(global const uint4 *)(row + d);
     uint w[4] = {0, 0, 0, 0};
     EACH(i, RUN_TERMS)
-        if (d + i < p.width) w[i / PER_WORD] |= (uint)row[(d + i) * p.q.across] << i % PER_WORD * 16;
+        if (d + i < p.width)
+            w[i / PER_WORD] |= (uint)row[(d + i) * p.q.across] << i % PER_WORD * 16;
     return (uint4)(w[0], w[1], w[2], w[3]);
 }
 
@@ -96,12 +97,14 @@ INLINE void plain_row(ATTENTION_ARGUMENTS, long masks, int query, int lane) {
         top = fmax(top, score);
         const float fading = EXP(before - SHIFT_FOR(top)), weight = EXP(score - SHIFT_FOR(top));
         total = total * fading + weight;
-        EACH(n, WIDTH / 4)
-            sums[n] = sums[n] * fading + weight * v[MIN(4 * n + lane, p.out_width - 1) * p.v.across];
+        EACH(n, WIDTH / 4) {
+            const float value = v[MIN(4 * n + lane, p.out_width - 1) * p.v.across];
+            sums[n] = sums[n] * fading + weight * value;
+        }
     }
     if (IS_DROPPED(total)) store_dropped(v - p.keys * p.v.down, out, lane, 4, p);
-    else EACH(n, WIDTH / 4)
-        if (4 * n + lane < p.out_width) out[(4 * n + lane) * p.out.across] = sums[n] / DIVISOR(total);
+    else EACH(n, WIDTH / 4) if (4 * n + lane < p.out_width)
+        out[(4 * n + lane) * p.out.across] = sums[n] / DIVISOR(total);
 }
 #endif
 

@@ -2,8 +2,8 @@
 // softmax.
 //
 // A vector's lanes are four queries, which a TEAM of work-items shares. Each has some of a block's
-// scores, and some of the WIDTH columns of the result, in fours that lie a team apart. Both products
-// go through local memory a few terms at a time, so that 32 KiB are enough at any width.
+// scores, and some of the WIDTH columns of the result, in fours that lie a team apart. Both
+// products go through local memory a few terms at a time, so that 32 KiB are enough at any width.
 
 #include "types.h"
 #include "attention/attention.h"

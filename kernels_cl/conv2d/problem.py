@@ -22,7 +22,10 @@ from kernels_cl.matmul.product import Product
 from kernels_cl.operand import Operand, scattered, widened
 
 CHANNELS_LAST = "channels_last"
-"""The tag on `out` where it and `x` have their channels contiguous."""
+"""The tag on `out` where its channels are contiguous. So are those of `x`, if it has more than
+`FEW_CHANNELS`."""
+FEW_CHANNELS = 3
+"""They fill no vector, so an image's colours stay in their planes."""
 BOTH_LAYOUTS = ("strided", CHANNELS_LAST)
 NHWC = (0, 2, 3, 1)
 
@@ -72,6 +75,10 @@ class Convolution(Problem):
     @property
     def channels_last(self) -> bool:
         return self.out.layout == CHANNELS_LAST
+
+    @property
+    def reads_channels_last(self) -> bool:
+        return self.channels_last and self.x.shape[1] > FEW_CHANNELS
 
     @property
     def groups(self) -> int:
@@ -292,6 +299,7 @@ class Conv2d(Convolution):
         yield from super().twins(device)
         if device.kind == "cpu" and self.dtype == "float32":
             x, out = (Operand.dense(self.dtype, each.shape, NHWC) for each in (self.x, self.out))
+            x = x if x.shape[1] > FEW_CHANNELS else self.x
             addends = tuple(out if each == self.out else each for each in self.addends)
             yield replace(self, x=x, out=out.but(layout=CHANNELS_LAST), addends=addends)
 

@@ -23,7 +23,7 @@ enum { PACKED, STREAMED, IN_PLACE };
 typedef struct {
     // The distance between the packed matrices of neighbouring outer and inner batches.
     long panels_outer, panels_inner;
-    int source, rows_outermost;
+    int source, rows_outermost, is_short, unused;
 } Feed;
 
 DEFINE_TILE(tile_global_global, global, global)
@@ -75,6 +75,35 @@ INLINE void deliver_tile(PRODUCT_ARGUMENTS, vec *tile, int row0, int column0, in
     NO_UNROLL for (int i = 0; i < rows; i++)
         UNROLL for (int v = 0; v < VECTORS; v++)
             STORE_VEC(tile[i * VECTORS + v], out + (i - rows) * p.out.down + v * WIDTH);
+}
+
+#define EACH_SUM UNROLL for (int i = 0; i < TILE_M; i++) UNROLL for (int v = 0; v < VECTORS; v++)
+#define SUM_IN(matrix) (matrix + i * p->matrix.down + v * WIDTH)
+
+// A row of whole tiles with few terms, which go from the registers straight to the result.
+OUT_OF_LINE void run_short_tiles(global const real *a, global const real *b, int tiles,
+                                 global const real *bias, global const real *residual,
+                                 global real *out, const Product *p, const Epilogue *e) {
+    const real low = e->activation == CLIP ? e->low : -INFINITY;
+    const real high = e->activation == CLIP ? e->high : INFINITY;
+    NO_UNROLL for (int t = 0; t < tiles; t++, bias += TILE_N, residual += TILE_N, out += TILE_N) {
+        NEW_TILE(tile)
+        EACH_SUM PREFETCH(SUM_IN(out));
+        if (p->bias.down) EACH_SUM PREFETCH(SUM_IN(bias));
+        if (e->has_residual) EACH_SUM PREFETCH(SUM_IN(residual));
+        _Pragma("unroll 2") for (long k = 0; k < p->k; k++, b += TILE_N) {
+            UNROLL for (int j = 0; j < TILE_N; j += 64 / sizeof(real))
+                PREFETCH(b + 16 * TILE_N + j);
+            ADD_TERM(tile, a[i * p->a.down + k], global, b);
+        }
+        EACH_SUM tile[i][v] *= e->alpha;
+        if (e->has_bias) EACH_SUM tile[i][v] += LOAD_REALS(global, SUM_IN(bias));
+        if (e->has_residual) EACH_SUM tile[i][v] += LOAD_REALS(global, SUM_IN(residual));
+        EACH_SUM STORE_REALS(global, clip(tile[i][v], low, high), SUM_IN(out));
+        if (e->activation > CLIP) NO_UNROLL for (int i = 0; i < TILE_M; i++)
+            UNROLL for (int v = 0; v < VECTORS; v++)
+                STORE_REALS(global, activate(LOAD_REALS(global, SUM_IN(out)), *e), SUM_IN(out));
+    }
 }
 
 // The lines under a tile, each by its last element: its neighbour fetched the line before.
@@ -136,7 +165,15 @@ OUT_OF_LINE void run_task(PRODUCT_ARGUMENTS, global const real *panels, const Bl
         const long b_ahead = packed || feed.rows_outermost ? 16 * b_down : 2 * TILE_N;
 
         NO_UNROLL for (int outer = 0; outer < outer_tiles; outer++) {
-            NO_UNROLL for (int inner = 0; inner < inner_tiles; inner++) {
+            const bool whole = feed.is_short && task.rows >= (outer + 1) * TILE_M;
+            const int quick = whole ? task.columns / TILE_N : 0, top = task.row0 + outer * TILE_M;
+#ifdef FLOAT32
+            if (quick)
+                run_short_tiles(AT(a, top, 0), b_from, quick, AT(bias, top, task.column0),
+                                AT(residual, top, task.column0), AT(out, top, task.column0), &p,
+                                &e);
+#endif
+            NO_UNROLL for (int inner = quick; inner < inner_tiles; inner++) {
                 const int i = feed.rows_outermost ? outer : inner;
                 const int j = feed.rows_outermost ? inner : outer;
                 const int rows = task.rows - i * TILE_M;

@@ -39,14 +39,15 @@ class Tile(NamedTuple):
         return self.vectors * self.width
 
 
-def tiles_for(dtype: str, width: int, registers: int) -> list[Tile]:
+def tiles_for(product: Product, device: DeviceInfo) -> list[Tile]:
     """A tile takes `rows × vectors` registers for sums, `vectors` for `b` and one for `a`."""
+    registers = device.product_registers(product.dtype)[1]
     shapes = (
         [(6, 4), (8, 2), (8, 1), (1, 4)] if registers >= 32 else [(6, 2), (4, 3), (8, 1), (1, 8)]
     )
-    if dtype != "float32":
+    if product.dtype != "float32":
         shapes = [shapes[0], shapes[-1]]
-    return [Tile(rows, vectors, width) for rows, vectors in shapes]
+    return [Tile(rows, vectors, width_of(product, device)) for rows, vectors in shapes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +109,7 @@ class Blocked(SplitCandidate):
             results * len(p.addends) * (1 if p.out.across == 1 else tile.width),
             results * p.epilogue.transcendental,
             blocking.tasks / blocking.groups,
+            results * (not self._is_short(blocking)),
         )
         groups = blocking.groups
         flops = 2 * groups * tiles * p.k * tile.rows * tile.columns
@@ -120,7 +122,8 @@ class Blocked(SplitCandidate):
         p, packed, blocking = self.product, self.source == "packed", self.blocking
         rows_outermost = self.source != "inplace" or _is_compact(p)
         steps = self._panels().batch_steps if packed else (0, 0)
-        feed = struct.pack("2q2i", *steps, SOURCES.index(self.source), rows_outermost)
+        ways = SOURCES.index(self.source), rows_outermost, self._is_short(blocking)
+        feed = struct.pack("2q3i4x", *steps, *ways)
         a, b, *rest = p.arguments(self.splits, p.split_k(self.splits, 1))
         arguments = (
             *(a, None if packed else b, *rest),
@@ -129,6 +132,13 @@ class Blocked(SplitCandidate):
         main = Launch(_kernel(self.tile, p.dtype), blocking.groups, 1, arguments)
         packing = self._panels().launches() if packed else ()
         return (*packing, main, *self.combine_launches())
+
+    def _is_short(self, blocking: Blocking) -> bool:
+        """Whether `run_short_tiles` serves it: one pass, on rows that are all contiguous."""
+        p = self.product
+        rows = all(each.across == 1 for each in (p.a, p.out, *p.addends))
+        is_plain = rows and (p.dtype, self.source, self.splits) == ("float32", "packed", 1)
+        return is_plain and p.k <= blocking.block_k
 
     def _panels(self) -> Panels:
         return Panels(self.product, self.device, self.tile.vectors, self.tile.width)
@@ -202,7 +212,7 @@ def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Blocked]:
     if straight.n < straight.m and straight.n <= 64:
         products.append(problem.swapped)
     splittings = [(p, cpu_split_counts(p, device)) for p in products]
-    for tile in tiles_for(problem.dtype, width_of(straight, device), device.vector_registers):
+    for tile in tiles_for(straight, device):
         for p, counts in splittings:
             for source in SOURCES:
                 yield from (Blocked(p, device, splits, tile, source) for splits in counts)

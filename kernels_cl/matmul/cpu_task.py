@@ -25,7 +25,7 @@ class Blocking(NamedTuple):
 
 def width_of(product: Product, device: DeviceInfo) -> int:
     """The reals in one vector register. Two at least, since OpenCL has no vector of one."""
-    return max(2, device.vector_bytes // product.real_bytes)
+    return max(2, device.product_registers(product.dtype)[0] // product.real_bytes)
 
 
 def even_block(length: int, blocks: int, step: int) -> int:

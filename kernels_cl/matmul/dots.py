@@ -91,7 +91,7 @@ def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Dots]:
     p = problem.tall
     for columns in _COLUMNS[tuned_as(p.dtype)]:
         # The sums, a vector of each row and one of `b` all stay in registers.
-        rows = min(4, (device.vector_registers - 1) // (columns + 1))
+        rows = min(4, (device.product_registers(p.dtype)[1] - 1) // (columns + 1))
         for splits in cpu_split_counts(p, device):
             yield Dots(p, device, splits, rows, columns)
 

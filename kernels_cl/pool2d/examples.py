@@ -39,6 +39,8 @@ def cases(dtype: str) -> Iterator[Pool2d]:
     ]
     for pooling, (window, geometry, more) in itertools.product(POOLINGS, windows):
         yield _pooled(x, window, geometry, pooling, more)
+    for pooling in POOLINGS[:2]:
+        yield _pooled(Operand.dense(dtype, (1, 83, 5, 4)), *windows[0][:2], pooling)
     gapped = x.every((range(1, -1, -1), range(1, 3), range(11, 0, -2), range(3, 8)))
     for view in (gapped, x.transpose((1, 0, 3, 2))):
         problem = _pooled(view, (2, 2), Geometry(), "max")

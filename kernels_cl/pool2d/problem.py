@@ -2,7 +2,7 @@
 
 import itertools
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,8 +10,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from costmodels import DeviceInfo
 from kernels_cl.algorithm import Problem
 from kernels_cl.conv2d.geometry import Axis, Geometry, Pair
+from kernels_cl.conv2d.problem import NHWC
 from kernels_cl.operand import Operand, scattered
 
 POOLINGS = ("max", "mean", "mean_with_padding")
@@ -84,6 +86,11 @@ class Pool2d(Problem):
         planes = scattered(self.out.shape[:2])
         x = self.x.every((*planes, *map(range, self.x.shape[2:])))
         return replace(self, x=x, out=self.out.every((*planes, range(1), range(1))))
+
+    def twins(self, device: DeviceInfo) -> Iterator[Self]:
+        if device.kind == "cpu" and self.dtype == "float32":
+            x, out = (Operand.dense(self.dtype, each.shape, NHWC) for each in (self.x, self.out))
+            yield replace(self, x=x, out=out)
 
     def __str__(self) -> str:
         shape, window = ("×".join(map(str, each)) for each in (self.x.shape, self.window))

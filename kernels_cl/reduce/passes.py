@@ -79,7 +79,7 @@ class Pass(ABC):
         return Work(key, groups, tuple(counts), 2 * groups * terms, arithmetic, moved, moved)
 
     def launch(self, buffers: Sequence[str | None], divisor: int = 1, out: str = "") -> Launch:
-        """`buffers` are the first four of `REDUCE_ARGUMENTS`. `out` is the type of a last result."""
+        """`buffers` are the first four of `REDUCE_ARGUMENTS`. `out` is a last result's type."""
         x, (outer_stride, length_stride, inner_stride) = self.x, self.x.strides
         strides = (outer_stride, length_stride, inner_stride if x.shape[2] > 1 else 1)
         reduction = struct.pack(

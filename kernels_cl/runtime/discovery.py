@@ -14,7 +14,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from costmodels import DeviceInfo, PlannerError
-from kernels_cl.runtime import intel
+from kernels_cl.runtime import avx512, intel
 from kernels_cl.runtime.environment import check_process, driver_settings
 from kernels_cl.runtime.probe import POCL, Probe, probe, runtime_of
 from kernels_cl.runtime.tensor_cores import tensor_cores_of
@@ -179,6 +179,7 @@ def reported(handle: cl.Device, result: Probe | None = None) -> DeviceInfo:
     kind = _kind(handle)
     reported = 4 * handle.native_vector_width_float
     vector_bytes = min(reported, result.vector_bytes or reported, 64)
+    is_narrowed = handle.platform.name == POCL and result.vector_bytes == 32
     return DeviceInfo(
         id="",
         name=handle.name.strip(),
@@ -196,18 +197,22 @@ def reported(handle: cl.Device, result: Probe | None = None) -> DeviceInfo:
         vector_registers=result.vector_registers or (32 if vector_bytes == 64 else 16),
         float64=bool(handle.double_fp_config),
         instruction_set=instruction_set() if kind == "cpu" else "",
+        hidden_avx512=is_narrowed and set(avx512.FEATURES) <= set(_cpu_facts()),
     )
 
 
-@cache
 def instruction_set() -> str:
     """A digest of the CPU's model and features."""
+    facts = _cpu_facts()
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:8] if facts else platform.machine()
+
+
+@cache
+def _cpu_facts() -> list[str]:
+    """The model and the vector extensions: other flags come and go with the kernel's version."""
     try:
-        text = Path("/proc/cpuinfo").read_text(encoding="utf-8")
+        first = Path("/proc/cpuinfo").read_text(encoding="utf-8").split("\n\n")[0]
     except OSError:
-        return platform.machine()
-    # The model and the vector extensions: other flags come and go with the kernel's version.
-    first = text.split("\n\n")[0]
+        return []
     facts = re.findall(r"^(?:cpu family|model|CPU part)\s*:.*$", first, re.MULTILINE)
-    facts += sorted(set(re.findall(r"\b(?:avx|sse|fma|f16c|asimd|sve)\w*", first)))
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:8]
+    return facts + sorted(set(re.findall(r"\b(?:avx|sse|fma|f16c|asimd|sve)\w*", first)))

@@ -17,6 +17,7 @@ from costmodels import DeviceInfo, PlannerError
 from kernels_cl.errors import KernelError
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.runtime import binaries
+from kernels_cl.runtime.avx512 import with_avx512
 from kernels_cl.runtime.discovery import describe, survey
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.eventless import submitter
@@ -198,7 +199,8 @@ class Session:
     def _compiled(self, kernel: Kernel) -> cl.Program:
         _log.info("Compiling %s for %s", kernel.key, self.info.id)
         try:
-            program = cl.Program(self.context, kernel.source)
+            source = with_avx512(kernel) if self.info.hidden_avx512 else kernel.source
+            program = cl.Program(self.context, source)
             self._build(program, kernel)
             if kernel.ptx_target:
                 ptx = retargeted(self._binary(program), kernel)

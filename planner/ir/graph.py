@@ -137,7 +137,8 @@ class Node:
     layout: Operand | None = None
     """Of an input."""
     channels_last: bool = False
-    """Of a `conv2d`: how it reads and writes images. Nodes without it are given a copy."""
+    """Of an image: how it lies, and how its node reads others. A formula reads either order, and
+    other nodes without this are given a copy."""
     value: NDArray[Any] | None = None
     names: tuple[str, ...] = field(default_factory=_naming.get)
     """Of the nodes of a model that it does the work of."""
@@ -312,7 +313,7 @@ class Graph:
 
     def read_plainly(self) -> set[Node]:
         """The nodes with their channels last that something needs in the ordinary order."""
-        readers = (node for node in self.nodes if not node.channels_last)
+        readers = (node for node in self.nodes if not (node.channels_last or node.formula))
         read = itertools.chain(self.outputs, *(node.sources for node in readers))
         return {node for node in read if node.channels_last}
 

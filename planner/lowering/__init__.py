@@ -27,14 +27,16 @@ def lower(graph: Graph, in_place: bool = True, precision: str = "fp32") -> Progr
     wanted = destinations(graph, builder, in_place, longer)
     last, read_plainly = dict[Node, list[Value]](), graph.read_plainly()
     for node in graph.nodes:
-        own = last if node.channels_last else values
+        own = last if node.channels_last or node.formula else values
         sources = [each for source in node.sources for each in own.get(source) or values[source]]
         builder.names = node.names
         values[node] = lower_node(builder, node, sources, wanted.get(node))
         if node.channels_last:
             last[node] = values[node]
             if node in read_plainly:
-                values[node] = [builder.copy(last[node][0], wanted.get(node))]
+                out = wanted.get(node)
+                out = None if out and out.buffer == last[node][0].buffer else out
+                values[node] = [builder.copy(last[node][0], out)]
 
     outputs: dict[str, Operand] = {}
     for back, node in enumerate(graph.outputs, -len(graph.outputs)):

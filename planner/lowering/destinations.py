@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from kernels_cl.conv2d.problem import NHWC
 from kernels_cl.operand import Operand
 from planner.ir.graph import Graph, Node
 from planner.ir.sizes import room
@@ -31,7 +32,12 @@ def destinations(
         if 0 in node.shape:
             continue
         joins = node.op == "concatenate"
-        if node not in wanted and (joins or (node.op == "reshape" and node.inputs[0].op == "view")):
+        whole = wanted.get(node)
+        if joins and node.channels_last and not (whole and has_channels_last(whole.operand)):
+            wanted[node] = builder.result(node.dtype, node.shape, NHWC)
+        elif node not in wanted and (
+            joins or (node.op == "reshape" and node.inputs[0].op == "view")
+        ):
             wanted[node] = builder.result(node.dtype, node.shape)
         if joins and in_place:
             for source, piece in zip(node.inputs, pieces_of(node, wanted[node]), strict=True):
@@ -53,6 +59,12 @@ def pieces_of(node: Node, whole: Value) -> Iterator[Value]:
 def keeps_rows(out: Operand) -> bool:
     """Whether neighbours along its last axis are neighbours in memory, as tuned kernels like."""
     return not out.shape or out.strides[-1] == 1 or out.size == 1
+
+
+def has_channels_last(out: Operand) -> bool:
+    """And its pixels evenly spaced, as in a part of the channels of an image that has."""
+    _, channel, row, column = out.strides
+    return channel == 1 and row == out.shape[3] * column
 
 
 def _before(view: Node, out: Operand) -> Operand | None:

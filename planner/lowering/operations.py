@@ -11,12 +11,13 @@ import numpy as np
 
 from kernels_cl.attention import Softmax
 from kernels_cl.conv2d.geometry import Geometry
+from kernels_cl.conv2d.problem import NHWC
 from planner.ir.graph import Node, Pooling
 from planner.ir.layouts import layout_of, seen_through
 from planner.ir.templates import is_open
 from planner.lowering.attention import lower_attention
 from planner.lowering.convolutions import lower_convolution, lower_pooling
-from planner.lowering.destinations import pieces_of
+from planner.lowering.destinations import has_channels_last, pieces_of
 from planner.lowering.formulas import lower_formula
 from planner.lowering.products import lower_matmul
 from planner.lowering.program import Builder, Value
@@ -88,5 +89,7 @@ def lower_node(
     """One value for each of its results. `sources` has those of each source in turn."""
     if 0 in node.shape and node.value is None:
         return [builder.result(node.dtype, node.shape)]
+    if node.channels_last and not (out and has_channels_last(out.operand)):
+        out = builder.result(node.dtype, node.shape, NHWC)
     values = OPERATIONS[node.op].lower(builder, node, sources, out)
     return values if isinstance(values, list) else [values]

@@ -93,7 +93,8 @@ def _gate(gate: _Link, x: Node, factor: float) -> tuple[str, tuple[Node, ...]] |
     if wanted is None or inner is None:
         return None
     found = (inner.scale, inner.shift, factor * gate.scale, factor * gate.shift)
-    alike = np.allclose(found, wanted[1:], float(ml_dtypes.finfo(x.dtype).eps), 0)
+    limits = ml_dtypes.finfo(x.dtype)  # type: ignore[no-untyped-call]
+    alike = np.allclose(found, wanted[1:], float(limits.eps), 0)
     return (wanted[0], (*inner.passed, *clipped)) if alike else None
 
 

@@ -62,7 +62,9 @@ def test_numpy_as_a_device_on_every_case(operation, dtype):
     ],
 )
 def test_the_tiles_of_other_cpus(runs, cpu, op, registers):
-    other = replace(cpu, vector_bytes=16, vector_registers=registers, compute_units=7)
+    other = replace(
+        cpu, vector_bytes=16, vector_registers=registers, compute_units=7, hidden_avx512=False
+    )
     for problem in cases_of(operations([op])[0], "float32", other):
         forms = applicable(problem, other)
         if forms or not getattr(problem, "channels_last", False):

@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -7,13 +8,16 @@ import pyopencl as cl
 import pytest
 
 import planner as pl
+from calibration.families import families_of
 from kernels_cl import Kernel, Launch
 from kernels_cl.errors import KernelError
 from kernels_cl.home import device_folder
+from kernels_cl.registry import operations
 from kernels_cl.runtime import binaries, discovery, probe
+from kernels_cl.runtime.avx512 import with_avx512
 from kernels_cl.runtime.compile_ahead import Build, compile_ahead
 from kernels_cl.runtime.probe import Probe
-from tests.helpers import clplan, run_python
+from tests.helpers import MADE_UP_GPU, clplan, run_python
 
 
 class FakeDevice(SimpleNamespace):
@@ -215,3 +219,18 @@ def test_a_damaged_binary_never_reaches_the_driver(tmp_path, cpu):
     (path,) = Path(device_folder(cpu)).glob("binaries/damaged.*")
     path.write_bytes(path.read_bytes()[:-1])
     assert binaries.load(cpu, kernel) is None
+
+
+def test_only_kernels_that_work_out_of_line_are_told_of_avx512():
+    """Others would pass wide vectors in one way, and be called in another."""
+    device = replace(MADE_UP_GPU, kind="cpu", vector_bytes=32, hidden_avx512=True)
+    work = [(each, dtype) for each in operations() for dtype in ("float32", "float16")]
+    builds = [x for family in families_of(work, device) for x in family.builds.values()]
+    told = {
+        x.launch.kernel for x in builds if with_avx512(x.launch.kernel) != x.launch.kernel.source
+    }
+    assert {"blocked", "cpu_direct", "cpu_depthwise", "cpu_tiled"} < {each.entry for each in told}
+    for kernel in told:
+        body = kernel.source[kernel.source.rindex("kernel ") :]
+        assert kernel.dtype == "float32"
+        assert dict(kernel.defines)["WIDTH"] < 16 or not re.search(r"\bvec\b|activate", body)

@@ -17,7 +17,7 @@ from kernels_cl.matmul.product import Matrix
 from kernels_cl.operand import ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cl")
-_VECTORS = 4
+_PIXELS, _VECTORS = 4, 2
 _TASKS_PER_THREAD = 4
 
 
@@ -34,7 +34,8 @@ class CpuDepthwise(Sliding):
 
     def rejected(self) -> str | None:
         problem = self.problem
-        if (problem.channels, self.product.m) != (1, 1) or problem.groups % self.width:
+        is_depthwise = problem.reads_channels_last and (problem.channels, self.product.m) == (1, 1)
+        if not is_depthwise or problem.groups % self.width:
             return f"needs a group for each channel, and a multiple of {self.width} of them"
         return None
 
@@ -43,14 +44,14 @@ class CpuDepthwise(Sliding):
 
     def work(self) -> tuple[Work, ...]:
         problem, p = self.problem, self.product
-        pixels = problem.images * p.n
-        tiles = pixels * ceil_div(problem.groups, _VECTORS * self.width)
         (y, x), tasks = problem.axes, ceil_div(self._rows(), self._share())
+        across = ceil_div(x.out, _PIXELS)
+        tiles = self._rows() * across * ceil_div(problem.groups, _VECTORS * self.width)
         rows = tiles * _taps_inside(y)
-        terms = rows * _taps_inside(x)
-        extras = (1, len(p.addends) > 0, len(p.addends) > 1, p.epilogue.transcendental)
-        totals = (terms, rows, pixels, *(tiles * extra for extra in extras))
-        flops = 2 * terms * _VECTORS * self.width
+        terms, at_edge = rows * x.taps, min(1, 2 * bool(x.pad) / across)
+        extras = (1, len(p.addends) > 1, p.epilogue.transcendental)
+        totals = (terms, terms * at_edge, rows, self._rows(), *(tiles * each for each in extras))
+        flops = 2 * terms * _PIXELS * _VECTORS * self.width
         counts = [total / tasks for total in totals]
         main = self.main_work(self._kernel().key, tasks, counts, flops, problem.x.size)
         return (*self._panels().work(), main)
@@ -68,7 +69,8 @@ class CpuDepthwise(Sliding):
         return even_block(self._rows(), _TASKS_PER_THREAD * self.device.compute_units, 1)
 
     def _kernel(self) -> Kernel:
-        return kernel_at(_SOURCE, self.name, self.product.dtype, WIDTH=self.width, VECTORS=_VECTORS)
+        sizes = {"WIDTH": self.width, "PIXELS": _PIXELS, "VECTORS": _VECTORS}
+        return kernel_at(_SOURCE, self.name, self.product.dtype, **sizes)
 
     def _panels(self) -> Panels:
         """The weights, with a column for each channel, are the `b` that matmul packs."""

@@ -83,7 +83,7 @@ def candidates(problem: Convolution, device: DeviceInfo) -> Iterator[CpuDirect |
     width = width_of(p, device)
     if problem.channels_last:
         yield CpuDepthwise(p, device, 1, problem, width)
-    general = tiles_for(p.dtype, width, device.vector_registers)[:-1][:2]
+    general = tiles_for(p, device)[:-1][:2]
     for tile in (*general, Tile(1, 4, width)):
         yield CpuDirect(p, device, 1, problem, tile, _blocks(problem, tile, device))
 

@@ -4,7 +4,7 @@
 // patch (see cpu_patch.h), so no window is ever written out and no lane is lost on a small image.
 // The weights come as panels, [term][TILE_N]: from `panels`, which matmul/pack.cl filled, or else
 // packed here just before their use. A slab has whole windows. Sums are transposed as they leave,
-// unless the images have their channels last.
+// unless the result has its channels last.
 
 #include "types.h"
 #include "out_of_line.h"
@@ -21,6 +21,11 @@
 
 DEFINE_PACK(pack_private, private)
 
+// Whether each has its channels last.
+typedef struct {
+    int x, out;
+} Layouts;
+
 #define SWEEP(space, panel)                                                                   \
     NO_UNROLL for (int t = 0; t < tiles; t++) {                                               \
         const real *pixel[TILE_M];                                                            \
@@ -35,14 +40,14 @@ DEFINE_PACK(pack_private, private)
     }
 
 OUT_OF_LINE void run_task(CONV_ARGUMENTS, const Blocks blocks, global const real *panels,
-                          const int channels_last, uint task) {
+                          const Layouts last, uint task) {
     vec inputs[PATCH_BYTES / sizeof(vec) + 2], sums[SUM_BYTES / sizeof(vec) + WIDTH * VECTORS];
     vec filters[MAX_DEPTH * VECTORS], lines[WIDTH][MAX_PIXELS / WIDTH + 1];
     int term_at[MAX_DEPTH], pixel_at[MAX_PIXELS + TILE_M];
     const Region region = region_of(task, p, w, blocks);
     const Patch patch = patch_of(region, w, blocks);
     const int group = region.group0, taps = w.y.taps * w.x.taps;
-    const int spacing = channels_last ? blocks.channels : 1;
+    const int spacing = last.x ? blocks.channels : 1;
     int pixels = 0;
     NO_UNROLL for (int image = 0; image < region.images; image++)
         NO_UNROLL for (int i = 0; i < region.rows; i++)
@@ -53,8 +58,8 @@ OUT_OF_LINE void run_task(CONV_ARGUMENTS, const Blocks blocks, global const real
 
     FOR_EACH_SLAB(slab) {
         if (slab.first) locate_terms(term_at, patch, slab, w, blocks);
-        if (slab.first && channels_last) put_channels_last(term_at, slab, blocks);
-        if (channels_last)
+        if (slab.first && last.x) put_channels_last(term_at, slab, blocks);
+        if (last.x)
             fill_channels_last((real *)inputs, b, group, patch, slab, region, p, w, blocks);
         else
             fill_patch((real *)inputs, b, group, patch, slab, region, p, w);
@@ -72,7 +77,7 @@ OUT_OF_LINE void run_task(CONV_ARGUMENTS, const Blocks blocks, global const real
         }
     }
 
-    if (channels_last) {
+    if (last.out) {
         const vec *from = sums;
         NO_UNROLL for (int n = 0; n < region.images * region.rows; n++) {
             const Sink sink = SINK(region.image0 + n / region.rows, group, region.m0, 0);
@@ -102,7 +107,7 @@ OUT_OF_LINE void run_task(CONV_ARGUMENTS, const Blocks blocks, global const real
 }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void cpu_implicit(
-    CONV_ARGUMENTS, const Blocks blocks, global const real *panels, const int channels_last) {
+    CONV_ARGUMENTS, const Blocks blocks, global const real *panels, const Layouts last) {
     FOR_EACH_OF(task, blocks.tasks)
-        run_task(a, b, bias, residual, out, partial, p, e, w, blocks, panels, channels_last, task);
+        run_task(a, b, bias, residual, out, partial, p, e, w, blocks, panels, last, task);
 }

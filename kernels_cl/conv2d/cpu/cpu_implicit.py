@@ -14,12 +14,12 @@ from kernels_cl.conv2d.problem import BOTH_LAYOUTS, Convolution
 from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import MAX_CPU_GROUPS, Kernel, Launch
 from kernels_cl.matmul.blocked import Tile, tiles_for
-from kernels_cl.matmul.cpu_task import width_of
 from kernels_cl.matmul.pack import Panels
 from kernels_cl.matmul.product import Matrix
 from kernels_cl.operand import ceil_div, round_up
 
 _SOURCE = Path(__file__).with_suffix(".cl")
+_NARROWEST = 16
 _NO_BLOCKS = Blocks(0, 0, 0, 0, 0)
 
 
@@ -55,16 +55,17 @@ class CpuImplicit(Blocked):
         tiles = places * cuts_n * -(-pixels // tile.rows) * ceil_div(p.m, tile.columns)
         patches, weights = places * problem.images * cuts_m * planes, places * cuts_n * p.m * p.k
         key = f"{self._kernel().key}/{self._source}"
-        if problem.channels_last:
+        if problem.reads_channels_last:
             main = self._channels_last_work(key, tiles, patches * rows * pitch, weights)
         else:
             main = self.blocked_work(key, tiles, (patches * problem.channels, rows, pitch), weights)
+            main = main._replace(kernel=key)
         return (*(self._panels().work() if self.packed else ()), main)
 
     def launches(self) -> tuple[Launch, ...]:
         given = arguments(self.problem, self.product, None if self.packed else "w")
         given += (self.packed_blocks(), "panels" if self.packed else None)
-        given += (struct.pack("i", self.problem.channels_last),)
+        given += (struct.pack("2i", self.problem.reads_channels_last, self.problem.channels_last),)
         packing = self._panels().launches() if self.packed else ()
         main = cpu_launch(self._kernel(), self.tasks, given)
         return (*(launch.renamed({"b": "w"}) for launch in packing), main)
@@ -112,17 +113,21 @@ def _blocks(problem: Convolution, tile: Tile, device: DeviceInfo) -> Blocks:
     blocks = blocks._replace(images=images, m=m)
     blocks = cpu_blocks.for_threads(blocks, problem, tile.columns, device)
     blocks = cpu_blocks.with_channels(blocks, problem, blocks.channel_reals(problem))
-    if problem.channels_last and tile.width < blocks.channels < problem.channels:
+    if problem.reads_channels_last and tile.width < blocks.channels < problem.channels:
         return blocks._replace(channels=at_most(problem.channels, blocks.channels, tile.width))
     return blocks
 
 
 def _candidates(problem: Convolution, device: DeviceInfo) -> Iterator[CpuImplicit]:
     p = problem.product
-    tile = tiles_for(p.dtype, width_of(p, device), device.vector_registers)[0]
-    blocks = _blocks(problem, tile, device)
+    first, *others = tiles_for(p, device)[:-1]
+    blocks = _blocks(problem, first, device)
     for packed in (True,) if problem.channels_last else (False, True):
-        yield CpuImplicit(p, device, 1, problem, tile, blocks, packed)
+        yield CpuImplicit(p, device, 1, problem, first, blocks, packed)
+    # With AVX-512, the first is wider than many layers.
+    for tile in others if first.columns > _NARROWEST else ():
+        if _NARROWEST <= tile.columns < first.columns and p.m % first.columns:
+            yield CpuImplicit(p, device, 1, problem, tile, _blocks(problem, tile, device), True)
 
 
 ALGORITHM = Algorithm("conv2d", CpuImplicit.strategy, ("cpu",), _candidates)

@@ -15,7 +15,6 @@ from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.matmul.blocked import Tile, tiles_for
 from kernels_cl.matmul.combine import cpu_split_counts
-from kernels_cl.matmul.cpu_task import width_of
 from kernels_cl.operand import ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cl")
@@ -31,7 +30,7 @@ class CpuImplicitComplex(Blocked):
     def offered(cls, problem: Convolution, device: DeviceInfo) -> Iterator[Self]:
         p = problem.product
         counts = [1] if problem.transposed else cpu_split_counts(p, device)
-        for tile in tiles_for(p.dtype, width_of(p, device), device.vector_registers)[:-1][:2]:
+        for tile in tiles_for(p, device)[:-1][:2]:
             for splits in counts:
                 yield cls(p, device, splits, problem, tile, _blocks(problem, tile, splits, device))
 

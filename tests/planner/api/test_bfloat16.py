@@ -75,8 +75,14 @@ def test_plans_save_and_take_device_arrays_and_open_sizes(plan, normal):
 
 def test_an_onnx_model_runs_from_the_command(calibrated, normal, tmp_path):
     w, x = normal(24, 8, dtype=bfloat16), normal(5, 24, dtype=bfloat16)
-    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"]), helper.make_node("Softmax", ["y"], ["z"])]
-    ends = ([helper.make_tensor_value_info(n, TensorProto.BFLOAT16, (5, k))] for n, k in [("x", 24), ("z", 8)])
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+        helper.make_node("Softmax", ["y"], ["z"]),
+    ]
+    ends = (
+        [helper.make_tensor_value_info(n, TensorProto.BFLOAT16, (5, k))]
+        for n, k in [("x", 24), ("z", 8)]
+    )
     graph = helper.make_graph(nodes, "g", *ends, [numpy_helper.from_array(w, "w")])
     onnx.save(helper.make_model(graph), tmp_path / "m.onnx")
     for given in (x, x.astype(np.float32)):

@@ -37,7 +37,7 @@ def test_one_error_lists_every_unsupported_part_with_its_nodes(from_onnx):
             [first] d = Det(x)
             [second] e = Det(x)
             [foreign] f = custom.Relu(x)
-            [narrow] g = Cast<to = 16>(x)
+            [narrow] g = Cast<to = 17>(x)
             [odd] h = Relu<slope = 2>(x)
             [late] i = Reshape(x, to)
             sums = CumSum(x, zero)

@@ -56,7 +56,7 @@ def test_the_model_decides_and_the_steps_keep_their_numbers(plan, normal, penalt
     plain = plan(network, x)
     penalty(-1)
     turned = plan(network, x, effort="close_calls")
-    assert (last(plain), last(turned)) == ([], [0, 1, 2])
+    assert (last(plain), last(turned)) == ([], [0, 1, 2] * (shape[2:] != (1, 1)))
     assert turned.explain()["op"].tolist()[:4] == plain.explain()["op"].tolist()[:4]
     for each in (plain, turned, loaded := pickle.loads(pickle.dumps(turned))):
         assert_right(each, x)
@@ -85,3 +85,53 @@ def test_another_device_gets_the_ordinary_order(plan, normal, penalty, tmp_path)
     for each in (moved, split):
         assert last(each) == []
         assert_right(each, x)
+
+
+def dense_block(x, conv2d=pl.conv2d):
+    """With a gate from the mean, a pool of each kind, and a norm over the channels."""
+    pieces = [conv2d(x, WEIGHTS[0][:, :3], padding=SAME)]
+    for _ in range(3):
+        y = np.tanh(np.concatenate(pieces, 1) * 0.5)
+        y = y * pl.sigmoid(y.mean((2, 3)) @ np.eye(y.shape[1], dtype="f"))[..., None, None]
+        pieces.append(conv2d(pl.max_pool2d(y, 3, 1, 1), np.tile(WEIGHTS[2], (len(pieces), 1, 1))))
+    y = pl.avg_pool2d(whole := np.concatenate(pieces, 1), 2)
+    return pl.layer_norm(y.transpose(0, 2, 3, 1)), whole[:, ::2], pieces[1]
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 6, 8), ("batch", 3, "rows", 8)])
+def test_it_carries_through_pools_elementwise_steps_and_concatenations(
+    plan, normal, penalty, shape
+):
+    penalty(-1)
+    planned, x = plan(dense_block, pl.Spec(shape)), normal(2, 3, 6, 8)
+    table = planned.profile(x)
+    assert table.query("op == 'conv2d'")["key"].str.contains("NHWC").all()
+    assert set(table.query("op == 'pool2d'")["strategy"]) == {"channels"}
+    assert table["key"].str.contains("copy").sum() == 3, "only for the last two results"
+    expected = plan(dense_block, *wide(x), device="host", passes=[])(*wide(x))
+    for got, wanted in zip(planned(x), expected, strict=True):
+        assert_close(got, wanted)
+
+
+def test_a_carried_concatenation_still_grows_in_place(plan, normal, penalty):
+    def step(x, past):
+        now = np.concatenate([past, pl.conv2d(x, WEIGHTS[2])], 2)
+        return pl.conv2d(now, WEIGHTS[2]), now
+
+    penalty(-1)
+    planned = plan(step, pl.Spec((1, 32, 2, 3)), pl.Spec((1, 32, "past", 3)), carry={1: 1})
+    x = normal(1, 32, 4, 3)
+    planned(x[:, :, :2])
+    assert_close(planned(x[:, :, 2:]), pl.conv2d(pl.conv2d(x, WEIGHTS[2]), WEIGHTS[2]))
+
+
+def test_a_list_that_grows_is_joined_without_copies(plan, normal):
+    def function(x):
+        pieces = [x @ x.T]
+        for _ in range(4):
+            pieces.append((y := np.concatenate(pieces, 1)) @ y.T / 9)
+        return np.concatenate(pieces, 1)
+
+    planned = plan(function, x := normal(5, 7) / 2)
+    assert planned.explain()["op"].tolist() == ["matmul"] * 5
+    assert_close(planned(x), function(*wide(x)))
