@@ -12,6 +12,7 @@
 #include "out_of_line.h"
 #include "vector.h"
 #include "epilogue.h"
+#include "cpu_activation.h"
 #include "product.h"
 #include "cpu_task.h"
 #include "cpu_tile.h"
@@ -67,11 +68,7 @@ INLINE void deliver_tile(PRODUCT_ARGUMENTS, vec *tile, int row0, int column0, in
         out += p.out.down;
     }
     if (e.activation <= CLIP) return;
-    // A polynomial is one long chain. In a loop with nothing else, a core overlaps several.
-    if (e.activation == GELU)
-        NO_UNROLL for (int i = 0; i < rows * VECTORS; i++) tile[i] = gelu(tile[i]);
-    else
-        NO_UNROLL for (int i = 0; i < rows * VECTORS; i++) tile[i] = activate(tile[i], e);
+    activate_all(tile, rows * VECTORS, &e);
     NO_UNROLL for (int i = 0; i < rows; i++)
         UNROLL for (int v = 0; v < VECTORS; v++)
             STORE_VEC(tile[i * VECTORS + v], out + (i - rows) * p.out.down + v * WIDTH);
@@ -99,10 +96,13 @@ OUT_OF_LINE void run_short_tiles(global const real *a, global const real *b, int
         EACH_SUM tile[i][v] *= e->alpha;
         if (e->has_bias) EACH_SUM tile[i][v] += LOAD_REALS(global, SUM_IN(bias));
         if (e->has_residual) EACH_SUM tile[i][v] += LOAD_REALS(global, SUM_IN(residual));
+        if (e->activation > CLIP) {
+            vec kept[TILE_M * VECTORS];
+            EACH_SUM kept[i * VECTORS + v] = tile[i][v];
+            activate_all(kept, TILE_M * VECTORS, e);
+            EACH_SUM tile[i][v] = kept[i * VECTORS + v];
+        }
         EACH_SUM STORE_REALS(global, clip(tile[i][v], low, high), SUM_IN(out));
-        if (e->activation > CLIP) NO_UNROLL for (int i = 0; i < TILE_M; i++)
-            UNROLL for (int v = 0; v < VECTORS; v++)
-                STORE_REALS(global, activate(LOAD_REALS(global, SUM_IN(out)), *e), SUM_IN(out));
     }
 }
 

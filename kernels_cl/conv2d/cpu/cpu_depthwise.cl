@@ -9,6 +9,7 @@
 #include "vector.h"
 #include "lanes.h"
 #include "epilogue.h"
+#include "cpu_activation.h"
 #include "matmul/product.h"
 #include "conv2d/windows.h"
 #include "cpu_image.h"
@@ -66,9 +67,10 @@ OUT_OF_LINE void run_row(CONV_ARGUMENTS, global const real *panels, int image, i
             }
             vec kept[PIXELS * VECTORS];
             EACH_SUM kept[j * VECTORS + v] = sums[j][v];
+            if (simple) activate_all(kept, count * VECTORS, &e);
             NO_UNROLL for (uint n = 0; n < count * VECTORS; n++) {
                 const long j = n / VECTORS, at = n % VECTORS * next;
-                if (simple) STORE_VEC(activate(kept[n], e), to + j * p.out.across + at);
+                if (simple) STORE_VEC(kept[n], to + j * p.out.across + at);
                 else deliver_channels(kept[n], sink, pixel + j, m + at, p, e);
             }
         }
