@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test sweep lint install runtime
+.PHONY: demo test sweep other-gpus lint install runtime
 
 demo: runtime
 	$(VENV)/bin/clplan demo
@@ -12,6 +12,9 @@ test: runtime
 sweep: runtime
 	$(VENV)/bin/python -m tests.planner.typed_programs cpu 0 1000
 	$(VENV)/bin/python -m tests.planner.sizes.open_programs cpu 0 300
+
+other-gpus: install
+	$(VENV)/bin/python -m tools.other_gpus --all
 
 lint: install
 	$(VENV)/bin/ruff check .

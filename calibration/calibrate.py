@@ -18,6 +18,7 @@ from calibration.microbenchmarks import Microbenchmarks
 from calibration.passes import sample_in_passes
 from calibration.sgemm import measure_sgemm
 from calibration.switching import switch_ns
+from calibration.verdicts import verdicts_of
 from calibration.verify import verify_device
 from calibration.workbench import Workbench
 from costmodels import DeviceInfo, PlannerWarning
@@ -25,6 +26,7 @@ from costmodels.calibrated import CalibratedCostModel
 from costmodels.fit import MIN_SAMPLES
 from costmodels.profile import Profile
 from kernels_cl.algorithm import Operation
+from kernels_cl.needs import needs_of
 from kernels_cl.runtime.session import Session
 
 
@@ -64,21 +66,16 @@ def calibrate_device(
         draft = store.open_draft(device, trials, force)
         forced = draft is not None
 
-        builds = [*trials.values(), *microbenchmarks.builds(device)]
-        builds.append(microbenchmarks.reference_build(device))
-        builds += functions.builds(device, _generated_types(families))
-        builds += (build for family in families for build in family.others)
-        compiled, broken = compile_missing(session, builds, bars)
-        failures = {
-            key: broken[build.launch.kernel.key]
-            for key, build in trials.items()
-            if build.launch.kernel.key in broken
-        }
-
+        families, compiled, failures = _compiled(session, work, families, bars)
+        trials = {key: build for family in families for key, build in family.builds.items()}
         failures |= _failed_checks(session, families, stored if not forced else None, bars)
-        micro = Microbenchmarks(session)
         profile = None if forced else stored
-        if profile is None or profile.figures.measured_with != microbenchmarks.version(device):
+        if profile and profile.figures.measured_with != microbenchmarks.version(device):
+            profile = None
+        units = profile.device.compute_units if profile else Microbenchmarks(session).units()
+        session = session.with_units(units)
+        device, micro = session.info, Microbenchmarks(session)
+        if profile is None:
             task = bars.add_task(f"{device.id} microbenchmarks", total=4)
             profile = Profile(device, micro.figures(lambda: bars.advance(task)))
             if stored is None:  # Otherwise that stays, until this one is whole.
@@ -137,8 +134,11 @@ def calibrate_device(
             fitted = len(profile.kernels)
             store.save_profile(profile)
 
+    wrong = {key: each.reason for each in verdicts_of(device).failed for key in each.kernels}
     for key in wanted - set(profile.kernels):
-        failures[key] = f"Fewer than {MIN_SAMPLES} of the random problems suited it."
+        failures[key] = wrong.get(
+            key, f"Fewer than {MIN_SAMPLES} of the random problems suited it."
+        )
     errors = [profile.kernels[key].median_error for key in trials if key in profile.kernels]
     outcome = Calibration(
         model=CalibratedCostModel(profile),
@@ -152,6 +152,27 @@ def calibrate_device(
     )
     _warn(outcome, device)
     return outcome
+
+
+def _compiled(
+    session: Session, work: Sequence[tuple[Operation, str]], families: list[Family], bars: Progress
+) -> tuple[list[Family], int, dict[str, str]]:
+    """With how many were compiled, and why others failed. The families change where the driver
+    has asked for smaller groups."""
+    device, compiled = session.info, 0
+    while True:
+        misfits = len(needs_of(device).misfits)
+        trials = {key: build for family in families for key, build in family.builds.items()}
+        builds = [*trials.values(), *microbenchmarks.builds(device)]
+        builds.append(microbenchmarks.reference_build(device))
+        builds += functions.builds(device, _generated_types(families))
+        builds += (build for family in families for build in family.others)
+        count, broken = compile_missing(session, builds, bars)
+        compiled += count
+        if len(needs_of(device).misfits) == misfits:
+            keys = {key: build.launch.kernel.key for key, build in trials.items()}
+            return families, compiled, {x: broken[key] for x, key in keys.items() if key in broken}
+        families = families_of(work, device)
 
 
 def _failed_checks(

@@ -7,12 +7,21 @@ from pathlib import Path
 
 from calibration.locking import LOCK
 from costmodels import DeviceInfo, PlannerError
+from kernels_cl import needs
 from kernels_cl.atomic import clear_leftovers
 from kernels_cl.home import device_folder, home
 from kernels_cl.runtime import binaries
 
 _DECISIONS = [f"tuning.sqlite{end}" for end in ("", "-journal", "-wal", "-shm")]
-_NAMES = [*_DECISIONS, "profile.json", "samples.json", "draft.json", "checks.json", LOCK]
+_NAMES = [
+    *_DECISIONS,
+    "profile.json",
+    "samples.json",
+    "draft.json",
+    "checks.json",
+    needs.FILE,
+    LOCK,
+]
 _DAMAGED = re.compile(r"(profile|samples|draft|checks|tuning)(\.\d+)?\.damaged")
 
 

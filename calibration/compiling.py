@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from rich.progress import Progress
 
-from kernels_cl.runtime.compile_ahead import Build, compile_ahead
+from kernels_cl.runtime.child_compiler import Build
+from kernels_cl.runtime.compile_ahead import compile_ahead
 from kernels_cl.runtime.session import Session
 
 

@@ -51,11 +51,7 @@ def export_store(
 
     A `bare` export has no samples, decisions or timings.
     """
-    if is_own(files.expanded(path)):
-        raise PlannerError(
-            f"{path} is one of the store's own files, which the export would destroy. "
-            "Name another file."
-        )
+    check_outside_store(path)
     entries: dict[str, Any] = {}
     exported = {}
     for device in devices:
@@ -73,6 +69,14 @@ def export_store(
         raise PlannerError("There is nothing to export. Run `clplan calibrate` first.")
     files.write(path, files.encode("export", entries))
     return exported
+
+
+def check_outside_store(path: Path) -> None:
+    if is_own(files.expanded(path)):
+        raise PlannerError(
+            f"{path} is one of the store's own files, which the export would destroy. "
+            "Name another file."
+        )
 
 
 def import_store(

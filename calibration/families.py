@@ -10,7 +10,7 @@ from kernels_cl.algorithm import Operation, Problem
 from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.offers import applicable, rejection
 from kernels_cl.registry import algorithms_for, operations
-from kernels_cl.runtime.compile_ahead import Build
+from kernels_cl.runtime.child_compiler import Build
 
 _DRAWS, _OWN_CASES = 1000, 12
 

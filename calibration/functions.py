@@ -7,7 +7,7 @@ from calibration.workbench import runner
 from costmodels import DeviceInfo
 from kernels_cl.generated.census import timed_name
 from kernels_cl.generated.speeds import Speeds
-from kernels_cl.runtime.compile_ahead import Build
+from kernels_cl.runtime.child_compiler import Build
 from kernels_cl.runtime.session import Session
 
 _ROUNDTRIPS = 10

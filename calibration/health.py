@@ -12,12 +12,14 @@ import platformdirs
 
 from calibration import files, microbenchmarks, store
 from calibration.families import families_of
+from calibration.spot_checks import spot_checks
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.home import home, is_writable
 from kernels_cl.registry import work_for
 from kernels_cl.runtime import intel
 from kernels_cl.runtime.discovery import Attempt, attempts, remedy
 from kernels_cl.runtime.probe import is_unknown_cpu
+from kernels_cl.runtime.session import session_of
 
 _VENDORS = "/etc/OpenCL/vendors"
 
@@ -59,7 +61,7 @@ def _registrations() -> Iterator[Finding]:
 
 def _runtime(attempt: Attempt, working: list[DeviceInfo]) -> Finding:
     if attempt.found is not None:
-        return Finding("ok", attempt.found.info.id, f"{attempt.label} works.")
+        return _results(attempt.found.info, attempt.label)
     if attempt.failure is None:
         return Finding("note", attempt.label, "Not used: another runtime gives the same CPU.")
     spare = any(each.kind == attempt.kind for each in working)
@@ -74,6 +76,19 @@ def _runtime(attempt: Attempt, working: list[DeviceInfo]) -> Finding:
         cure += f"\nAnother runtime needs neither. {intel.advice()}" if intel.OFFERED else ""
     detail = f"Doesn't work: {attempt.failure}.{cause}"
     return Finding("note" if spare else "problem", attempt.label, detail, "" if spare else cure)
+
+
+def _results(device: DeviceInfo, label: str) -> Finding:
+    """A simulator is too slow to check."""
+    checks = spot_checks(session_of(device)) if device.kind != "simulator" else []
+    for each in (each for each in checks if each.failure):
+        detail = f"{label} fails on {each.problem}: {each.failure}"
+        cure = f"Update the driver. This lists what fails:\nclplan verify --device {device.id}"
+        return Finding("problem", device.id, f"{detail.rstrip('.')}.", cure)
+    caution = (
+        " clplan's tests haven't run on this driver, so each kernel is checked before its use."
+    )
+    return Finding("ok", device.id, f"{label} works.{caution * device.untested}")
 
 
 def _folders() -> Iterator[Finding]:

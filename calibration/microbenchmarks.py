@@ -1,5 +1,6 @@
 """One microbenchmark for each figure of a device."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from kernels_cl.generated.speeds import Speeds
 from kernels_cl.kernel import Launch
 from kernels_cl.microkernels import BUFFERS, Microkernels
 from kernels_cl.operand import Operand
-from kernels_cl.runtime.compile_ahead import Build
+from kernels_cl.runtime.child_compiler import Build
 from kernels_cl.runtime.executable import FORK, Executable, Route
 from kernels_cl.runtime.flags import Flags
 from kernels_cl.runtime.opencl import cl
@@ -30,6 +31,7 @@ _STREAM = 50
 _OVERHEAD_ROUNDS = 5
 _QUIET = 0.25
 _QUEUES = 8
+_MISCOUNT = 1.7
 _PAGE_BYTES = 4096
 
 
@@ -37,7 +39,7 @@ def builds(device: DeviceInfo) -> list[Build]:
     kernels = Microkernels(device)
     launches = [kernels.arithmetic(kind, 1, 1) for kind in kernels.arithmetics]
     launches.append(kernels.stream(kernels.small_bytes // 2, 1)[0])
-    sizes = dict.fromkeys(BUFFERS, max(kernels.small_bytes, 4096))
+    sizes = dict.fromkeys(BUFFERS, kernels.small_bytes)
     return [Build(launch, sizes) for launch in launches]
 
 
@@ -89,6 +91,21 @@ class Microbenchmarks:
             download=download,
             measured_with=version(self._session.info),
         )
+
+    def units(self) -> int:
+        """How many groups of arithmetic a GPU really runs at once. Near the reported number, that
+        is it: a clock that falls under load, or a group that leaves gaps, explains the rest."""
+        if self._session.info.kind == "cpu":
+            return self._units
+        many, rounds = 4 * self._units, self._lasting_rounds("float32", 1)
+        runs = [self._runner([self._kernels.arithmetic("float32", n, rounds)]) for n in (1, many)]
+        empty_s, one_s, many_s = measure([self._runner([self._kernels.empty()]), *runs])
+        found = many * max(one_s - empty_s, one_s / 2) / max(many_s - empty_s, many_s / 2)
+        if not math.isfinite(found) or 1 / _MISCOUNT < found / self._units < _MISCOUNT:
+            return self._units
+        whole = (n for n in range(1, many + 1) if not (self._units % n and n % self._units))
+        nearest = min(whole, key=lambda n: abs(n - found))
+        return nearest if abs(nearest - found) < found / 5 else max(1, round(found))
 
     def pulse(self) -> tuple[float, float]:
         """The time of a fixed load on every unit, and the CPUs that this process got meanwhile."""
@@ -159,15 +176,18 @@ class Microbenchmarks:
 
     def _steady_rounds(self, kind: str) -> int:
         if kind not in self._rounds:
-            rounds = 16
-            while rounds < 2**28:
-                run = self._runner([self._kernels.arithmetic(kind, self._units, rounds)])
-                run()
-                if burst(run, 0) > _STEADY_S / 2:
-                    break
-                rounds *= 2
-            self._rounds[kind] = rounds
+            self._rounds[kind] = self._lasting_rounds(kind, self._units)
         return self._rounds[kind]
+
+    def _lasting_rounds(self, kind: str, groups: int) -> int:
+        rounds = 16
+        while 2 * rounds <= (self._session.info.most_turns or 2**28):
+            run = self._runner([self._kernels.arithmetic(kind, groups, rounds)])
+            run()
+            if burst(run, 0) > _STEADY_S / 2:
+                break
+            rounds *= 2
+        return rounds
 
     def _arithmetic(self, kind: str, groups: int) -> Launch:
         return self._kernels.arithmetic(kind, groups, self._steady_rounds(kind))
@@ -300,6 +320,7 @@ class Microbenchmarks:
         """What a NumPy argument adds to an empty launch and its wait, and what a result does."""
         link, queue = self._session.link, self._session.queue
         sizes = [2**exponent for exponent in (10, 14, 17, 20, 23, 26)]
+        sizes = [size for size in sizes if size <= self._data.size]
         host = np.ones(sizes[-1], np.uint8)
         data = self._session.upload(host)
         empty = self._session.bind(self._kernels.empty(), self._buffers)

@@ -19,7 +19,7 @@ _TIMING_S, _LEAST_ROUNDS = 0.8, 3
 
 def drift_of(session: Session, profile: Profile) -> Drift:
     """Nothing is stored."""
-    micro, rounds = Microbenchmarks(session), 0
+    micro, rounds = Microbenchmarks(session.with_units(profile.device.compute_units)), 0
     micro.time_overheads()
     deadline = time.perf_counter() + _TIMING_S
     while (rounds := rounds + 1) < _LEAST_ROUNDS or time.perf_counter() < deadline:
@@ -71,6 +71,8 @@ def _borrowed(like: BackendCostModel, device: DeviceInfo) -> Profile:
             f"{theirs} has no profile of the kernels that {device} runs. Name an export of a "
             "device of the same kind, with the same vectors or tensor cores."
         )
-    profile = scaled_profile(like.profile, Factors(device.compute_units / theirs.compute_units))
+    ours, others = (each.reported_units or each.compute_units for each in (device, theirs))
+    profile = scaled_profile(like.profile, Factors(ours / others))
+    device = device.with_units(profile.device.compute_units)
     figures = replace(profile.figures, measured_with="")
     return replace(profile, device=device, figures=figures, borrowed=tuple(profile.kernels))

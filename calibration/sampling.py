@@ -10,18 +10,22 @@ import numpy as np
 from calibration.families import Family
 from calibration.store import Samples
 from calibration.timing import Run, burst
+from calibration.verdicts import verdicts_of
 from calibration.workbench import Workbench
 from costmodels import BackendCostModel, DeviceInfo
 from costmodels.work import Sample
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.compound import Compound
 from kernels_cl.dtypes import arithmetic_of
+from kernels_cl.errors import WrongResultError
 from kernels_cl.offers import applicable
 from kernels_cl.registry import algorithms_for
 
 _TUNED_QUOTA = 100
 _OTHER_QUOTA = 40
 _GENERATED = 2
+_CHECKED = 2
+"""So many of each kernel's samples have their results checked."""
 _MAX_DRAWS = 1500
 _LONGEST_S = 0.003
 _FAR_TOO_LONG_S = 0.1
@@ -56,6 +60,8 @@ class Visit:
         beside_s = (burst(empty, _BURST_S),) if empty else ()
         filling_runs = _FILLING_RUNS * self.fills_cache
         for key, candidate in self.candidates.items():
+            if len(samples.get(key, ())) < _CHECKED and not self._is_right(bench, candidate):
+                continue
             works = candidate.work()
             index = [work.kernel for work in works].index(key)
             *before, launch = candidate.launches()[: index + 1]
@@ -71,6 +77,15 @@ class Visit:
                 old = drawn.get(self.draw, Sample(works[index], ()))
                 timings_s, roundtrips_s = (*old.timings_s, wall_s), old.roundtrips_s + beside_s
                 drawn[self.draw] = Sample(works[index], timings_s, str(self.problem), roundtrips_s)
+
+    def _is_right(self, bench: Workbench, candidate: Candidate) -> bool:
+        """A failure is stored. A user's own operation was verified before it came here."""
+        try:
+            if not self.problem.variant:
+                bench.checked_runner(self.problem, candidate)
+        except WrongResultError:
+            return False
+        return True
 
     def settled(self, samples: Samples) -> bool:
         """Whether most of its samples have two timings that agree.
@@ -106,6 +121,8 @@ def visits(
     strategies: dict[str, str] = {}
     for draw in range(_MAX_DRAWS):
         short = {key for key in wanted if len(samples.get(key, {})) < quota(family)}
+        known = verdicts_of(device)
+        short = {key for key in short if all(each.kernels != {key} for each in known.failed)}
         if not short:
             return
         short = {key for key in short if draw > max(samples.get(key, ()), default=-1)}
@@ -118,6 +135,7 @@ def visits(
                 if not _may_use(problem, device, short, strategies):
                     continue
                 candidates = applicable(problem, device, shortlist=best_way)
+                candidates = [x for x in candidates if not known.failure_of(x, problem)]
                 if chosen := _choose(rng, candidates, short, unusable, roofline):
                     short -= chosen.keys()
                     strategies |= {key: each.strategy for key, each in chosen.items()}

@@ -5,6 +5,7 @@ import statistics
 import time
 
 from calibration.timing import Clock, Run, measure
+from calibration.verdicts import verdicts_of
 from calibration.workbench import Workbench
 from costmodels import BackendCostModel, PlannerError
 from costmodels.profile import Curve
@@ -25,7 +26,7 @@ def measure_sgemm(
 ) -> tuple[Curve, float]:
     """GFLOP/s by FLOPs, and the throttling. A CPU's would be lost in its noise."""
     device = bench.session.info
-    flops, gflops, throttled = [], [], None
+    flops, gflops, throttled = list[float](), [], None
     size, seconds = 64, 0.0
     while seconds < _SUSTAINED_S and 64 * size**2 < device.memory_bytes:
         problem = dense_product("float32", size, size, size)
@@ -33,7 +34,10 @@ def measure_sgemm(
             candidate
             for candidate in applicable(problem, device)
             if not any(work.kernel in unusable for work in candidate.work())
+            and not verdicts_of(device).failure_of(candidate, problem)
         ]
+        if flops and not usable:  # The driver can't loop for so long.
+            break
         if not usable:
             raise PlannerError(
                 f"No matmul kernel works on {device}, so it can't be calibrated. "

@@ -76,7 +76,7 @@ def profile_from_json(data: Any, device: DeviceInfo) -> Profile:
     profile = Profile.from_json(data)
     if profile.device.fingerprint != device.fingerprint:
         raise DamagedError(f"it describes another device, {profile.device.name}")
-    return replace(profile, device=device)
+    return replace(profile, device=device.with_units(profile.device.compute_units))
 
 
 def samples_to_json(samples: Samples) -> Any:

@@ -1,8 +1,9 @@
-"""Which kernels have failed a check on a device, and which from outside have passed theirs."""
+"""Which kernels have failed a check on a device, and which that needed one have passed it."""
 
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from kernels_cl.compound import Compound
 from kernels_cl.home import device_folder, keep_if_possible
 
 Kernels = frozenset[str]
+FAILED = "failed a check"
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,16 @@ class Verdicts:
     def vouch_for(self, problem: Problem, candidate: Candidate) -> bool:
         return _vouched(problem, candidate) in self.passed
 
+    @cached_property
+    def proven(self) -> Kernels:
+        """Each has passed a check, alone or beside others."""
+        return Kernels().union(*self.passed)
+
     def failure_of(self, candidate: Candidate, problem: Problem) -> str | None:
         kernels = _vouched(problem, candidate) if self.failed else ()
         for each in self.failed:
             if each.kernels.issubset(kernels):
-                return f"failed a check on {each.problem} ({each.reason.rstrip('.')})"
+                return f"{FAILED} on {each.problem} ({each.reason.rstrip('.')})"
         return None
 
 
@@ -89,7 +96,8 @@ def record(device: DeviceInfo, checks: Sequence[Check], vetted: Problem | None =
     passed = frozenset(
         _vouched(vetted or each.problem, each.candidate)
         for each in checks
-        if from_outside(each.candidate) and (vetted or not each.problem.variant)
+        if (device.untested or from_outside(each.candidate))
+        and (vetted or not each.problem.variant)
     )
     with _lock:
         old = verdicts_of(device)

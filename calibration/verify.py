@@ -1,8 +1,6 @@
 """Runs every candidate on awkward problems and holds it to a float64 reference."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +8,12 @@ from numpy.typing import NDArray
 
 from calibration.accuracy import relative_error
 from calibration.families import cases_of, families_of
-from calibration.verdicts import Check, from_outside, kernels_of, record, verdicts_of
+from calibration.verdicts import Check, from_outside, record
 from costmodels import DeviceInfo
-from kernels_cl import registry
 from kernels_cl.algorithm import Candidate, Operation, Problem
 from kernels_cl.compound import Compound
 from kernels_cl.dtypes import FLOAT_TYPES, is_float
-from kernels_cl.errors import DefinitionError, KernelError
+from kernels_cl.errors import KernelError
 from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.opencl import cl
@@ -32,8 +29,6 @@ _ROUNDING = {"float16": 5e-3, "bfloat16": 4e-2, "float32": 1e-4, "float64": 1e-1
 """For a user's own operation, whose samples round at every step."""
 _GUARD_BYTES = 2**20
 _STRAY = {True: np.nan, False: 0}
-_QUICK_FLOPS, _QUICK_BYTES = 1e8, 2**25
-"""Up to these, a float64 reference takes under a second."""
 
 
 def verify_device(
@@ -62,39 +57,6 @@ def verify_device(
     finally:
         record(device, checks)
     return checks
-
-
-def vet(session: Session, problem: Problem, candidate: Candidate) -> None:
-    """Checks the kernels of a candidate from outside, and stores the verdict.
-
-    They run on the operation's cases and on small random problems. They also run on this one if it
-    is small too, or if none of those is like it.
-    """
-    if isinstance(candidate, Compound) and from_outside(candidate.solver):
-        vet(session, candidate.subproblem(), candidate.solver)
-    device, kernels, checks = session.info, kernels_of(candidate), list[Check]()
-    (operation,) = registry.operations([problem.op])
-    with contextlib.suppress(DefinitionError):  # Its samples may lack a keyword that a call has.
-        for case in cases_of(operation, problem.dtype, device):
-            alike = [each for each in applicable(case, device) if kernels_of(each) == kernels]
-            checks += check(session, case, alike) if alike else ()
-    is_small = problem.flops <= _QUICK_FLOPS and problem.unique_bytes <= _QUICK_BYTES
-    is_unlike = all(each.problem.variant != problem.variant for each in checks)
-    if is_small or is_unlike:
-        # What fails only on a problem that is unlike the samples may be the caller's mistake.
-        scope = problem.variant * is_unlike
-        checks += (replace(each, scope=scope) for each in check(session, problem, [candidate]))
-    record(device, checks, problem)
-    session.save_binaries()
-
-
-def failure_once_vetted(session: Session, problem: Problem, candidate: Candidate) -> str | None:
-    """One from outside is vetted unless that has been done for such a problem."""
-    known = verdicts_of(session.info)
-    is_judged = known.vouch_for(problem, candidate) or known.failure_of(candidate, problem)
-    if from_outside(candidate) and not is_judged:
-        vet(session, problem, candidate)
-    return verdicts_of(session.info).failure_of(candidate, problem)
 
 
 def every_form(problem: Problem, device: DeviceInfo) -> list[Candidate]:

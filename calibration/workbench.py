@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 from calibration.accuracy import relative_error
 from calibration.timing import Run
 from calibration.verdicts import Check, record
-from calibration.verify import failure_once_vetted
+from calibration.vetting import failure_once_vetted
 from kernels_cl import host
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.errors import FaultError, KernelError, WrongResultError
 from kernels_cl.kernel import Launch
 from kernels_cl.operand import Operand
+from kernels_cl.runtime.launching import BoundLaunch, cut
 from kernels_cl.runtime.opencl import cl
-from kernels_cl.runtime.session import BoundLaunch, Session, out_of_memory
+from kernels_cl.runtime.session import Session, out_of_memory
 
 _PERIOD = 262_139
 """Inputs repeat this many random values: a prime, so that no stride falls into step with it."""
@@ -95,11 +96,16 @@ class Workbench:
         self._spares[launch.kernel.key] = bound.kernel
         return runner(self.session, [bound])
 
-    def checked_runner(self, problem: Problem, candidate: Candidate) -> Run:
-        """Run a candidate once and check a few of its results. What runs once is left out after."""
-        if problem.variant and (failure := failure_once_vetted(self.session, problem, candidate)):
+    def checked_runner(self, problem: Problem, candidate: Candidate, longest_s: float = 0.0) -> Run:
+        """Run a candidate once and check a few of its results. What runs once is left out after.
+
+        `longest_s` is predicted for the longest of its launches.
+        """
+        device = self.session.info
+        is_vetted = problem.variant or device.untested
+        if is_vetted and (failure := failure_once_vetted(self.session, problem, candidate)):
             raise WrongResultError(f"It {failure}.")
-        launches = [self.bind(launch) for launch in candidate.launches()]
+        launches = [self.bind(cut(each, longest_s, device)) for each in candidate.launches()]
         checked, run = problem, launches
         if shortened := candidate.shortened():
             checked, run = shortened[0], list(map(self.bind, shortened[1].launches()))

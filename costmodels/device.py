@@ -36,6 +36,18 @@ class DeviceInfo:
     """The PTX instruction that they are used through, `mma` or `wgmma`, if they are."""
     hidden_avx512: bool = False
     """The CPU has it, and its compiler uses it only where the source says so."""
+    reported_units: int = 0
+    """What the driver counts, where `compute_units` has been corrected."""
+    shared_memory: bool = False
+    """A GPU's memory is the host's."""
+    watchdog: bool = False
+    """A display's watchdog may end a long launch."""
+    most_turns: int = 0
+    """Where the driver ends a work-item's loops early, after how many turns in all."""
+    untested: bool = False
+    """clplan's tests have run on no such driver."""
+    many_registers: bool = False
+    """To be taken for `is_roomy`, whatever it reports."""
 
     @classmethod
     def typical(cls, device_id: str, kind: str, compute_units: int) -> Self:
@@ -54,6 +66,19 @@ class DeviceInfo:
             float64=True,
         )
 
+    @property
+    def is_roomy(self) -> bool:
+        """Whether a GPU's work-item can have 255 registers. OpenCL has no query for that, and
+        only CUDA promises it. A device without a driver has none to run out of."""
+        return self.many_registers or "CUDA" in self.platform or not self.platform
+
+    def with_units(self, units: int) -> Self:
+        """The same device, of which so many units really work at once."""
+        if units == self.compute_units:
+            return self
+        reported = self.reported_units or self.compute_units
+        return replace(self, compute_units=units, reported_units=reported * (units != reported))
+
     def product_registers(self, dtype: str) -> tuple[int, int]:
         """The bytes of each, and their number, for a CPU's products. Built-in functions take no
         vector over `vector_bytes`, and only float32's kernels call none."""
@@ -68,7 +93,7 @@ class DeviceInfo:
             self.kind,
             self.platform,
             self.driver,
-            self.compute_units,
+            self.reported_units or self.compute_units,
             self.vector_bytes,
             self.instruction_set,
         )
@@ -108,6 +133,7 @@ class Factors:
             device,
             id=f"{device.id} with {changes or 'no change'}",
             compute_units=max(1, round(device.compute_units * self.units)),
+            reported_units=0,
             clock_mhz=round(device.clock_mhz * self.clock),
             memory_bytes=round(device.memory_bytes * self.memory),
             max_buffer_bytes=round(device.max_buffer_bytes * self.memory),

@@ -162,6 +162,10 @@ class Candidate(ABC):
         """The same kernels on less of the same buffers, where even one result is slow to check."""
         return None
 
+    def miniatures(self) -> Iterable[Problem]:
+        """Small problems that its kernels solve, where they were written for this one."""
+        return ()
+
     @abstractmethod
     def work(self) -> tuple[Work, ...]:
         """What each launch does, in order, leaving out those that run once."""

@@ -17,6 +17,9 @@ MAX_CPU_GROUPS = 2**14
 
 _HEADERS = Path(__file__).parent
 _INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
+_FROM_OFFSET = (
+    "#define get_group_id(d) (get_group_id(d) + get_global_offset(d) / get_local_size(d))\n"
+)
 _FILE_NAME = re.compile(r"[^/\\\0]+")
 
 
@@ -38,6 +41,8 @@ class Kernel:
     """An NVIDIA architecture whose own instructions it uses: see `runtime/retarget.py`."""
     narrow: str = ""
     """The 16-bit type of what it stores as `half`, where it is built for a wider one."""
+    in_parts: bool = False
+    """Its groups are numbered from the launch's global offset on."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, Path):
@@ -64,7 +69,7 @@ class Kernel:
             source = for_bfloat16(source)
         for name, text in self.pasted:
             source = source.replace(f"// {{{name}}}", text)
-        return source
+        return _FROM_OFFSET * self.in_parts + source
 
     @property
     def options(self) -> list[str]:
@@ -92,6 +97,8 @@ class Launch:
     bounds: tuple[Bounds, ...] = ()
     """Those that it holds values to. Its first two arguments are then a null pointer and an int.
     Given an array of longs and a place in it, it stores there a value that breaks each."""
+    parts: int = 1
+    """In how many its groups are enqueued."""
 
     @property
     def buffers(self) -> list[str]:

@@ -10,6 +10,7 @@ from kernels_cl.algorithm import Algorithm, Candidate, Problem
 from kernels_cl.compound import Compound
 from kernels_cl.contract import unfit
 from kernels_cl.errors import DefinitionError
+from kernels_cl.needs import may_misfit, misfit_of
 from kernels_cl.registry import algorithms_for
 
 Offer = tuple[Candidate, str | None]
@@ -24,19 +25,54 @@ def offers(
     `room_bytes` limits a candidate's scratch memory. A compound candidate comes once for each way
     to solve its sub-problem that `shortlist` keeps.
     """
-    tags = {operand.layout for operand in problem.operands.values()}
     for algorithm in algorithms_for(problem.op, device):
-        for candidate in _candidates(algorithm, problem, device):
-            if not tags.issubset(candidate.layouts):
-                yield candidate, f"takes only the layouts {', '.join(candidate.layouts)}"
-            elif reason := rejection(algorithm, problem, candidate, device):
-                yield candidate, reason
-            elif reason := _too_much_scratch(candidate, device, room_bytes):
-                yield candidate, reason
-                if smaller := candidate.within(int(min(room_bytes, device.max_buffer_bytes))):
-                    yield from _resolved(smaller, device, room_bytes, shortlist)
-            else:
-                yield from _resolved(candidate, device, room_bytes, shortlist)
+        yield from _fitting(algorithm, problem, device, room_bytes, shortlist)
+
+
+def _fitting(
+    algorithm: Algorithm,
+    problem: Problem,
+    device: DeviceInfo,
+    room_bytes: float,
+    shortlist: Shortlist,
+) -> Iterator[Offer]:
+    """Where the driver allows a kernel only smaller groups, the algorithm is asked for those."""
+    offered = _offered(algorithm, problem, device, room_bytes, shortlist)
+    if not may_misfit(device):
+        yield from offered
+        return
+    names, most = set(), device.max_group_size
+    for candidate, reason in offered:
+        if reason is None and (misfit := misfit_of(candidate, device)):
+            reason, most = misfit.reason, min(most, misfit.items or most)
+        elif reason is None:
+            names.add(candidate.name)
+        yield candidate, reason
+    if most < device.max_group_size:
+        narrower = replace(device, max_group_size=most)
+        others = _fitting(algorithm, problem, narrower, room_bytes, shortlist)
+        yield from (x for x in others if x[1] is None and x[0].name not in names)
+
+
+def _offered(
+    algorithm: Algorithm,
+    problem: Problem,
+    device: DeviceInfo,
+    room_bytes: float,
+    shortlist: Shortlist,
+) -> Iterator[Offer]:
+    tags = {operand.layout for operand in problem.operands.values()}
+    for candidate in _candidates(algorithm, problem, device):
+        if not tags.issubset(candidate.layouts):
+            yield candidate, f"takes only the layouts {', '.join(candidate.layouts)}"
+        elif reason := rejection(algorithm, problem, candidate, device):
+            yield candidate, reason
+        elif reason := _too_much_scratch(candidate, device, room_bytes):
+            yield candidate, reason
+            if smaller := candidate.within(int(min(room_bytes, device.max_buffer_bytes))):
+                yield from _resolved(smaller, device, room_bytes, shortlist)
+        else:
+            yield from _resolved(candidate, device, room_bytes, shortlist)
 
 
 def applicable(

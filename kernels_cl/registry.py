@@ -66,8 +66,11 @@ def work_for(
 def require_type(dtype: str, device: DeviceInfo) -> None:
     if dtype == "float64" and not device.float64:
         raise PlannerError(
-            f"{device} can't compute in float64, and clplan never narrows a type. Convert the "
-            "arrays with astype(np.float32), or choose another device."
+            f"{device} can't compute in float64, and clplan never narrows a type. Convert float64 "
+            "arrays with astype(np.float32). NumPy also makes float64 of a mean or a quotient of "
+            "integers or booleans, and of its own scalars: write (x > 0).mean(dtype=np.float32), "
+            "and math.sqrt(64) for np.sqrt(64). Or leave those steps to NumPy, with device=[..., "
+            '"host"].'
         )
 
 

@@ -31,6 +31,7 @@ MADE_UP_GPU = DeviceInfo(
     vector_bytes=4,
     vector_registers=16,
     float64=True,
+    many_registers=True,
 )
 
 FIGURES = Figures(

@@ -37,7 +37,7 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void split(
         const int held = team < teams ? MIN(ITEMS, end - start) : 0;
         real4 dots[ROWS];
         UNROLL for (int r = 0; r < ROWS; r++) dots[r] = 0;
-        _Pragma("unroll 8") for (int d = 0; d < p.width; d += 4) {
+        _Pragma("unroll 4") for (int d = 0; d < p.width; d += 4) {
             const real4 x = FOUR(k, key, d, p.width);
             UNROLL for (int r = 0; r < ROWS; r++) dots[r] += scaled[r][d / 4] * x;
         }
@@ -53,7 +53,7 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void split(
             const real fading = exp(before - SHIFT_FOR(tops[r]));
             sums[r] *= fading, totals[r] *= fading;
         }
-        _Pragma("unroll 8") for (int j = team; j < held; j += teams) {
+        _Pragma("unroll 4") for (int j = team; j < held; j += teams) {
             const real4 x = FOUR(v, start + j, column, p.out_width);
             UNROLL for (int r = 0; r < ROWS; r++) {
                 const real weight = exp(scores[r][j] - SHIFT_FOR(tops[r]));

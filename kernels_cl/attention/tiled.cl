@@ -69,10 +69,16 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void tiled(
             barrier(CLK_LOCAL_MEM_FENCE);
         }
         if (p.masking != NO_MASK || key + KEYS > KEYS_FOR(first)) {
-#define MASK(i)                                                                             \
-    scores[n].s##i = final_score(scores[n].s##i, mask, masks, MIN(first + 4 * team + i, last), \
-                                 key + MINE(n), p);
-            UNROLL for (int n = 0; n < SCORES; n++) { EACH_LANE(MASK) }
+#define MASK(i) \
+    x.s##i = final_score(x.s##i, mask, masks, MIN(first + 4 * team + i, last), key + MINE(n), p);
+            // Too long for some compilers to unroll, and an index would cost the scores their
+            // registers. So they go round.
+            NO_UNROLL for (int n = 0; n < SCORES; n++) {
+                real4 x = scores[0];
+                EACH_LANE(MASK)
+                UNROLL for (int m = 1; m < SCORES; m++) scores[m - 1] = scores[m];
+                scores[SCORES - 1] = x;
+            }
         }
 
         const real4 before = top;

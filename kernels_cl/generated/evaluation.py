@@ -16,11 +16,16 @@ _Array = NDArray[Any]
 
 
 def evaluate(
-    expression: Expression, inputs: Sequence[_Array], space: Shape, wide: bool = False
+    expression: Expression,
+    inputs: Sequence[_Array],
+    space: Shape,
+    wide: bool = False,
+    lax: bool = False,
 ) -> _Array:
     """A result that broadcasts to `space`, whose last axis is the one that folds run along.
 
-    16-bit floats are computed in float32, and with `wide`, every float in float64.
+    16-bit floats are computed in float32, and with `wide`, every float in float64. With `lax`,
+    a value that is out of bounds gives what it does in a kernel, and no error.
     """
 
     def held(dtype: str) -> str:
@@ -36,7 +41,7 @@ def evaluate(
                 else values[arg]
                 for arg in term.args
             ]
-            values[number] = np.asarray(_value(term, args, inputs, space), held(term.dtype))
+            values[number] = np.asarray(_value(term, args, inputs, space, lax), held(term.dtype))
             for arg in term.args:
                 if last_use[arg] == number:
                     values.pop(arg, None)
@@ -52,11 +57,13 @@ def integer_way(dtype: str) -> str:
     return "int64" if dtype in ("uint32", "int64", "uint64") else "int32"
 
 
-def _value(term: Term, args: list[_Array], inputs: Sequence[_Array], space: Shape) -> Any:
+def _value(
+    term: Term, args: list[_Array], inputs: Sequence[_Array], space: Shape, lax: bool
+) -> Any:
     if term.op == "load":
         return without_repeats(inputs[term.slot])
     if term.op == "take":
-        return _take(inputs[term.slot], args[0])
+        return _take(inputs[term.slot], args[0], lax)
     if term.op == "scalar":
         return term.scalar
     if term.op == "cast":
@@ -64,6 +71,8 @@ def _value(term: Term, args: list[_Array], inputs: Sequence[_Array], space: Shap
     if term.op in FOLDS:
         return _fold(term.op, np.broadcast_to(args[0], (*args[0].shape[:-1], space[-1])))
     if term.op == "power" and TYPES[term.dtype].kind == "signed":
+        if lax:
+            return np.power(*(each.astype(np.uint64) for each in args)).astype(term.dtype)
         EXPONENTS.check(args[1])
     return by_numpy(term.op)(*args)
 
@@ -77,7 +86,10 @@ def _cast(x: _Array, dtype: str) -> _Array:
     return x.astype(dtype)
 
 
-def _take(table: _Array, index: _Array) -> _Array:
+def _take(table: _Array, index: _Array, lax: bool = False) -> _Array:
+    if lax:
+        inside = (-table.shape[-1] <= index) & (index < table.shape[-1])
+        return np.where(inside, _take(table, index * inside), table.dtype.type(0))
     index_bounds(table.shape[-1]).check(index)
     table = without_repeats(table)
     places = np.array(index[..., None] % table.shape[-1], ndmin=table.ndim)

@@ -1,13 +1,15 @@
 """Fused reductions: a lane for each row, a team for each row, or two passes for few long rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from costmodels import DeviceInfo, Work
-from kernels_cl.algorithm import GPU_KINDS, Algorithm
+from kernels_cl.algorithm import GPU_KINDS, Algorithm, Problem
 from kernels_cl.dtypes import TYPES
 from kernels_cl.generated.expression import READS, Expression, Terms, folds_of, needed
+from kernels_cl.generated.miniatures import miniatures_of
 from kernels_cl.generated.problem import FusedReduce
+from kernels_cl.generated.source import shared_bytes
 from kernels_cl.generated.sweep import Axes, Sweep, items_on, width_of
 from kernels_cl.generated.tiles import OneSweep
 from kernels_cl.kernel import Launch
@@ -56,6 +58,10 @@ class TwoPass(OnePass):
 
     def rejected(self) -> str | None:
         return self.sweep.rejected() or self.second.rejected()
+
+    def miniatures(self) -> Iterator[Problem]:
+        yield from miniatures_of(self.sweep.problem)
+        yield from miniatures_of(self.second.problem)
 
     def scratch(self) -> Mapping[str, int]:
         return {"partial": self.second.problem.inputs[0].buffer_bytes}
@@ -197,7 +203,20 @@ def _copied(
     return numbers[result]
 
 
+def _algorithm(
+    kind: type[OnePass], offered: Callable[[FusedReduce, DeviceInfo], Iterator[OnePass]]
+) -> Algorithm:
+    def candidates(problem: FusedReduce, device: DeviceInfo) -> Iterator[OnePass]:
+        """In groups that leave every item its local memory."""
+        if device.kind != "cpu":
+            most = device.local_bytes // shared_bytes(problem.expression, width_of(problem, device))
+            device = replace(device, max_group_size=most) if most < items_on(device) else device
+        return offered(problem, device)
+
+    return Algorithm(FusedReduce.op, kind.strategy, ("cpu", *GPU_KINDS), candidates)
+
+
 ALGORITHMS = tuple(
-    Algorithm(FusedReduce.op, kind.strategy, ("cpu", *GPU_KINDS), candidates)
-    for kind, candidates in ((Group, _group), (Item, _item), (TwoPass, _two_pass))
+    _algorithm(kind, offered)
+    for kind, offered in ((Group, _group), (Item, _item), (TwoPass, _two_pass))
 )

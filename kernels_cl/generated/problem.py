@@ -74,12 +74,15 @@ class Generated(Problem):
         rows = {name: np.array(values, order="C") for name, values in inputs.items()}
         return self._result(rows, wide=True).astype(np.float64)
 
-    def _result(self, inputs: Mapping[str, NDArray[Any]], wide: bool) -> NDArray[Any]:
-        arrays = [inputs[f"x{slot}"] for slot in range(len(self.inputs))]
-        result = evaluate(self.expression, arrays, self.space, wide)
+    def shaped(self, result: NDArray[Any]) -> NDArray[Any]:
+        """What `evaluate` gave, in the shape of `out`."""
         if self.per_row:
             return np.broadcast_to(result, (*self.out.shape, 1))[..., 0]
         return np.broadcast_to(result, self.space)
+
+    def _result(self, inputs: Mapping[str, NDArray[Any]], wide: bool) -> NDArray[Any]:
+        arrays = [inputs[f"x{slot}"] for slot in range(len(self.inputs))]
+        return self.shaped(evaluate(self.expression, arrays, self.space, wide))
 
     def numpy_counts(self) -> tuple[float, ...]:
         """Each term is a call, and a pass over the space unless it is one for each row."""

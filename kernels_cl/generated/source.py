@@ -57,6 +57,15 @@ def kernel_for(expression: Expression, dtype: str, per_row: bool, items: int, wi
     return Kernel("generated", _FRAME, dtype, defines, pasted=pasted, exact_division=True)
 
 
+def shared_bytes(expression: Expression, width: int) -> int:
+    """The local memory that each work-item's folds meet in."""
+    size_bytes = 0
+    for op, kind in {_fold_of(expression, term) for term in expression if term.op in FOLDS}:
+        value_bytes = width * TYPES[TYPES["int32" if kind == "bool" else kind].held].bits // 8
+        size_bytes += 2 * max(value_bytes, 4 * width) if op.startswith("arg") else value_bytes
+    return size_bytes
+
+
 @cache
 def family_key(name: str, dtype: str, items: int, revision: int) -> str:
     """Names the coefficients that all expressions share, and changes with the code they share."""

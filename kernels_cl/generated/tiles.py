@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from costmodels import DeviceInfo, Work
-from kernels_cl.algorithm import GPU_KINDS, Algorithm, Candidate
+from kernels_cl.algorithm import GPU_KINDS, Algorithm, Candidate, Problem
+from kernels_cl.generated.miniatures import miniatures_of
 from kernels_cl.generated.problem import Elementwise
 from kernels_cl.generated.sweep import Axes, Sweep, items_on, width_of
 from kernels_cl.kernel import Launch
@@ -35,6 +36,9 @@ class OneSweep(Candidate):
 
     def rejected(self) -> str | None:
         return self.sweep.rejected()
+
+    def miniatures(self) -> Iterator[Problem]:
+        return miniatures_of(self.sweep.problem)
 
     def work(self) -> tuple[Work, ...]:
         return (self.sweep.work(),)

@@ -61,6 +61,8 @@ TEAMS = {
     ),
     "float64": (Team(True, 1, 8, 32, 2, 2), Team(False, 1, 8, 32, 4, 4)),
 }
+_LEAN = {True: Team(True, 8, 8, 32, 2, 1), False: Team(False, 8, 32, 4, 4, 4)}
+"""By `along_k`, what takes eight columns on a device that isn't roomy."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +118,8 @@ def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Skinny]:
     for team in TEAMS[tuned_as(p.dtype)]:
         if team.along_k != (p.a.across == 1):
             continue
+        if team.columns == 8 and not device.is_roomy:
+            team = _LEAN[team.along_k]
         whole = Skinny(p, device, 1, team)
         yield whole
         if whole.rejected() is None:

@@ -75,6 +75,25 @@ TILES = {
     ),
     "float64": (Tile(64, 64, 8, 4, 4), Tile(32, 16, 16, 4, 4, slices=2)),
 }
+_LEAN = (
+    Tile(128, 64, 8, 8, 4),
+    Tile(32, 32, 32, 4, 4, slices=4),
+    Tile(64, 16, 32, 4, 4, slices=4),
+    Tile(16, 16, 64, 4, 4, slices=16),
+)
+LEAN_TILES = {
+    "float32": (
+        *_LEAN,
+        Tile(64, 64, 8, 8, 4),
+        Tile(64, 64, 16, 4, 4),
+        Tile(128, 32, 8, 4, 4),
+        Tile(64, 32, 16, 4, 4, slices=2),
+        Tile(128, 16, 8, 4, 4),
+    ),
+    "float16": _LEAN,
+    "float64": TILES["float64"],
+}
+"""For a device that isn't roomy. They fit 128 registers and 32 KiB of local memory."""
 _MOST_GROUPS_PER_UNIT = 8
 _SMALLEST = Tile(32, 32, 8, 4, 4)
 """For a device that can launch none of the others."""
@@ -143,7 +162,7 @@ def _kernel(tile: Tile, dtype: str) -> Kernel:
 
 def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tiled]:
     """A tile that is at least half empty isn't worth splitting, unless none is narrower."""
-    tiles = TILES[tuned_as(problem.dtype)]
+    tiles = (TILES if device.is_roomy else LEAN_TILES)[tuned_as(problem.dtype)]
     usable = [x.n for x in tiles if not Tiled(problem.straight, device, 1, x).rejected()]
     if not usable:
         tiles += (_SMALLEST,)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from costmodels import DeviceInfo
 from kernels_cl.dtypes import ITEM_BYTES
+from kernels_cl.generated.sweep import items_on
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.tensor.tiles import HALF, TF32, TensorTile, kernel_of
 
@@ -23,8 +24,9 @@ class Microkernels:
 
     @property
     def small_bytes(self) -> int:
-        """A size for them that suits up to eight groups for each unit."""
-        return max(64 * _CHAINS, 8 * self.device.compute_units * self._items(1024) * 64)
+        """A size for them that suits eight groups for each unit, and four of arithmetic."""
+        item_bytes = max(16, self.device.vector_bytes)
+        return max(4096, 8 * self.device.compute_units * self._items(256) * item_bytes)
 
     @property
     def arithmetics(self) -> list[str]:
@@ -68,7 +70,8 @@ class Microkernels:
         )
 
     def _items(self, on_gpu: int) -> int:
-        return 1 if self.device.kind == "cpu" else min(on_gpu, self.device.max_group_size)
+        most = self.device.max_group_size if self.device.is_roomy else items_on(self.device)
+        return 1 if self.device.kind == "cpu" else min(on_gpu, most)
 
     def _width(self, dtype: str) -> int:
         on_cpu = max(1, self.device.vector_bytes // ITEM_BYTES[dtype])

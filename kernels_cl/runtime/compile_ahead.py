@@ -4,19 +4,15 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
-from subprocess import Popen
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from costmodels import PlannerError
-from kernels_cl.kernel import Launch
-from kernels_cl.runtime.environment import start_module
-from kernels_cl.runtime.probe import address_of, device_at
+from kernels_cl.runtime.child_compiler import Build, ChildCompiler
+from kernels_cl.runtime.probe import device_at
 from kernels_cl.runtime.session import Session
 
 _MAX_WORKERS = 16
@@ -24,32 +20,15 @@ _BUILDS_PER_WORKER = 2
 """Starting a worker costs about as much as a build."""
 
 
-@dataclass(frozen=True)
-class Build:
-    """A small launch of the kernel to compile, with the sizes of its buffers."""
-
-    launch: Launch
-    buffer_bytes: Mapping[str, int]
-
-
 def compile_ahead(session: Session, builds: Sequence[Build]) -> Iterator[tuple[Build, str | None]]:
     """Yields each build as it ends, with the reason if it failed."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     workers = min(cores, _MAX_WORKERS, -(-len(builds) // _BUILDS_PER_WORKER))
-    address, children = address_of(session.queue.device), dict[int, "Popen[bytes]"]()
+    children = dict[int, ChildCompiler]()
 
     def built(build: Build) -> tuple[Build, str | None]:
-        """Each thread has a child of its own, so a crash is put down to one build."""
-        if (thread := threading.get_ident()) not in children:
-            children[thread] = start_module(__name__, *address, keep_errors=False)
-        child: Any = children[thread]
-        try:
-            pickle.dump((session.info, build), child.stdin)
-            child.stdin.flush()
-            return build, pickle.load(child.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            _end(children.pop(thread))
-            return build, "The compiler or the first launch ended the process."
+        child = children.setdefault(threading.get_ident(), ChildCompiler(session.queue.device))
+        return build, child.failure_of(build, session.info)
 
     pool = ThreadPoolExecutor(workers)
     try:
@@ -57,12 +36,7 @@ def compile_ahead(session: Session, builds: Sequence[Build]) -> Iterator[tuple[B
     finally:
         pool.shutdown(cancel_futures=True)
         for child in children.values():
-            _end(child)
-
-
-def _end(child: "Popen[bytes]") -> None:
-    child.kill()
-    child.communicate()
+            child.end()
 
 
 def _main() -> None:
@@ -73,12 +47,14 @@ def _main() -> None:
     main_queue = cl.CommandQueue(context)
     while True:
         info, build = pickle.load(sys.stdin.buffer)
-        session = Session(info, main_queue)
+        session = Session(info, main_queue, is_child=True)
         failure = None
         try:
-            sizes = build.buffer_bytes
+            sizes = build.buffer_bytes or {}
             buffers = {name: session.upload(np.zeros(sizes[name], np.uint8)) for name in sizes}
-            session.bind(build.launch, buffers).enqueue(main_queue)
+            bound = session.bind(build.launch, buffers)
+            if build.buffer_bytes is not None:
+                bound.enqueue(main_queue)
             session.save_binaries()
         except (PlannerError, cl.Error) as error:
             failure = str(error)

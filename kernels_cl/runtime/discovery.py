@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 import re
+import shutil
 import sys
 import threading
 from collections import Counter
@@ -14,11 +15,18 @@ from pathlib import Path
 import pyopencl as cl
 
 from costmodels import DeviceInfo, PlannerError
-from kernels_cl.runtime import avx512, intel
+from kernels_cl.runtime import avx512, intel, queries
 from kernels_cl.runtime.environment import check_process, driver_settings
 from kernels_cl.runtime.probe import POCL, Probe, probe, runtime_of
 from kernels_cl.runtime.tensor_cores import tensor_cores_of
 
+_TESTED = {
+    (POCL, "cpu"),
+    ("Intel(R) OpenCL", "cpu"),
+    ("NVIDIA CUDA", "gpu"),
+    ("Oclgrind", "simulator"),
+}
+"""The platforms that the tests have run on, each with its kind of device."""
 _lock = threading.Lock()
 
 
@@ -58,12 +66,15 @@ def remedy() -> str:
     """Each command has a line of its own, to be copied."""
     if sys.platform != "linux":
         return (
-            "Install your GPU's OpenCL driver, or a CPU runtime:\nconda install -c conda-forge pocl"
+            "Install your GPU's OpenCL driver, or a CPU runtime with the pyopencl that finds it:\n"
+            "conda install -c conda-forge pocl pyopencl"
         )
     packaged = (
         "On Debian or Ubuntu, this installs the system's PoCL and the linker that it needs:\n"
         "sudo apt-get install pocl-opencl-icd gcc libc6-dev"
     )
+    if shutil.which("apk"):
+        return "On Alpine, this installs the system's PoCL:\napk add pocl gcc musl-dev"
     return f"{intel.advice()}\n{packaged}" if intel.OFFERED else packaged
 
 
@@ -180,10 +191,13 @@ def reported(handle: cl.Device, result: Probe | None = None) -> DeviceInfo:
     reported = 4 * handle.native_vector_width_float
     vector_bytes = min(reported, result.vector_bytes or reported, 64)
     is_narrowed = handle.platform.name == POCL and result.vector_bytes == 32
-    return DeviceInfo(
+    untested = (handle.platform.name, kind) not in _TESTED
+    # A CPU runtime without vectors of its own has a work-item in each lane, as a GPU does.
+    is_in_lanes = kind == "cpu" and untested and handle.native_vector_width_float == 1
+    info = DeviceInfo(
         id="",
         name=handle.name.strip(),
-        kind=kind,
+        kind="accelerator" if is_in_lanes else kind,
         platform=handle.platform.version.strip(),
         driver=f"{handle.platform.name} {handle.driver_version}",
         compute_units=handle.max_compute_units,
@@ -198,7 +212,12 @@ def reported(handle: cl.Device, result: Probe | None = None) -> DeviceInfo:
         float64=bool(handle.double_fp_config),
         instruction_set=instruction_set() if kind == "cpu" else "",
         hidden_avx512=is_narrowed and set(avx512.FEATURES) <= set(_cpu_facts()),
+        shared_memory=is_in_lanes or (kind == "gpu" and bool(handle.host_unified_memory)),
+        watchdog=kind == "gpu" and queries.has_watchdog(handle),
+        most_turns=result.most_turns,
+        untested=untested,
     )
+    return info.with_units(queries.units_of(handle)) if kind == "gpu" else info
 
 
 def instruction_set() -> str:

@@ -19,7 +19,7 @@ def submitter(
 
     None where the library that pyopencl calls can't be found, so that pyopencl has to launch.
     """
-    enqueue = _enqueue()
+    enqueue = driver_function("clEnqueueNDRangeKernel")
     if enqueue is None:
         return None
     handles = _handle(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
@@ -27,10 +27,10 @@ def submitter(
 
 
 @cache
-def _enqueue() -> Callable[..., int] | None:
+def driver_function(name: str) -> Callable[..., int] | None:
     """In the dynamic linker's order: what was preloaded, and then what pyopencl links to."""
     for library in (None, _cl.__file__):
         with contextlib.suppress(OSError, AttributeError, TypeError):
-            function: Callable[..., int] = ctypes.CDLL(library).clEnqueueNDRangeKernel
+            function: Callable[..., int] = getattr(ctypes.CDLL(library), name)
             return function
     return None

@@ -21,9 +21,10 @@ from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.flags import Flags, Ticket
 from kernels_cl.runtime.kernel_objects import set_arguments
+from kernels_cl.runtime.launching import BoundLaunch, cut
 from kernels_cl.runtime.memories import place_of
 from kernels_cl.runtime.results import DeviceArray, Lease, Spares, data_on, pass_on
-from kernels_cl.runtime.session import BRIEF_S, BoundLaunch, Session, out_of_memory
+from kernels_cl.runtime.session import BRIEF_S, Session, out_of_memory
 
 FORK = -1
 """In a route's `waits`, everything that the main queue held when the call began."""
@@ -122,6 +123,9 @@ class Executable:
         """
         self.session, self._commons = session, commons or Commons()
         self.lock = self._commons.lock
+        if routes and session.info.watchdog:
+            timed = zip(launches, routes, strict=True)
+            launches = [cut(launch, route.seconds, session.info) for launch, route in timed]
         earlier = itertools.chain(spare.launches if spare else (), itertools.repeat(None))
         self.launches: list[BoundLaunch] = [
             (old and old.changed_to(launch, buffers)) or session.bind(launch, buffers)
@@ -274,6 +278,7 @@ class Executable:
                     self._pause(queue)
             if not (waited or part):
                 session.busy_until = max(session.busy_until, time.perf_counter()) + self._seconds
+            queue.flush()  # Until then, another queue may wait for the event for ever.
             self._last = session.last_event = event
             for array in arrays[len(self.inputs) :]:
                 array.events[:] = (event,)

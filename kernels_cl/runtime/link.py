@@ -1,4 +1,4 @@
-"""Bytes between NumPy arrays and a device: through pinned memory, or on a CPU with no copy."""
+"""Bytes between NumPy arrays and a device: through pinned memory, or with no copy."""
 
 import contextlib
 import threading
@@ -104,6 +104,27 @@ class Link:
         if (event := self._busy[self._turn]) is not None:
             event.wait()
         return self._slots[self._turn][:size_bytes]
+
+
+class Lender:
+    """For one call. OpenCL leaves buffers on overlapping host memory undefined."""
+
+    def __init__(self, link: Link, is_cpu: bool) -> None:
+        self._link, self._is_cpu = link, is_cpu
+        self._lent: dict[tuple[int, int], cl.Buffer] = {}
+
+    def buffer_on(self, values: NDArray[Any], writable: bool) -> cl.Buffer | None:
+        """None where they have to be copied. A GPU's kernels load aligned fours."""
+        start = values.__array_interface__["data"][0]
+        span = start, (end := start + values.nbytes)
+        if span in self._lent and not writable:
+            return self._lent[span]
+        if not self._is_cpu and start % (4 * values.itemsize):
+            return None
+        if any(first < end and start < last for first, last in self._lent):
+            return None
+        buffer = self._lent[span] = self._link.lend(values, writable)
+        return buffer
 
 
 def _copy(target: _Bytes, source: _Bytes) -> None:

@@ -12,4 +12,10 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void probe(global float *o
     out[0] = 16, out[1] = 32;
 #endif
     vstore4(exp(vload4(1, out)), 1, out);
+
+    // A rasteriser guards itself against endless loops by ending long ones.
+    const int wanted = out[2];
+    int turns = 0;
+    for (float x = out[3]; turns < wanted && x < 2; turns++) x = x * x + 0.125f;
+    out[2] = turns < wanted ? turns : 0;
 }

@@ -19,6 +19,8 @@ from kernels_cl.runtime.environment import driver_settings, start_module
 
 POCL = "Portable Computing Language"
 _TIMEOUT_S = 120
+_REVISION = 2
+"""Raise it when a probe finds out more, to have the stored ones made again."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Probe:
     vector_bytes: int = 0
     """What the compiler targets, or 0 where it doesn't say."""
     vector_registers: int = 0
+    most_turns: int = 0
 
 
 def is_unknown_cpu(failure: str) -> bool:
@@ -43,7 +46,9 @@ def probe(
     """
     linker = shutil.which("ld")
     settings = sorted(each for each in os.environ.items() if each[0].startswith("POCL_"))
-    digest = hashlib.sha256(repr((identity, linker, *settings)).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(repr((_REVISION, identity, linker, *settings)).encode()).hexdigest()[
+        :16
+    ]
     path = home() / "probes" / f"{digest}.json"
     if not fresh:
         with contextlib.suppress(OSError, ValueError, TypeError):
@@ -82,7 +87,7 @@ def _probe_in_child(device: cl.Device, module: str, *arguments: str) -> Probe:
             child.kill()
             return Probe(f"a test kernel didn't finish in {_TIMEOUT_S} s")
     if child.returncode == 0:
-        return Probe(None, *map(int, filter(bytes.isdigit, output.split()[-2:])))
+        return Probe(None, *map(int, filter(bytes.isdigit, output.split()[-3:])))
     lines = errors.decode(errors="replace").strip().splitlines()
     said = next((line for line in reversed(lines) if "error" in line.lower()), "".join(lines[-1:]))
     how = "aborted the process" if child.returncode < 0 else "failed"
@@ -96,13 +101,13 @@ def _main() -> None:
     # PoCL needs a linker only for a kernel that it hasn't seen, so this one is new each time.
     salt = f"-DSALT={np.random.default_rng().integers(2**62)}"
     kernel = cl.Kernel(cl.Program(context, source).build(["-w", salt]), "probe")
-    values = np.array([0, 0, 0, 0, 0, 1, 2, 3], np.float32)
+    values = np.array([0, 0, 2**18, 0, 0, 1, 2, 3], np.float32)
     buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
     kernel(queue, (1,), (1,), buffer)
     cl.enqueue_copy(queue, values, buffer)
     if not np.allclose(values[4:], np.exp(np.arange(4)), rtol=1e-4):
         sys.exit("error: its result was wrong")
-    print(int(values[0]), int(values[1]))
+    print(*map(int, values[:3]))
 
 
 if __name__ == "__main__":

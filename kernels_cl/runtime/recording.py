@@ -6,7 +6,8 @@ import time
 import pyopencl as cl
 
 from kernels_cl.runtime.executable import Executable
-from kernels_cl.runtime.session import BoundLaunch, Session
+from kernels_cl.runtime.launching import BoundLaunch
+from kernels_cl.runtime.session import Session
 
 
 class RecordedLaunch(BoundLaunch):
@@ -34,7 +35,7 @@ def recording(executable: Executable) -> Executable:
     other.session = Session(
         session.info, cl.CommandQueue(session.context, session.queue.device, profiling)
     )
-    other.launches = [RecordedLaunch(each.launch, each.kernel) for each in executable.launches]
+    other.launches = [RecordedLaunch(x.launch, x.kernel, session.info) for x in executable.launches]
     return other
 
 

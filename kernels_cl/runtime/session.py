@@ -1,5 +1,6 @@
 """A device in use: its one context, its main queue and its built programs."""
 
+import copy
 import logging
 import re
 import threading
@@ -7,7 +8,7 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -16,12 +17,15 @@ from numpy.typing import NDArray
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.errors import KernelError
 from kernels_cl.kernel import Kernel, Launch
-from kernels_cl.runtime import binaries
+from kernels_cl.needs import Needs, note
+from kernels_cl.runtime import binaries, queries
 from kernels_cl.runtime.avx512 import with_avx512
+from kernels_cl.runtime.cautious import cautious
+from kernels_cl.runtime.child_compiler import Build, ChildCompiler
 from kernels_cl.runtime.discovery import describe, survey
 from kernels_cl.runtime.environment import check_process
-from kernels_cl.runtime.eventless import submitter
 from kernels_cl.runtime.kernel_objects import new_kernel, set_arguments
+from kernels_cl.runtime.launching import BoundLaunch
 from kernels_cl.runtime.link import Link
 from kernels_cl.runtime.retarget import retargeted
 
@@ -33,66 +37,17 @@ _borrowed: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictio
 """Those on users' queues. Each lasts while a plan runs on it, or while it is among the recent."""
 _recent: deque["Session"] = deque(maxlen=8)
 _lock = threading.Lock()
+_TRIAL_BYTES = 2**26
 BRIEF_S = 0.1
 """Ctrl-C can't end a wait inside the driver, so none is begun that is predicted to last longer."""
 
 
-class BoundLaunch:
-    """A launch with a kernel object of its own, so that its arguments stay set."""
-
-    __slots__ = ("_queue", "_submit", "global_size", "kernel", "launch", "local_size")
-
-    def __init__(self, launch: Launch, kernel: cl.Kernel) -> None:
-        self.launch = launch
-        self.kernel = kernel
-        self.global_size = (launch.groups * launch.group_size,)
-        self.local_size = (launch.group_size,)
-        self._queue: cl.CommandQueue | None = None
-        self._submit: Callable[[], int] | None = None
-
-    def changed_to(self, launch: Launch, buffers: Mapping[str, cl.Buffer]) -> "BoundLaunch | None":
-        """With this one's kernel object, on the same buffers. None for another kernel."""
-        old = self.launch
-        if launch is old:
-            return self
-        if launch.kernel.key != old.kernel.key:
-            return None
-        pairs = enumerate(zip(launch.arguments, old.arguments, strict=True))
-        set_arguments(self.kernel, [(n, new) for n, (new, was) in pairs if new != was], buffers)
-        if (launch.groups, launch.group_size) != (old.groups, old.group_size):
-            return BoundLaunch(launch, self.kernel)
-        self.launch = launch
-        return self
-
-    def submit(self, queue: cl.CommandQueue) -> None:
-        """`enqueue` for a launch that nothing waits for. If it fails, pyopencl says why."""
-        if queue is not self._queue:
-            self._queue = queue
-            self._submit = submitter(queue, self.kernel, *self.global_size, *self.local_size)
-        if self._submit is None or self._submit():
-            self.enqueue(queue)
-
-    def enqueue(self, queue: cl.CommandQueue, wait_for: list[cl.Event] | None = None) -> cl.Event:
-        try:
-            return cl.enqueue_nd_range_kernel(
-                queue, self.kernel, self.global_size, self.local_size, None, wait_for
-            )
-        except cl.Error as error:
-            mend = "Free some device memory, or pin another kernel"
-            if error.code == cl.status_code.INVALID_KERNEL_ARGS:
-                mend = f"It takes {self.kernel.num_args} arguments. Give its launch as many"
-            raise KernelError(
-                f"The kernel {self.launch.kernel.name} failed to launch: {error}. {mend}.",
-                self.launch.kernel.key,
-            ) from error
-
-
 class Session:
-    def __init__(self, info: DeviceInfo, queue: cl.CommandQueue) -> None:
+    def __init__(self, info: DeviceInfo, queue: cl.CommandQueue, is_child: bool = False) -> None:
         self.info = info
         self.queue = queue
         self.context = queue.context
-        self.link = Link(queue, shares_memory=info.kind == "cpu")
+        self.link = Link(queue, shares_memory=info.kind == "cpu" or info.shared_memory)
         self.busy_until = 0.0
         """When the queue is predicted to be empty, by `time.perf_counter`."""
         self.last_event: cl.Event | None = None
@@ -101,6 +56,14 @@ class Session:
         self._programs: dict[str, cl.Program] = {}
         self._unsaved: dict[str, Kernel] = {}
         self._lock = threading.RLock()
+        self._child = ChildCompiler(queue.device) if info.untested and not is_child else None
+        self._unbuildable: dict[str, str] = {}
+
+    def with_units(self, units: int) -> "Session":
+        """For measuring, on the same queue and programs."""
+        other = copy.copy(self)
+        other.info = self.info.with_units(units)
+        return other
 
     def queues(self, count: int) -> list[cl.CommandQueue]:
         """The main queue, and more like it."""
@@ -148,10 +111,16 @@ class Session:
 
         `spare` is an unneeded object for the same kernel, since a new one is slow to make.
         """
+        is_new = launch.kernel.key not in self._programs
+        if is_new and self._child and not self.has_binary(launch.kernel):
+            self._try_in(self._child, launch, buffers)
         try:
             kernel = spare or new_kernel(self.program(launch.kernel), launch.kernel.entry)
         except cl.Error as error:
             raise self._build_error(launch.kernel, error) from error
+        is_asked = is_new and self.info.kind != "cpu"
+        if is_asked and (spilled := queries.spill_bytes(kernel, self.queue.device)):
+            note(self.info, Needs(spill_bytes={launch.kernel.key: spilled}))
         try:
             set_arguments(kernel, enumerate(launch.arguments), buffers)
         except cl.LogicError as error:
@@ -160,7 +129,7 @@ class Session:
                 f"{len(launch.arguments)} arguments: {error}. Check their order and their types.",
                 launch.kernel.key,
             ) from error
-        return BoundLaunch(launch, kernel)
+        return BoundLaunch(launch, kernel, self.info)
 
     def program(self, kernel: Kernel) -> cl.Program:
         """From memory, from the store, or compiled."""
@@ -181,6 +150,18 @@ class Session:
                 key, kernel = self._unsaved.popitem()
                 binaries.save(self.info, kernel, self._binary(self._programs[key]))
 
+    def _try_in(
+        self, child: ChildCompiler, launch: Launch, buffers: Mapping[str, cl.Buffer]
+    ) -> None:
+        """What has built there won't abort this process."""
+        kernel, sizes = launch.kernel, {x: buffers[x].size for x in launch.buffers if x in buffers}
+        is_small = sizes.keys() == set(launch.buffers) and sum(sizes.values()) <= _TRIAL_BYTES
+        build = Build(launch, sizes if is_small else None)
+        if failure := self._unbuildable.get(kernel.key) or child.failure_of(build, self.info):
+            self._unbuildable[kernel.key] = failure
+            message = f"The kernel {kernel.name} doesn't work on {self.info.with_driver}. {failure}"
+            raise KernelError(message, kernel.key)
+
     def _binary(self, program: cl.Program) -> bytes:
         return bytes(program.binaries[program.devices.index(self.queue.device)])
 
@@ -200,7 +181,7 @@ class Session:
         _log.info("Compiling %s for %s", kernel.key, self.info.id)
         try:
             source = with_avx512(kernel) if self.info.hidden_avx512 else kernel.source
-            program = cl.Program(self.context, source)
+            program = cl.Program(self.context, cautious(source) if self.info.untested else source)
             self._build(program, kernel)
             if kernel.ptx_target:
                 ptx = retargeted(self._binary(program), kernel)

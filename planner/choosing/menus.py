@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+from calibration.verdicts import FAILED
 from costmodels import PlannerError, Prediction, Work
 from costmodels.errors import TooLargeError
 from costmodels.work import LaunchCost
@@ -173,8 +174,14 @@ def menu_for(
         named = (way for way in ways if way.name in (pin, wanted)) if pin or wanted else ()
         return list({way.name: way for way in (*list(best.values())[:_WAYS], *named)}.values())
 
-    options, rejected = [], []
-    offered = offers(step.problem, place.info, room_bytes, list if every_way else shortlist)
+    device, options, rejected = place.measured, [], []
+    ways = list if every_way else shortlist
+    offered = list(offers(step.problem, device, room_bytes, ways))
+    # A tile that isn't offered, since it may spill, still runs for whoever names it.
+    for name in filter(None, () if device.is_roomy else {pin, wanted}):
+        if not any(matches(name, each) for each, _ in offered):
+            others = offers(step.problem, replace(device, many_registers=True), room_bytes, ways)
+            offered += (each for each in others if matches(name, each[0]))
     for candidate, reason in offered:
         if (reason := reason or verdicts.failure_of(candidate, step.problem)) is None:
             options.append(Option.of(candidate, place))
@@ -197,6 +204,11 @@ def _nothing_applies(step: Step, place: Place, menu: Menu) -> PlannerError:
         return PlannerError(
             f"No kernel can run {where}: {found}. {mend}, or let its "
             'reference run with device=[..., "host"].'
+        )
+    if pin is None and (failed := [why for why in reasons if why.startswith(FAILED)]):
+        return PlannerError(
+            f"No kernel can run {where}, which is {place.info.with_driver}: one {failed[0]}. "
+            "Update the driver, or choose another device."
         )
     if pin is None:
         return TooLargeError(

@@ -17,6 +17,7 @@ from costmodels.errors import unknown
 from costmodels.work import LaunchCost
 from kernels_cl.home import home
 from kernels_cl.host import HOST, host_device
+from kernels_cl.needs import Needs, needs_of
 from kernels_cl.runtime.discovery import survey
 from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.session import Session, is_ours, session_of, session_on
@@ -25,6 +26,8 @@ Device = str | os.PathLike[str] | DeviceInfo | cl.CommandQueue | BackendCostMode
 Devices = Device | list[Device] | tuple[Device, ...]
 
 _KEPT_COSTS = 512
+_SPILLING = 3.0
+"""Until it is calibrated, a kernel that spills registers is taken to last so many times as long."""
 
 _warned: set[tuple[Path, str]] = set()
 
@@ -48,7 +51,22 @@ class Place:
         return overheads_of(self.model)
 
     @cached_property
-    def launch_cost(self) -> Callable[[Work], LaunchCost]:
+    def measured(self) -> DeviceInfo:
+        """With the units that calibration found. Kernels are shaped for those."""
+        return self.info.with_units(self.model.info().compute_units)
+
+    def launch_cost(self, work: Work) -> LaunchCost:
+        cost = self._launch_cost(work)
+        if cost.source == "uncalibrated" and work.kernel in self.needs.spill_bytes:
+            return cost._replace(device_s=_SPILLING * cost.device_s)
+        return cost
+
+    @cached_property
+    def needs(self) -> Needs:
+        return needs_of(self.info)
+
+    @cached_property
+    def _launch_cost(self) -> Callable[[Work], LaunchCost]:
         """Many candidates share a launch, such as that of a sub-problem."""
         return lru_cache(_KEPT_COSTS)(self.model.launch_cost)
 
@@ -58,8 +76,12 @@ class Place:
         return self.model.source() == "calibrated", self.model.ceiling_gflops("float32")
 
     @property
-    def shares_memory(self) -> bool:
+    def is_on_cores(self) -> bool:
         return self.info.kind in ("cpu", HOST)
+
+    @property
+    def shares_memory(self) -> bool:
+        return self.is_on_cores or self.info.shared_memory
 
     @property
     def is_here(self) -> bool:
@@ -68,7 +90,8 @@ class Place:
         if self.info.kind == HOST:
             return self.info.id == HOST
         is_local = machines.is_local(self.info.id)
-        return is_local and any(found.info == self.info for found in survey().working)
+        here = (x.info for x in survey().working) if is_local else ()
+        return any(x.with_units(self.info.compute_units) == self.info for x in here)
 
     @property
     def verdicts(self) -> Verdicts:
@@ -125,7 +148,7 @@ def places_of(device: object) -> list[Place]:
         if name == "auto":
             found = [each for each in working if each.preferred and each.info.kind != "simulator"]
         else:
-            found = [each for each in working if name in (each.info.id, each.info.kind)]
+            found = [each for each in working if name in (each.info.id, each.info.id.split(":")[0])]
         if found:
             return [Place(each.info) for each in found]
     ids = [each.info.id for each in working]
@@ -134,7 +157,7 @@ def places_of(device: object) -> list[Place]:
             f"No working OpenCL device suits device={name!r}. {' '.join(survey().failures)}"
             f"Install its OpenCL driver, or use one of: {', '.join(ids)}."
         )
-    kinds = dict.fromkeys(each.info.kind for each in working)
+    kinds = dict.fromkeys(each.split(":")[0] for each in ids)
     others = "an export's path", "a pyopencl.CommandQueue", "a list"
     raise unknown("device", device, ["auto", *kinds, *ids, HOST, *machines.bundled(), *others])
 

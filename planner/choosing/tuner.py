@@ -35,7 +35,8 @@ def race_options(
 ) -> Race:
     bench.reserve(problem, [option.candidate for option in options])
     entrants = {
-        each.name: partial(bench.checked_runner, problem, each.candidate) for each in options
+        x.name: partial(bench.checked_runner, problem, x.candidate, max(x.costs).device_s)
+        for x in options
     }
     result = race(entrants, deadline, unbeatable_s, clock, retired)
     bench.session.save_binaries()

@@ -9,7 +9,18 @@ import typer
 
 from costmodels import PlannerError
 from planner import __version__
-from planner.cli import cache, compare, demo, doctor, machine, manual, models, sweep, workloads
+from planner.cli import (
+    cache,
+    checkup,
+    compare,
+    demo,
+    doctor,
+    machine,
+    manual,
+    models,
+    sweep,
+    workloads,
+)
 
 __all__ = ["main"]
 
@@ -32,6 +43,7 @@ for _command in (
     workloads.report,
     compare.compare,
     machine.verify,
+    checkup.checkup,
     manual.manual,
 ):
     app.command()(_command)

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from calibration.vetting import failure_once_vetted
 from costmodels import PlannerError
 from kernels_cl.generated import Elementwise
 from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.executable import Executable, Port
+from kernels_cl.runtime.link import Lender
 from kernels_cl.runtime.opencl import Array, cl
 from kernels_cl.runtime.results import DeviceArray, Lease, check, data_on, pass_on
 from kernels_cl.runtime.session import Session, out_of_memory
@@ -42,7 +44,7 @@ def call(
         runner.run([*_host_inputs(runner, arrays), *before, *hosted, *after])
     elif out is None:
         results: list[Any] = [home.allocate(port) for port in home.outputs[: len(outputs)]]
-        tickets = runner.run([*_inputs(home, arrays, lend=False), *before, *results, *after])
+        tickets = runner.run([*_inputs(home, arrays, lend=None), *before, *results, *after])
         pass_on(tickets, arrays, [*results, None] if after else results)
         return results
     else:
@@ -68,7 +70,7 @@ def call_directly(
     check_process()
     home.session.idle()
     link, results = home.session.link, [np.empty(port.shape, port.dtype) for port in home.outputs]
-    lend = link.shares_memory
+    lend = _lender(home.session)
     sent = [
         _sent(home, x.ravel("K"), port, lend) for x, port in zip(arrays, home.inputs, strict=True)
     ]
@@ -96,7 +98,7 @@ def staged(
         rooms: list[Any] = [np.empty(each.size, each.dtype) for each in outputs]
         return [*_host_inputs(runner, arrays), *before, *rooms, *after]
     rooms = list(map(home.allocate, home.outputs[:count]))
-    return [*_inputs(home, arrays, lend=False), *before, *rooms, *after]
+    return [*_inputs(home, arrays, lend=None), *before, *rooms, *after]
 
 
 def put(session: Session, array: NDArray[Any]) -> Array:
@@ -145,10 +147,10 @@ def _call_into(
     hosted: Sequence[NDArray[Any] | None],
     carried: tuple[Sequence[Any], Sequence[Any]],
 ) -> None:
-    """A call that waits for a result can let a CPU work on the caller's own memory."""
+    """A call that waits for a result can let the device work on the caller's own memory."""
     session = home.session
     waited = any(each is not None and each.size for each in hosted)
-    lend = session.link.shares_memory and waited
+    lend = _lender(session) if waited else None
     if waited:
         session.idle()
     results = []
@@ -171,7 +173,7 @@ def _call_into(
     pass_on(tickets, arrays, [*out, None] if carried[1] else out)
 
 
-def _inputs(home: Executable, arrays: Sequence[Any], lend: bool) -> list[Array]:
+def _inputs(home: Executable, arrays: Sequence[Any], lend: Lender | None) -> list[Array]:
     """Each on the device, in the planned layout."""
     session, ready = home.session, []
     for array, port in zip(arrays, home.inputs, strict=False):
@@ -187,9 +189,13 @@ def _inputs(home: Executable, arrays: Sequence[Any], lend: bool) -> list[Array]:
     return ready
 
 
-def _sent(home: Executable, flat: NDArray[Any], port: Port, lend: bool) -> Array:
-    if lend:
-        return home.array(port, home.session.link.lend(flat, writable=False))
+def _lender(session: Session) -> Lender | None:
+    return Lender(session.link, session.info.kind == "cpu") if session.link.shares_memory else None
+
+
+def _sent(home: Executable, flat: NDArray[Any], port: Port, lend: Lender | None) -> Array:
+    if lend and (buffer := lend.buffer_on(flat, writable=False)):
+        return home.array(port, buffer)
     array = home.allocate(port)
     try:
         home.session.link.write(data_on(array, home.session), flat)
@@ -198,10 +204,10 @@ def _sent(home: Executable, flat: NDArray[Any], port: Port, lend: bool) -> Array
     return array
 
 
-def _room(home: Executable, result: NDArray[Any], port: Port, lend: bool) -> Array:
+def _room(home: Executable, result: NDArray[Any], port: Port, lend: Lender | None) -> Array:
     """Where the device writes what ends up in `result`."""
-    if lend:
-        return home.array(port, home.session.link.lend(result, writable=True))
+    if lend and (buffer := lend.buffer_on(result, writable=True)):
+        return home.array(port, buffer)
     return home.allocate(port)
 
 
@@ -221,7 +227,10 @@ def copy_between(session: Session, source: Array, target: Array, problem: Elemen
         raise PlannerError(
             f"An array of {len(problem.space)} scattered axes can't be copied. Use plan.put."
         )
+    if failure := failure_once_vetted(session, problem, candidates[0]):
+        raise PlannerError(f"The kernel that copies the array {failure}. Use plan.put.")
     for launch in candidates[0].launches():
         buffers = {"x0": data_on(source, session), "out": data_on(target, session)}
         bound = session.bind(launch, buffers)
         target.events[:] = [bound.enqueue(session.queue, source.events + target.events or None)]
+    session.queue.flush()

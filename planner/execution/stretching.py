@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from calibration.verdicts import from_outside
+from calibration.vetting import failure_once_vetted
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.kernel import Launch
+from kernels_cl.needs import may_misfit, misfit_of
 from kernels_cl.offers import same_for
 from kernels_cl.runtime.executable import Executable
 from planner.choosing.menus import Choice, Menu
@@ -108,13 +110,17 @@ class Stretchable:
         place, chosen = self.schedule.places[0], choice.chosen.candidate
 
         def is_checked(other: Candidate) -> bool:
+            if may_misfit(place.info) and misfit_of(other, place.info):
+                return False
+            if place.info.untested:
+                return not failure_once_vetted(place.session(), step.problem, other)
             if not from_outside(other):
                 return other.name == chosen.name or not place.verdicts.failure_of(
                     other, step.problem
                 )
             return place.verdicts.vouch_for(step.problem, other)
 
-        if (same := same_for(step.problem, place.info, chosen)) and is_checked(same):
+        if (same := same_for(step.problem, place.measured, chosen)) and is_checked(same):
             yield same
         yield from filter(is_checked, (x.candidate for x in self._menu_for(step, choice).allowed))
 

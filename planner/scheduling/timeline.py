@@ -39,11 +39,15 @@ def timeline(
     dispatcher.host_s = home.fork_s / 2 * forks
     cold_s: dict[int, float] = {}
     # All CPU devices and NumPy run on the same cores.
-    cores = max(os.cpu_count() or 1, *(x.info.compute_units * x.shares_memory for x in places))
+    cores = max(os.cpu_count() or 1, *(x.info.compute_units * x.is_on_cores for x in places))
     for task in ordering.tasks:
         choice, place, queue = choices[task.step], places[task.place], (task.place, task.queue)
         first, *others = choice.chosen.expected_costs if expected else choice.chosen.costs
-        problem, overheads, units = choice.menu.problem, place.overheads, place.info.compute_units
+        problem, overheads, units = (
+            choice.menu.problem,
+            place.overheads,
+            place.measured.compute_units,
+        )
         if isinstance(problem, Transfer):
             dispatcher.block(first.device_s, (queue, (problem.source, 0)), None, 0.0)
         elif place.info.kind == HOST:

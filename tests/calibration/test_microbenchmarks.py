@@ -4,7 +4,7 @@ import pytest
 
 from calibration import microbenchmarks
 from calibration.microbenchmarks import Microbenchmarks
-from kernels_cl.runtime.session import BoundLaunch
+from kernels_cl.runtime.launching import BoundLaunch
 
 
 @pytest.fixture

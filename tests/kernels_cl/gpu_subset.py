@@ -23,7 +23,7 @@ _INNER = ("tiled_32x32", "tiled_64x64x8", "blocked_6x")
 
 
 def as_gpu(info):
-    return replace(info, kind="gpu", compute_units=64)
+    return replace(info, kind="gpu", compute_units=64, many_registers=True)
 
 
 def among(prefixes, candidate):

@@ -15,7 +15,8 @@ from kernels_cl.home import device_folder
 from kernels_cl.registry import operations
 from kernels_cl.runtime import binaries, discovery, probe
 from kernels_cl.runtime.avx512 import with_avx512
-from kernels_cl.runtime.compile_ahead import Build, compile_ahead
+from kernels_cl.runtime.child_compiler import Build
+from kernels_cl.runtime.compile_ahead import compile_ahead
 from kernels_cl.runtime.probe import Probe
 from tests.helpers import MADE_UP_GPU, clplan, run_python
 

@@ -17,6 +17,7 @@ _DEPTHWISE = _SOURCE.with_name("depthwise.cl")
 _ITEMS = 128
 _TILES = ((8, 4), (4, 1), (1, 2))
 """A work-item's channels and pixels. Types other than float32 get the second alone."""
+_LEAN_TILES = ((8, 2), *_TILES[1:])
 _WINDOWS = ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1))
 """The heights and strides that the depthwise form is built for: the first two in every type."""
 _ROWS = 4
@@ -111,7 +112,8 @@ def candidates(problem: Convolution, device: DeviceInfo) -> Iterator[Sliding]:
     built = (rows.taps, rows.stride) in (_WINDOWS if tuned else _WINDOWS[:2])
     if problem.channels == 1 and not problem.transposed and built and rows.dilation == 1:
         yield Depthwise(*common)
-    for tile in _TILES if tuned else _TILES[1:2]:
+    tiles = _TILES if device.is_roomy else _LEAN_TILES
+    for tile in tiles if tuned else tiles[1:2]:
         yield Direct(*common, *tile)
 
 

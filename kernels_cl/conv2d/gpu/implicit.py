@@ -30,7 +30,15 @@ _FLAT = Tile(32, 128, 16, 8, 4)
 _SQUARE = Tile(64, 64, 16, 8, 4)
 _NARROW = Tile(64, 32, 32, 8, 8, slices=4)
 _SMALL = Tile(32, 32, 32, 4, 4, slices=4)
-_DOUBLE = Tile(64, 64, 16, 4, 4)
+_PLAIN = Tile(64, 64, 16, 4, 4)
+_LEAN = {
+    _LARGE: Tile(64, 128, 8, 8, 4),
+    _WIDE: Tile(32, 128, 8, 4, 4),
+    _FLAT: Tile(32, 64, 16, 4, 4),
+    _SQUARE: _PLAIN,
+    _NARROW: Tile(64, 32, 32, 4, 4, slices=2),
+}
+"""What takes a tile's place on a device that isn't roomy."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +58,7 @@ class OnTiles(Sliding):
         weights = reordered(problem, device) if cls.reorders(problem) else None
         p = weights.product if weights else problem.product
         for tile in cls.tiles[tuned_as(problem.dtype)]:
+            tile = tile if device.is_roomy else _LEAN.get(tile, tile)
             whole = cls(p, device, 1, problem, tile, weights)
             yield whole
             if whole.rejected() is None:
@@ -127,7 +136,7 @@ class Implicit(OnTiles):
     tiles: ClassVar = {
         "float32": (_LARGE, _WIDE, _FLAT, _SQUARE, _NARROW, _SMALL),
         "float16": (_LARGE,),
-        "float64": (_DOUBLE,),
+        "float64": (_PLAIN,),
     }
 
     @classmethod
@@ -147,7 +156,7 @@ class ImplicitComplex(OnTiles):
     tiles: ClassVar = {
         "float32": (_LARGE, _WIDE, _FLAT, _SQUARE, _NARROW, _SMALL),
         "float16": (_LARGE, _SMALL),
-        "float64": (_DOUBLE,),
+        "float64": (_PLAIN,),
     }
 
 

@@ -6,7 +6,7 @@ import pyopencl as cl
 import pytest
 
 import planner as pl
-from kernels_cl.runtime.session import BoundLaunch
+from kernels_cl.runtime.launching import BoundLaunch
 from tests.planner.models import Steady
 
 S = pl.Spec

@@ -166,7 +166,7 @@ class FakeDevice:
 
     save_binaries = reserve
 
-    def checked_runner(self, problem, candidate):
+    def checked_runner(self, problem, candidate, longest_s):
         self.built.append((problem.straight.m, candidate.name))
         self.clock.now += 0.1
         if self.true_ms[candidate.name] is None:

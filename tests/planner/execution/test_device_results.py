@@ -13,7 +13,7 @@ import pyopencl.array as cla
 import pytest
 
 import planner as pl
-from kernels_cl.runtime.session import BoundLaunch
+from kernels_cl.runtime.launching import BoundLaunch
 from tests.helpers import run_python
 from tests.planner.onnx.building import model_of
 

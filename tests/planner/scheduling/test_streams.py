@@ -66,7 +66,7 @@ def test_weights_that_the_program_pushes_out_of_the_cache_are_waited_for():
 @pytest.mark.parametrize("found", [True, False])
 def test_only_the_last_launch_of_a_call_makes_an_event(plan, normal, monkeypatch, found):
     if not found:
-        monkeypatch.setattr(eventless, "_enqueue", lambda: None)
+        monkeypatch.setattr(eventless, "driver_function", lambda name: None)
     x = normal(8, 8)
     planned = plan(lambda x: x @ x @ x @ x, x, parallel=False)
     planned(x)
