@@ -43,7 +43,7 @@ def test_a_killed_calibration_keeps_its_samples_and_frees_its_lock(new_store, cp
     assert before
     assert not store.load_profile(cpu).kernels
     with calibration() as process:
-        assert "fitted 2 models" in process.communicate()[0]
+        assert "fitted 3 models" in process.communicate()[0]
     after = store.load_samples(cpu)
     assert all(after[key][n] == x for key, drawn in before.items() for n, x in drawn.items())
 
@@ -51,7 +51,7 @@ def test_a_killed_calibration_keeps_its_samples_and_frees_its_lock(new_store, cp
 def test_of_four_calibrations_at_once_one_does_the_work(new_store, cpu):
     processes = [calibration() for _ in range(4)]
     fitted = [re.search(r"fitted (\d+)", each.communicate()[0])[1] for each in processes]
-    assert sorted(fitted) == ["0", "0", "0", "2"]
+    assert sorted(fitted) == ["0", "0", "0", "3"]
     assert len(store.load_profile(cpu).kernels) == 2
 
 

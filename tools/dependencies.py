@@ -1,4 +1,4 @@
-"""Gives the build its dependencies. PoCL's wheel needs glibc, and no marker tells that from musl."""
+"""Gives the build its dependencies. PoCL's wheel needs glibc, which no marker can ask for."""
 
 import sysconfig
 from typing import Any

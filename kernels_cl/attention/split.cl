@@ -9,6 +9,13 @@
 #include "attention/fours.h"
 #include "attention/parts.h"
 
+// With more in flight, a Radeon runs out of registers.
+#ifdef FLOAT64
+#define FEW_LOADS _Pragma("unroll 2")
+#else
+#define FEW_LOADS _Pragma("unroll 4")
+#endif
+
 __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void split(
     ATTENTION_ARGUMENTS, global real *partial, const int splits) {
     local real4 scaled[ROWS][MAX_WIDTH / 4];
@@ -37,7 +44,7 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void split(
         const int held = team < teams ? MIN(ITEMS, end - start) : 0;
         real4 dots[ROWS];
         UNROLL for (int r = 0; r < ROWS; r++) dots[r] = 0;
-        _Pragma("unroll 4") for (int d = 0; d < p.width; d += 4) {
+        FEW_LOADS for (int d = 0; d < p.width; d += 4) {
             const real4 x = FOUR(k, key, d, p.width);
             UNROLL for (int r = 0; r < ROWS; r++) dots[r] += scaled[r][d / 4] * x;
         }
@@ -53,7 +60,7 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void split(
             const real fading = exp(before - SHIFT_FOR(tops[r]));
             sums[r] *= fading, totals[r] *= fading;
         }
-        _Pragma("unroll 4") for (int j = team; j < held; j += teams) {
+        FEW_LOADS for (int j = team; j < held; j += teams) {
             const real4 x = FOUR(v, start + j, column, p.out_width);
             UNROLL for (int r = 0; r < ROWS; r++) {
                 const real weight = exp(scores[r][j] - SHIFT_FOR(tops[r]));

@@ -4,6 +4,7 @@
 // A vector's lanes are four queries, which a TEAM of work-items shares. Each has some of a block's
 // scores, and some of the WIDTH columns of the result, in fours that lie a team apart. Both
 // products go through local memory a few terms at a time, so that 32 KiB are enough at any width.
+// A wider result is shared out in strips, each of which computes the scores again.
 
 #include "types.h"
 #include "attention/attention.h"
@@ -18,6 +19,7 @@
 #define DEPTH 16
 #define VALUES (2048 / WIDTH)
 #define PITCH(side) ((side) / 4 + 1)
+#define WEIGHT(n) weights[MINE(n) * PITCH(TILE_M) + team]
 #define STAGE (DEPTH * (PITCH(64) + PITCH(KEYS)))
 
 // Four columns of a row become a column of four rows.
@@ -40,8 +42,10 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void tiled(
     ATTENTION_ARGUMENTS, global const uchar *flags, const Place blocks) {
     local real4 stage[STAGE], weights[KEYS * PITCH(TILE_M)], shared[ITEMS];
     const int item = get_local_id(0), team = item / TEAM, member = item % TEAM;
-    const uint tiles = CEIL_DIV(p.queries, TILE_M), batch = get_group_id(0) / tiles;
-    const int first = (tiles - 1 - get_group_id(0) % tiles) * TILE_M, last = p.queries - 1;
+    const uint strips = CEIL_DIV(p.out_width, WIDTH), task = get_group_id(0) / strips;
+    const uint tiles = CEIL_DIV(p.queries, TILE_M), batch = task / tiles;
+    const int first = (tiles - 1 - task % tiles) * TILE_M, last = p.queries - 1;
+    const int left = get_group_id(0) % strips * WIDTH;
     q += START(q, batch), k += START(k, batch), v += START(v, batch), out += START(out, batch);
     const long masks = START(mask, batch);
     local real4 *keys = stage + DEPTH * PITCH(TILE_M);
@@ -50,6 +54,9 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void tiled(
     UNROLL for (int n = 0; n < SUMS; n++) sums[n] = 0;
     const int count = blocks_for(MIN(first + TILE_M - 1, last), flags, PLACE_OF(blocks, batch), p);
     for (int key = 0; key < count * KEYS; key += KEYS) {
+        // The same values, which the compiler can't tell. It would keep every address that follows
+        // from them in a register.
+        const int item = get_local_id(0) + (key > p.keys), team = item / TEAM, member = item % TEAM;
         real4 scores[SCORES];
         UNROLL for (int n = 0; n < SCORES; n++) scores[n] = 0;
         for (int d = 0; d < p.width; d += DEPTH) {
@@ -69,16 +76,14 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void tiled(
             barrier(CLK_LOCAL_MEM_FENCE);
         }
         if (p.masking != NO_MASK || key + KEYS > KEYS_FOR(first)) {
-#define MASK(i) \
-    x.s##i = final_score(x.s##i, mask, masks, MIN(first + 4 * team + i, last), key + MINE(n), p);
-            // Too long for some compilers to unroll, and an index would cost the scores their
-            // registers. So they go round.
-            NO_UNROLL for (int n = 0; n < SCORES; n++) {
-                real4 x = scores[0];
-                EACH_LANE(MASK)
-                UNROLL for (int m = 1; m < SCORES; m++) scores[m - 1] = scores[m];
-                scores[SCORES - 1] = x;
+            // One at a time, where their weights will be. Unrolled, this overflows the registers.
+            UNROLL for (int n = 0; n < SCORES; n++) WEIGHT(n) = scores[n];
+            NO_UNROLL for (int at = 0; at < 4 * SCORES; at++) {
+                local real *score = (local real *)&WEIGHT(at % SCORES) + at / SCORES;
+                const int query = MIN(first + 4 * team + at / SCORES, last);
+                *score = final_score(*score, mask, masks, query, key + MINE(at % SCORES), p);
             }
+            UNROLL for (int n = 0; n < SCORES; n++) scores[n] = WEIGHT(n);
         }
 
         const real4 before = top;
@@ -91,13 +96,14 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void tiled(
         UNROLL for (int n = 0; n < SUMS; n++) sums[n] *= fading;
         UNROLL for (int n = 0; n < SCORES; n++) {
             const real4 weight = exp(scores[n] - shift);
-            weights[MINE(n) * PITCH(TILE_M) + team] = weight, total += weight;
+            WEIGHT(n) = weight, total += weight;
         }
 
         for (int j = 0; j < MIN(KEYS, p.keys - key); j += VALUES) {
             UNROLL for (int n = 0; n < VALUES * WIDTH / 4 / ITEMS; n++) {
                 const int four = item + n * ITEMS, row = key + j + four / (WIDTH / 4);
-                stage[four] = FOUR(v, row, four % (WIDTH / 4) * 4, row < p.keys ? p.out_width : 0);
+                stage[four] = FOUR(v, row, left + four % (WIDTH / 4) * 4,
+                                   row < p.keys ? p.out_width : 0);
             }
             barrier(CLK_LOCAL_MEM_FENCE);
             _Pragma("unroll 4") for (int i = 0; i < VALUES; i++)
@@ -111,13 +117,20 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void tiled(
     barrier(CLK_LOCAL_MEM_FENCE);
     total = 0;
     UNROLL for (int i = 0; i < TEAM; i++) total += shared[team * TEAM + i];
-#define FINISH(i)                                                                      \
-    if (first + 4 * team + i <= last) {                                                \
-        global stored *row = out + (first + 4 * team + i) * p.out.down;                \
-        const real factor = 1 / DIVISOR(total.s##i);                                   \
-        if (IS_DROPPED(total.s##i)) store_dropped(v, row, member, TEAM, p);            \
-        else UNROLL for (int n = 0; n < SUMS; n++)                                     \
-            if (MINE(n) < p.out_width) STORE(sums[n].s##i * factor, row + MINE(n) * p.out.across); \
+    out += (first + 4 * team) * p.out.down;
+    const real4 factor = 1 / (real4)(DIVISOR(total.s0), DIVISOR(total.s1), DIVISOR(total.s2),
+                                     DIVISOR(total.s3));
+#define FINISH(i)                                                                        \
+    if (first + 4 * team + i <= last && column < p.out_width && !IS_DROPPED(total.s##i)) \
+        STORE(sums[0].s##i * factor.s##i, out + i * p.out.down + column * p.out.across);
+    // The sums move up, since an index would push them out of their registers.
+    NO_UNROLL for (int n = 0; n < SUMS; n++) {
+        const int column = left + MINE(n);
+        EACH_LANE(FINISH)
+        UNROLL for (int m = 1; m < SUMS; m++) sums[m - 1] = sums[m];
     }
-    EACH_LANE(FINISH)
+#define DROP(i)                                                          \
+    if (!left && first + 4 * team + i <= last && IS_DROPPED(total.s##i)) \
+        store_dropped(v, out + i * p.out.down, member, TEAM, p);
+    EACH_LANE(DROP)
 }

@@ -10,11 +10,13 @@ from kernels_cl.attention.gpu import KEYS, Blocks, GpuCandidate
 from kernels_cl.attention.problem import Attention
 from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.matmul.tiled import group_too_large
-from kernels_cl.operand import round_up
+from kernels_cl.operand import ceil_div, round_up
 
 _SOURCE = Path(__file__).with_suffix(".cl")
-_TILES = {64: (64, 8), 128: (64, 16), 256: (32, 16)}
-"""For results up to so wide: the queries of a work-group, and the items that share four of them."""
+_TILES = {64: (64, 8, 64), 128: (64, 16, 128), 256: (32, 16, 256)}
+"""For results up to so wide: the queries of a work-group, the items that share four of them, and
+its columns."""
+_LEAN_TILES = {64: (64, 16, 64), 256: (64, 16, 128)}
 _STAGE_FOURS = 16 * 34
 
 
@@ -45,7 +47,7 @@ class Tiled(GpuCandidate):
         read, depth = blocks.read_by(self.rows, self.skipping), round_up(p.widths[0], 16)
         masked = p.mask is not None or (p.reach is not None and not self.skipping)
         counts = read * (depth + self.width), read, read * masked, read * p.unaligned_width
-        main = self.main_work(self._kernel(), self.tiles, counts, KEYS * counts[0])
+        main = self.main_work(self._kernel(), self._groups, counts, KEYS * counts[0])
         if not self.skipping:
             return (main,)
         width = p.widths[1] + p.widths[0] * p.softmax.adds
@@ -56,10 +58,14 @@ class Tiled(GpuCandidate):
     def launches(self) -> tuple[Launch, ...]:
         blocks, flags = Blocks(self.problem), "flags" if self.skipping else None
         arguments = (*self.problem.arguments(), flags, blocks.place())
-        main = Launch(self._kernel(), self.tiles, self._items, arguments)
+        main = Launch(self._kernel(), self._groups, self._items, arguments)
         if not self.skipping:
             return (main,)
         return Launch(self._flagging(), blocks.count, 128, blocks.arguments(flags)), main
+
+    @property
+    def _groups(self) -> int:
+        return self.tiles * ceil_div(self.problem.widths[1], self.width)
 
     @property
     def _items(self) -> int:
@@ -75,11 +81,11 @@ class Tiled(GpuCandidate):
 
 def _candidates(problem: Attention, device: DeviceInfo) -> Iterator[Tiled]:
     """Tiles of float64 wouldn't fit the registers."""
-    width = next((each for each in _TILES if each >= problem.widths[1]), None)
-    if width and problem.dtype != "float64":
-        rows, team = _TILES[width]
+    tiles = _TILES if device.is_roomy else _LEAN_TILES
+    tile = next((tiles[width] for width in tiles if width >= problem.widths[1]), None)
+    if tile and problem.dtype != "float64":
         for skipping in (True, False)[problem.reach is None :]:
-            yield Tiled(problem, device, rows, team, width, skipping)
+            yield Tiled(problem, device, *tile, skipping)
 
 
 ALGORITHM = Algorithm(Attention.op, Tiled.strategy, GPU_KINDS, _candidates)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.generated.evaluation import evaluate
-from kernels_cl.generated.expression import Term
+from kernels_cl.generated.expression import READS, Term, folds_of, needed
 from kernels_cl.generated.problem import Generated
 from kernels_cl.operand import Operand
 
@@ -25,13 +25,18 @@ def miniatures_of(problem: Generated) -> Iterator[Generated]:
     only the first miniature has them."""
     rng, expression = np.random.default_rng(0), problem.expression
     taken = {term.slot for term in expression if term.op == "take"}
+    last = needed(expression, [len(expression) - 1], folds_of(expression)) * problem.per_row
+    once = {expression[n].slot for n in last if expression[n].op in READS}
+
+    def operand(slot: int, space: tuple[int, int], order: tuple[int, int]) -> Operand:
+        """What is read beside the folds has one value for each row."""
+        table = [_TABLE] * (slot in taken)
+        own = (space[0], 1 if slot in once else space[1], *table)
+        dense = Operand.dense(problem.inputs[slot].dtype, own, (*[2] * len(table), *order))
+        return dense.broadcast_to((*space, *table))
+
     for space, order in _SPACES.items():
-        inputs = tuple(
-            Operand.dense(each.dtype, (*space, _TABLE), (2, *order))
-            if slot in taken
-            else Operand.dense(each.dtype, space, order)
-            for slot, each in enumerate(problem.inputs)
-        )
+        inputs = tuple(operand(slot, space, order) for slot in range(len(problem.inputs)))
         kept = (space[:1], None) if problem.per_row else (space, order)
         out = Operand.dense(problem.out.dtype, *kept)
         yield replace(problem, expression=expression, space=space, inputs=inputs, out=out)

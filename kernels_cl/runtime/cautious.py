@@ -9,7 +9,7 @@ _REWRITES = {
     # Mesa 22.3 aborts on a loop's hint before `do`.
     r"NO_UNROLL do\b": "do",
     # It also misses the top bit of a mask that was widened to 64 bits.
-    r"CONVERT\(mask, SIGNED\) \? yes : no": "CONVERT(mask, SIGNED) != (VECTOR(SIGNED))(0) ? yes : no",
+    r"(CONVERT\(mask, SIGNED\)) \?": r"\1 != (VECTOR(SIGNED))(0) ?",
 }
 
 

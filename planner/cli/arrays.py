@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from costmodels import PlannerError
-from kernels_cl.dtypes import from_file, is_float
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -43,6 +42,8 @@ def load(path: Path) -> Arrays:
 
 def converted(name: str, values: NDArray[Any], dtype: str) -> NDArray[Any]:
     """Floats may round, if they stay finite and don't all vanish. All else must stay exact."""
+    from kernels_cl.dtypes import from_file, is_float
+
     values = from_file(values) if dtype == "bfloat16" else values
     if values.dtype == dtype:
         return values

@@ -51,20 +51,22 @@ class NeighbourFusion(OptimizationPass):
                     break
         made = {node: node for node in graph.inputs}
 
-        def following(node: Node) -> Node:
-            if node not in made:
-                made[node] = with_sources(node, following)
-            return made[node]
-
         def sliced(old: Node, node: Node) -> Node:
             if old in places:
                 (whole, axis, start), view = places[old], list(identity(old.shape))
                 view[axis] = along(axis, old.shape[axis], start)
-                node = view_of(following(whole), tuple(view), old.shape)
+                node = view_of(_following(whole, made), tuple(view), old.shape)
             made[old] = node
             return node
 
         return graph.rewritten(sliced).pruned() if places else graph
+
+
+def _following(node: Node, made: dict[Node, Node]) -> Node:
+    """On the nodes that have been made of its sources."""
+    if node not in made:
+        made[node] = with_sources(node, lambda source: _following(source, made))
+    return made[node]
 
 
 def _joined(first: Node, second: Node, axis: int) -> Node | None:

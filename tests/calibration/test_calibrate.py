@@ -59,7 +59,7 @@ for dtype in ("float16", "float32", "float64"):
 @pytest.mark.usefixtures("new_store")
 def test_only_what_is_stale_is_done_again(session, monkeypatch):
     first = run(session)
-    assert (first.compiled, first.fitted) == (0, 2)
+    assert (first.compiled, first.fitted) == (0, 3)
     again = run(session)
     assert (again.compiled, again.fitted, again.model.profile) == (0, 0, first.model.profile)
 
@@ -92,11 +92,11 @@ def test_ctrl_c_keeps_what_was_measured(session, cpu, monkeypatch):
         run(session)
     upload = store.load_profile(cpu).figures.upload
     kept = {draw for drawn in store.load_samples(cpu).values() for draw in drawn}
-    assert len(kept) == 7
+    assert kept == set(timed[:7])
 
     resumed = run(session)
-    assert (resumed.fitted, resumed.model.profile.figures.upload) == (2, upload)
-    assert not set(timed[8:]) & kept
+    assert (resumed.fitted, resumed.model.profile.figures.upload) == (3, upload)
+    assert not set(timed[8:]) & (kept - {timed[7]})
 
 
 @pytest.mark.usefixtures("new_store")

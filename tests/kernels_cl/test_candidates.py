@@ -30,6 +30,24 @@ def test_every_cpu_candidate_on_every_case(runs, cpu, operation, dtype):
             assert_all_right(runs, problem, forms)
 
 
+@pytest.mark.parametrize("operation", operations(["matmul", "conv2d"]), ids=lambda each: each.name)
+def test_the_tiles_of_a_gpu_with_few_registers(runs, cpu, operation):
+    roomy, lean = as_gpu(cpu), replace(as_gpu(cpu), many_registers=False)
+    ours, usual = (
+        {build.launch.kernel.name for build in builds_of(operation, "float32", each).values()}
+        for each in (lean, roomy)
+    )
+    own = {x for x in ours - usual if operation.name == "matmul" or not x.startswith(("ti", "sk"))}
+    assert check_subset(runs, lean, operation, "float32", tuple(own), 1e8) >= own
+
+
+def test_attention_on_a_gpu_with_few_registers(runs, cpu):
+    lean, (operation,) = replace(as_gpu(cpu), many_registers=False), operations(["attention"])
+    kernels = check_subset(runs, lean, operation, "float32", ("tiled",), 1e9)
+    assert kernels >= {"tiled_64x64", "tiled_64x128"}
+    assert max(each.widths[1] for each in operation.cases("float32")) > 128
+
+
 @each_type
 @each_operation
 def test_numpy_as_a_device_on_every_case(operation, dtype):

@@ -12,7 +12,7 @@ from calibration.accuracy import relative_error
 from kernels_cl.conv2d import Conv2d, Conv2dStrategy
 from kernels_cl.conv2d.examples import dense
 from kernels_cl.conv2d.geometry import Geometry
-from kernels_cl.conv2d.problem import NHWC
+from kernels_cl.conv2d.problem import FEW_CHANNELS, NHWC
 from kernels_cl.conv_transpose2d import ConvTranspose2d
 from kernels_cl.offers import applicable, offers
 from kernels_cl.registry import operations
@@ -88,7 +88,8 @@ def test_random_layers_with_channels_last(runs, cpu, normal, strategy, data):
     x, w = normal(*shape), normal(*problem.w.shape)
     expected = problem.reference({"x": x.astype(float), "w": w.astype(float)})
     candidates = [each for each in applicable(problem, cpu) if each.strategy == strategy]
-    for candidate, out in results(runs, problem, candidates, x=x.transpose(NHWC), w=w):
+    x = x.transpose(NHWC) if shape[1] > FEW_CHANNELS else x
+    for candidate, out in results(runs, problem, candidates, x=x, w=w):
         bound = candidate.error_bounds.get("float32", 1e-6)
         assert relative_error(np.append(out, 1), np.append(expected, 1)) < bound, candidate.name
 

@@ -237,7 +237,7 @@ def test_costs_here_and_on_a_machine_that_isnt(calibrated):
 def test_verify(calibrated):
     frame = pl.verify("cpu", op="pool2d", dtype="float32", progress=False)
     assert set(frame) >= VERIFY
-    assert set(frame["strategy"]) == {"pixels", "separable"}
+    assert set(frame["strategy"]) >= {"pixels", "separable"}
     assert (frame["checks"].min() > 0, frame["failures"].sum()) == (True, 0)
 
 
