@@ -10,13 +10,15 @@ import numpy as np
 from calibration.families import Family
 from calibration.store import Samples
 from calibration.timing import Run, burst
-from calibration.verdicts import verdicts_of
+from calibration.verdicts import record, verdicts_of
+from calibration.verify import check
 from calibration.workbench import Workbench
 from costmodels import BackendCostModel, DeviceInfo
 from costmodels.work import Sample
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.compound import Compound
 from kernels_cl.dtypes import arithmetic_of
+from kernels_cl.elements import OnElements
 from kernels_cl.errors import WrongResultError
 from kernels_cl.offers import applicable
 from kernels_cl.registry import algorithms_for
@@ -80,9 +82,14 @@ class Visit:
 
     def _is_right(self, bench: Workbench, candidate: Candidate) -> bool:
         """A failure is stored. A user's own operation was verified before it came here."""
+        problem, session = self.problem, bench.session
+        if isinstance(problem, OnElements):  # Each of its results follows from all of a line.
+            checks = list(check(session, problem, [candidate]))
+            record(session.info, checks)
+            return checks[0].failure is None
         try:
-            if not self.problem.variant:
-                bench.checked_runner(self.problem, candidate)
+            if not problem.variant:
+                bench.checked_runner(problem, candidate)
         except WrongResultError:
             return False
         return True

@@ -82,7 +82,7 @@ def check(session: Session, problem: Problem, candidates: Sequence[Candidate]) -
                 operand.dtype in FLOAT_TYPES
             ]
             views[name] = operand.view(host[name])
-            views[name][...] = own[name] if own else problem.example(rng, name)
+            views[name][...] = own[name] if name in own else problem.example(rng, name)
     wide = {name: x.astype(np.float64) if is_float(x.dtype) else x for name, x in views.items()}
     references = [problem.by_name(problem.reference(wide))]
     tolerances = TOLERANCE
