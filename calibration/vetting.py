@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import random
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -23,7 +24,7 @@ from kernels_cl.runtime.session import Session
 
 _QUICK_FLOPS, _QUICK_BYTES = 1e8, 2**25
 """Up to these, a float64 reference takes under a second."""
-_CASES = 4
+_CASES = 8
 """For each of the package's tuned kernels."""
 
 
@@ -88,7 +89,7 @@ def _vet_own(session: Session, problem: Problem, candidate: Candidate) -> None:
         known = verdicts_of(device)
         if key in known.proven or known.failure_of(candidate, problem):
             continue
-        small = list(candidate.miniatures()) or cases_of(operation, problem.dtype, device)
+        small = list(candidate.miniatures()) or _mixed(cases_of(operation, problem.dtype, device))
         trials = list(itertools.islice(_trials(device, small, key, own), _CASES))
         checks = [
             check_miniature(session, case, each)
@@ -103,6 +104,13 @@ def _vet_own(session: Session, problem: Problem, candidate: Candidate) -> None:
         strangers = (x for x in failed[:1] if not kernels_of(x.candidate) <= own)
         record(device, [*(failed or checks), *(replace(x, candidate=candidate) for x in strangers)])
     session.save_binaries()
+
+
+def _mixed(cases: Iterable[Problem]) -> list[Problem]:
+    """A tiny case leaves most of a kernel idle, so the larger half comes first, shuffled."""
+    by_size, shuffler = sorted(cases, key=lambda each: -each.flops), random.Random(0)
+    halves = by_size[: len(by_size) // 2], by_size[len(by_size) // 2 :]
+    return [case for half in halves for case in shuffler.sample(half, len(half))]
 
 
 def _trials(

@@ -150,6 +150,10 @@ class Candidate(ABC):
         """The bytes of each buffer that its launches use beside the operands."""
         return {}
 
+    def held_bytes(self) -> int:
+        """The memory that it allocates for itself, and keeps."""
+        return 0
+
     def within(self, scratch_bytes: int) -> Self | None:
         """A form of it that needs no more scratch memory than this, if it has one."""
         return None

@@ -7,6 +7,7 @@ from planner import passes
 from planner.api.entry_points import estimate_graph_cost, pick_best_device, plan
 from planner.api.jit import jit
 from planner.api.machine import calibrate, cost_model, devices, refresh, verify
+from planner.api.operations import random
 from planner.api.operations.attention import attention
 from planner.api.operations.basic import (
     concatenate,
@@ -19,7 +20,9 @@ from planner.api.operations.basic import (
     sigmoid,
     silu,
     take,
+    top_k,
 )
+from planner.api.operations.control import cond, fori_loop, while_loop
 from planner.api.operations.convolutions import conv2d, conv_transpose2d
 from planner.api.operations.defining import define_operation
 from planner.api.operations.norms import layer_norm, log_softmax, rms_norm, softmax
@@ -51,6 +54,7 @@ __all__ = [
     "calibrate",
     "compare",
     "concatenate",
+    "cond",
     "conv2d",
     "conv_transpose2d",
     "cost_model",
@@ -58,6 +62,7 @@ __all__ = [
     "devices",
     "erf",
     "estimate_graph_cost",
+    "fori_loop",
     "from_onnx",
     "gelu",
     "hardswish",
@@ -75,6 +80,7 @@ __all__ = [
     "pick_best_device",
     "plan",
     "prod",
+    "random",
     "refresh",
     "relu",
     "report",
@@ -84,5 +90,7 @@ __all__ = [
     "softmax",
     "sum",
     "take",
+    "top_k",
     "verify",
+    "while_loop",
 ]

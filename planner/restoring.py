@@ -21,7 +21,9 @@ from planner.choosing.places import Devices, Place, places_of
 from planner.execution.weights import Weights
 from planner.ir.graph import Graph
 from planner.lowering import lower
-from planner.scheduling.placement import with_transfers
+from planner.lowering.host_steps import HostCall, HostStep
+from planner.scheduling.crossings import with_transfers
+from planner.scheduling.estimator import Estimator
 from planner.scheduling.schedule import Schedule
 
 
@@ -41,10 +43,12 @@ def restore(
     """Pickles name this function, so it has to stay where it is."""
     saved = loads(data, source)
     if device == "auto" and (hosts := [each.id == HOST for each in saved.devices]).count(True):
-        device = HOST if all(hosts) else ["auto", HOST]
+        device = HOST if all(hosts) else ["auto", HOST] if saved.options.spread else device
     allowed = places_of(device)
-    same = _matching(saved, allowed)
-    places = same or allowed
+    is_helped = saved.graph and saved.graph.has("host") and not saved.options.spread
+    helpers = places_of(HOST) if is_helped else []
+    same = _matching(saved, [*allowed, *helpers])
+    places = same[: 1 if helpers else None] or allowed
     on_host = [True] * len(saved.source.signature.labels)
 
     def setting(pins: Pins) -> Setting:
@@ -123,10 +127,18 @@ def _matching(saved: Saved, allowed: Sequence[Place]) -> list[Place]:
 def _as_saved(saved: Saved, graph: Graph, same: Sequence[Place]) -> Schedule | str:
     """Or what differs: a saved candidate is no longer offered, or its kernels have changed."""
     program = lower(graph, len(same) == 1, saved.options.precision)
-    if len(saved.choices) != len(program.steps):
-        return f"in {len(saved.choices)} steps, and takes {len(program.steps)} now"
-    menus, slots = [], saved.slots
-    for step, kept in zip(program.steps, saved.choices, strict=True):
+    own = [step for step in program.steps if not isinstance(step.problem, HostStep)]
+    if len(saved.choices) != len(own):
+        return f"in {len(saved.choices)} steps, and takes {len(own)} now"
+    menus, slots, left, placement = [], saved.slots, iter(saved.choices), []
+    for step in program.steps:
+        if isinstance(step.problem, HostStep):
+            kinds = [place.info.kind for place in same]
+            placement.append(kinds.index(HOST) if isinstance(step.problem, HostCall) else 0)
+            estimator = Estimator(same[placement[-1]], precision=saved.options.precision)
+            menus.append(estimator.menu(step))
+            continue
+        placement.append((kept := next(left)).place)
         menu = menu_for(step, same[kept.place], room_bytes=kept.room_bytes, wanted=kept.name)
         if (option := menu.named(kept.name)) is None:
             why = next((why for x, why in menu.rejected if x.name == kept.name), "isn't offered")
@@ -136,7 +148,6 @@ def _as_saved(saved: Saved, graph: Graph, same: Sequence[Place]) -> Schedule | s
         menu = menu.won_by(kept.name, fastest(menu.ranked), {}, kept.settled_by)
         menus.append(replace(menu, pin=kept.pin))
     if len(same) > 1:
-        placement = [kept.place for kept in saved.choices]
         program, menus, slots = with_transfers(program, same, menus, placement)
     pairs = zip(program.steps, menus, strict=True)
     choices = [Choice(step, menu, fastest(menu.ranked)) for step, menu in pairs]

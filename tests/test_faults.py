@@ -52,7 +52,7 @@ def test_of_four_calibrations_at_once_one_does_the_work(new_store, cpu):
     processes = [calibration() for _ in range(4)]
     fitted = [re.search(r"fitted (\d+)", each.communicate()[0])[1] for each in processes]
     assert sorted(fitted) == ["0", "0", "0", "3"]
-    assert len(store.load_profile(cpu).kernels) == 2
+    assert len(store.load_profile(cpu).kernels) == 3
 
 
 def test_a_new_driver_starts_uncalibrated_and_the_old_profile_stays(calibrated, cpu):

@@ -41,6 +41,7 @@ def gpu(session, monkeypatch, tmp_path):
             health, "attempts", lambda fresh: [discovery.Attempt("It", "gpu", found)]
         )
         monkeypatch.setattr(sessions, "_sessions", {})
+        monkeypatch.setattr(queries, "spill_bytes", lambda *_: 0)
         return info
 
     return make
@@ -105,7 +106,10 @@ def test_a_miscompiled_tile_gives_way_to_another(gpu, miscompile, normal, caplog
     a, b = normal(32, 64), normal(64, 32)
     with caplog.at_level(logging.WARNING):
         assert_close(planned(np.matmul, a, b)(a, b), np.matmul(*wide(a, b)))
-    assert "takes over from tiled_" in caplog.text
+    assert "failed a check" in caplog.text
+    for name in ("tiled_16x16x64_4x4x16", "tiled_32x32x32_4x4x4", "tiled_64x32x16_4x4x2"):
+        with pytest.raises(pl.PlannerError, match="failed a check"):
+            planned(np.matmul, a, b, pin={0: name})
 
 
 def test_a_verdict_is_stored_and_covers_other_shapes_and_scalars(gpu, launched, normal):

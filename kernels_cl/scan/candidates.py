@@ -51,7 +51,9 @@ class Lines(Candidate):
         apart = abs(x.strides[2 if x.shape[2] > 1 and self._step == 1 else 1]) > 1
         counts = steps, terms, terms * apart, terms * (x.shape[2] > 1), each, each * self.parts
         key = self._kernel().key
-        totals, scan = (self.problem.work(key, groups, (*counts, terms * n), x.size) for n in (0, 1))
+        totals, scan = (
+            self.problem.work(key, groups, (*counts, terms * n), x.size) for n in (0, 1)
+        )
         totals = totals._replace(unique_bytes=x.unique_bytes, moved_bytes=x.unique_bytes)
         return (totals, scan)[self.parts == 1 :]
 

@@ -88,7 +88,9 @@ class Sorted(Compound):
 
     def subproblem(self) -> Sort:
         index = self.problem.index
-        return Sort(Operand("int64", (1, index.size), (0, *index.strides), index.offset), index.size)
+        return Sort(
+            Operand("int64", (1, index.size), (0, *index.strides), index.offset), index.size
+        )
 
     def own_scratch(self) -> dict[str, int]:
         return {"order": 8 * self.problem.index.size}

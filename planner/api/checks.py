@@ -8,8 +8,10 @@ from calibration.vetting import failure_once_vetted, is_trusted
 from kernels_cl.algorithm import Problem
 from kernels_cl.errors import KernelError
 from kernels_cl.needs import misfit_of
-from planner.choosing.menus import Choice, Option, menu_for
+from planner.choosing.menus import Choice, Menu, Option, menu_for
 from planner.choosing.places import Place
+from planner.lowering.host_steps import Turns
+from planner.scheduling.host_steps import Looping, loop_menu
 from planner.scheduling.schedule import Schedule
 from planner.scheduling.scheduler import rescheduled
 
@@ -21,6 +23,9 @@ def vetted(schedule: Schedule) -> Schedule:
 
     Tuning one step may have shown up a kernel that the model chose for another.
     """
+    menus = list(map(_with_vetted_body, schedule.choices))
+    if any(menu is not choice.menu for menu, choice in zip(menus, schedule.choices, strict=True)):
+        schedule = rescheduled(schedule, menus, schedule.forks)
     for choice, place in schedule.placed:
         trial = choice.menu.problem, choice.chosen.candidate
         is_doubted = place.info.untested or from_outside(trial[1])
@@ -42,6 +47,13 @@ def recovered(schedule: Schedule, error: KernelError) -> Schedule:
     if (other := _without(schedule, failure_of)) is None:
         raise error
     return vetted(other)
+
+
+def _with_vetted_body(choice: Choice) -> Menu:
+    way, problem = choice.chosen.candidate, choice.menu.problem
+    if isinstance(way, Looping) and isinstance(problem, Turns):
+        return choice.menu if (body := vetted(way.body)) is way.body else loop_menu(problem, body)
+    return choice.menu
 
 
 def _without(

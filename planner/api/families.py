@@ -60,6 +60,8 @@ def engine_for(source: Source, setting: Setting) -> tuple[Source, Engine]:
     alone = source, EachAlone(source, setting.at(best))
     if source.graph is None or setting.options.spread or best.info.kind == HOST:
         return alone
+    if source.graph.has("host", "loop"):
+        return alone
     defined = solved(source.graph.conditions)
     graph, conditions = instance(source.graph, defined), resolved(source.graph.conditions, defined)
     free, errors = (

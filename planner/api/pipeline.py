@@ -16,7 +16,7 @@ from planner.choosing.journal import Journal
 from planner.choosing.places import Place
 from planner.choosing.tuner import Tuner
 from planner.execution.weights import Weights
-from planner.ir.graph import Graph
+from planner.ir.graph import Graph, Node
 from planner.ir.sizes import Sizes, for_all_sizes
 from planner.lowering import lower
 from planner.passes import OptimizationPass
@@ -87,6 +87,7 @@ class Pipeline:
         for estimator in map(self.estimators.__getitem__, self._homes):
             try:
                 own = _applied(passes[shared:], graph, estimator)
+                own = _with_bodies(passes, own, estimator)
                 own = self._weights.shared(own) if self._weights else own
                 found[estimator.place] = Way(own, estimator.schedule(own))
             except PlannerError as error:
@@ -178,6 +179,18 @@ def _applied(passes: Sequence[OptimizationPass], graph: Graph, prices: Estimator
             raise PlannerError(f"The pass {each!r} returned {result!r}. `apply` must give a graph.")
         graph = replace(result, successors=None) if result.successors else result
     return replace(graph, estimator=None, successors=None)
+
+
+def _with_bodies(passes: Sequence[OptimizationPass], graph: Graph, prices: Estimator) -> Graph:
+    """With the passes applied inside each loop too."""
+
+    def improved(old: Node, node: Node) -> Node:
+        if node.op != "loop":
+            return node
+        body = _with_bodies(passes, _applied(passes, node.attributes.body, prices), prices)
+        return replace(node, attributes=node.attributes.around(replace(body, parallel=False)))
+
+    return graph.rewritten(improved) if graph.has("loop") else graph
 
 
 def _tuned(schedule: Schedule, journal: Journal, deadline: float, exhaustive: bool) -> Schedule:

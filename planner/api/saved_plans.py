@@ -3,8 +3,8 @@
 import io
 import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, replace
 from typing import Any, NamedTuple, get_type_hints
 
 import msgspec
@@ -26,6 +26,7 @@ from planner.choosing.menus import Option
 from planner.choosing.places import Place
 from planner.ir.graph import Graph, Node
 from planner.ir.layouts import aligned_copy, operand_like
+from planner.ir.loops import Loop
 from planner.lowering.operations import OPERATIONS
 from planner.passes import default_passes
 from planner.scheduling.order import Slot
@@ -59,7 +60,7 @@ class Saved(NamedTuple):
     """Without the passes of the user's own, which are code."""
     devices: list[SavedDevice]
     choices: list[SavedChoice]
-    """For each step but the transfers."""
+    """For each step that has kernels."""
     slots: list[Slot]
     state: list[NDArray[Any] | None]
 
@@ -82,7 +83,7 @@ def dumps(
             "size as a number. So it can't be saved. Save plan.at(...) for the sizes that you need."
         )
     graphs = [source.graph, way.graph] if way else [source.graph]
-    nodes = dict.fromkeys(node for each in graphs for node in (*each.inputs, *each.nodes))
+    nodes = dict.fromkeys(node for each in graphs for node in _every_node(each))
     index = {node: number for number, node in enumerate(nodes)}
     built_in = {type(each) for each in default_passes()}
     passes = [each.name for each in options.passes if type(each) in built_in]
@@ -150,6 +151,14 @@ def loads(data: bytes, name: object) -> Saved:
         ) from error
 
 
+def _every_node(graph: Graph) -> Iterator[Node]:
+    """Those of a loop's body come before the loop."""
+    for node in (*graph.inputs, *graph.nodes):
+        if node.op == "loop":
+            yield from _every_node(node.attributes.body)
+        yield node
+
+
 def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     return from_file(np.load(io.BytesIO(archive.read(name)), allow_pickle=False))
 
@@ -159,6 +168,8 @@ def _entry(item: Node | Graph, index: Mapping[Node, int]) -> dict[str, Any]:
     entry = {
         x.name: value for x in fields(item) if (value := getattr(item, x.name)) is not x.default
     }
+    if isinstance(loop := entry.get("attributes"), Loop):
+        entry["attributes"] = _entry(loop.body, index), loop.turns, loop.is_tested
     if "value" in entry:
         entry["layout"] = operand_like(entry.pop("value"))
     return entry | {name: [index[each] for each in entry[name]] for name in _LINKS if name in entry}
@@ -174,6 +185,13 @@ def _fields(kind: type, entry: Mapping[str, Any], nodes: Sequence[Node]) -> dict
 
 
 def _node(entry: Mapping[str, Any], before: Sequence[Node], archive: zipfile.ZipFile) -> Node:
+    if entry["op"] == "loop":
+        body, *rest = entry["attributes"]
+        turns, is_tested = parsed(rest, tuple[int | float, bool])
+        loop = Loop(Graph(**_fields(Graph, body, before)), turns, is_tested)
+        return replace(
+            Node(**_fields(Node, {**entry, "attributes": None}, before)), attributes=loop
+        )
     given = _fields(Node, entry, before)
     if given["op"] not in ("input", *OPERATIONS):
         raise PlannerError(

@@ -26,7 +26,7 @@ from planner.tracing import Traced, trace
 from planner.tracing.numbers import Number
 from planner.tracing.randomness import traced_without_draws
 from planner.tracing.refusals import explained
-from planner.tracing.traced import tracing
+from planner.tracing.traced import Wrapper, tracing
 
 _TRIAL_SIZES = (64, 2)
 
@@ -219,6 +219,8 @@ class _Function:
                 kept += leaves_for(argument, output)
         leaves, nesting = optree.tree_flatten(result)
         every = [*leaves, *kept]
+        for each in (each for each in every if isinstance(each, Wrapper)):
+            each.refuse()
         valid = (isinstance(x, Traced | np.ndarray | np.generic | int | float) for x in every)
         if not all(valid) or all(type(each) in KINDS.values() for each in every):
             raise PlannerError(

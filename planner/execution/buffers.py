@@ -10,9 +10,12 @@ from kernels_cl.kernel import Launch
 from kernels_cl.keys import bucket
 from kernels_cl.runtime.executable import Commons
 from kernels_cl.runtime.session import Session
+from planner.execution.loops import LoopRunner
 from planner.execution.runner import Runner
 from planner.execution.weights import Packing, Stored, Weights
+from planner.lowering.host_steps import Turns
 from planner.scheduling.drafts import packing_of
+from planner.scheduling.host_steps import Looping
 from planner.scheduling.schedule import Schedule
 
 
@@ -60,7 +63,12 @@ def runner_for(schedule: Schedule, weights: Weights, arena: Arena) -> Runner:
         for place, session in enumerate(sessions):
             buffers.append(Wanted.of(schedule, place, weights).fetched(session, weights))
             buffers[-1].update(arena.take(needs_of(schedule, place), session))
-        return Runner(schedule, sessions, buffers, arena.commons)
+        runner = Runner(schedule, sessions, buffers, arena.commons)
+    for step, menu, (way, *_), _ in schedule.choices:
+        if isinstance(way, Looping) and isinstance(menu.problem, Turns):
+            body = runner_for(way.body, weights, Arena())
+            runner.loops[step.number] = LoopRunner(menu.problem, body, way.turn_s)
+    return runner
 
 
 def needs_of(schedule: Schedule, place: int) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 from kernels_cl import host
@@ -35,6 +36,8 @@ class Runner:
         self.schedule, self.commons, self.lock = schedule, commons, commons.lock
         self.parts: dict[int, slice] = {}
         """Each step's launches, among those of its place."""
+        self.loops: dict[int, Callable[[Mapping[str, Any]], None]] = {}
+        """What runs each step that is a loop, given its buffers."""
         self.has_run = False
         self.meanwhile: Callable[[], None] | None = None
         """What the host does once a call is enqueued."""
@@ -53,7 +56,7 @@ class Runner:
     @property
     def sole(self) -> Executable | None:
         """The executable, where one OpenCL device runs all of it."""
-        return self.home if len(self.stations) == 1 else None
+        return self.home if len(self.stations) == 1 and not self.loops else None
 
     def run(self, ports: Sequence[Any], waited: bool = False) -> tuple[Ticket, ...]:
         """On one OpenCL device it only enqueues. Otherwise the host waits where the plan says, and
@@ -88,10 +91,12 @@ class Runner:
         if isinstance(problem, Transfer):
             source = self._end(problem.source, names["x"], ports)
             move(source, self._end(task.place, names["out"], ports), problem.size_bytes)
-        elif station is None:
+        elif station is None or task.step in self.loops:
             buffers = {role: self._end(task.place, x, ports).buffer for role, x in names.items()}
+            if station is not None:
+                station.session.finish()
             try:
-                host.run(problem, buffers)
+                self.loops.get(task.step, partial(host.run, problem))(buffers)
             except FaultError as error:
                 raise FaultError(f"{self.schedule.program.steps[task.step]}: {error}") from None
         else:

@@ -128,6 +128,7 @@ class Node:
     addends: tuple["Node", ...] = ()
     epilogue: Epilogue = field(default=Epilogue())
     view: View = ()
+    """Of a view. An `update` is its first input, with its second in this part of it."""
     formula: Formula | None = None
     attributes: Any = None
     """What is particular to its operation, such as a convolution's geometry. Frozen. An input that
@@ -285,6 +286,9 @@ class Graph:
     """Whether its independent branches may run on several queues."""
     carried: int = 0
     """So many of the last outputs are the last inputs of the next call."""
+    alternating: int = 0
+    """In a loop's body, so many of the first outputs take turns with the first inputs in two
+    buffers. Both start with the first state."""
     nesting: Any = None
     """Optree's spec of the other outputs, unless they are one array or a tuple of them."""
     calculations: tuple[Calculation, ...] = ()

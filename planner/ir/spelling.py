@@ -48,6 +48,8 @@ def call_of(node: Any) -> Call:
         keywords |= {name: getattr(attributes.geometry, name) for name in names}
     elif node.op == "attention":
         return _fused(node, f"attention {attributes.causal and 'causal'}".strip())
+    elif node.op in ("update", "scan", "sort", "scatter", "host", "loop"):
+        return _fused(node, attributes.name if node.op == "host" else node.op)
     elif isinstance(attributes, str):
         keywords = dict(Keywords(attributes))
     return Call(function, node.inputs, keywords)

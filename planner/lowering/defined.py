@@ -16,7 +16,7 @@ def lowering_of(definition: Definition) -> Callable[..., list[Value]]:
         outputs = tuple(Operand.dense(each.dtype, each.shape) for each in specs)
         if all(0 in each.shape for each in specs):
             return [builder.result(each.dtype, each.shape) for each in specs]
-        inputs = [_from_its_start(builder, each) for each in sources]
+        inputs = [builder.from_its_start(each) for each in sources]
         problem = Defined(definition, tuple(x.operand for x in inputs), outputs, node.attributes)
         if all(0 in each.shape for each in problem.inputs):
             empty = {f"in{n}": np.empty(x.shape, x.dtype) for n, x in enumerate(problem.inputs)}
@@ -28,8 +28,3 @@ def lowering_of(definition: Definition) -> Callable[..., list[Value]]:
         return builder.add_several(problem, *inputs, *results)
 
     return lower
-
-
-def _from_its_start(builder: Builder, value: Value) -> Value:
-    value = builder.in_c_order(value)
-    return value if value.operand.offset == 0 else builder.copy(value)

@@ -15,7 +15,7 @@ from planner.lowering.reductions import lower_reduction
 def lower_formula(builder: Builder, node: Node, sources: list[Value], out: Value | None) -> Value:
     formula = formula_of(node)
     pairs = zip(sources, formula.accesses, strict=True)
-    inputs = [_read(source, access, formula.space) for source, access in pairs]
+    inputs = [read_by(source, access, formula.space) for source, access in pairs]
     if formula.plain:
         return lower_reduction(builder, node, inputs[0])
     if formula.reduced:
@@ -26,7 +26,7 @@ def lower_formula(builder: Builder, node: Node, sources: list[Value], out: Value
     return builder.add(problem, *inputs, out)
 
 
-def _read(source: Value, access: Access, space: Shape) -> Value:
+def read_by(source: Value, access: Access, space: Shape) -> Value:
     shape = (*space, access.taken) if access.taken else space
     return source.as_(viewed(source.operand, access.view, shape))
 

@@ -5,7 +5,7 @@ here, and the rule in `tracing` or `api.operations` that makes its node.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,14 +13,19 @@ from kernels_cl.attention import Softmax
 from kernels_cl.conv2d.geometry import Geometry
 from kernels_cl.conv2d.problem import NHWC
 from planner.ir.graph import Node, Pooling
+from planner.ir.host_functions import HostFunction
 from planner.ir.layouts import layout_of, seen_through
+from planner.ir.loops import Loop
 from planner.ir.templates import is_open
 from planner.lowering.attention import lower_attention
 from planner.lowering.convolutions import lower_convolution, lower_pooling
 from planner.lowering.destinations import has_channels_last, pieces_of
+from planner.lowering.elements import lower_scan, lower_scatter, lower_sort
 from planner.lowering.formulas import lower_formula
+from planner.lowering.host_steps import lower_host, lower_loop
 from planner.lowering.products import lower_matmul
 from planner.lowering.program import Builder, Value
+from planner.lowering.updates import lower_update
 
 _SHORTEST_TABLE = 1024
 
@@ -80,6 +85,12 @@ OPERATIONS = {
     "conv_transpose2d": Operation(lower_convolution, Geometry),
     "pool2d": Operation(lower_pooling, Pooling),
     "attention": Operation(lower_attention, Softmax),
+    "update": Operation(lower_update),
+    "scan": Operation(lower_scan, Literal["sum", "prod", "min", "max"]),
+    "sort": Operation(lower_sort, bool),
+    "scatter": Operation(lower_scatter, Literal["sum", "prod", "min", "max", "last"]),
+    "host": Operation(lower_host, HostFunction),
+    "loop": Operation(lower_loop, Loop),
 }
 
 

@@ -33,7 +33,7 @@ class Step:
     buffers: Mapping[str, str]
     """The buffer behind each of the problem's operands."""
     after: tuple[int, ...] = ()
-    """The steps whose results it reads."""
+    """The steps whose results it reads, or whose memory it writes over."""
     names: tuple[str, ...] = ()
     """Of the nodes of a model that it does the work of."""
 
@@ -84,6 +84,10 @@ class Builder:
         self.sizes: dict[str, int] = {}
         self.names: tuple[str, ...] = ()
         """For the steps that are added next."""
+        self.updates: dict[int, Value] = {}
+        """The steps that copy a value for the next to write into, each with that value."""
+        self.started: dict[object, Value] = {}
+        """The results of the updates whose values have been written."""
         self._copies: set[int] = set()
         self._reordered: dict[tuple[Value, Shape], Value] = {}
 
@@ -105,7 +109,7 @@ class Builder:
         """Gives each of the results."""
         buffers = dict(zip(problem.operands, (each.buffer for each in values), strict=True))
         reads, number = len(values) - len(problem.written), len(self.steps)
-        after = tuple({writer for each in values[:reads] for writer in each.writers})
+        after = tuple({writer for each in values for writer in each.writers})
         self.steps.append(Step(number, problem.at(self._precision), buffers, after, self.names))
         return [Value(each.buffer, each.operand, frozenset([number])) for each in values[reads:]]
 
@@ -125,6 +129,11 @@ class Builder:
         if operand.constant and value.buffer in self.constants and not is_open(operand):
             return self.constant(operand.view(self.constants[value.buffer]).copy("C"))
         return self.copy(value)
+
+    def from_its_start(self, value: Value) -> Value:
+        """In C order, at the start of a buffer."""
+        value = self.in_c_order(value)
+        return value if value.operand.offset == 0 else self.copy(value)
 
     def in_order(self, value: Value, order: Shape) -> Value:
         """With the last axis of `order` contiguous. Readers that need a copy share it."""

@@ -135,7 +135,9 @@ class _Walk:
                 onnx.checker.check_node(node, self._context)
             except onnx.checker.ValidationError as error:
                 raise PlannerError(str(error)) from error
-        if not self._are_known(operator, values) or any(value is _LOST for value in values):
+        if not self._are_known(operator, values, len(node.output)) or any(
+            value is _LOST for value in values
+        ):
             return None
         if any(map(sizes.has_sizes, values)):
             if (result := sizes.computed(operator, values, attributes)) is not None:
@@ -149,17 +151,18 @@ class _Walk:
         }
 
     def _attribute(self, attribute: AttributeProto, scope: _Scope) -> Any:
-        """A subgraph becomes a function that traces it."""
+        """A subgraph becomes a function that traces it on its inputs."""
         value = onnx.helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.TENSOR:
             return self._model.array(value)
         if attribute.type == AttributeProto.GRAPH:
-            return lambda: self._graph(value, ChainMap({}, scope))
+            names = [each.name for each in value.input]
+            return lambda *x: self._graph(value, ChainMap(dict(zip(names, x, strict=True)), scope))
         if attribute.name in ("to", "dtype"):
             return type_of(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    def _are_known(self, operator: Operator, values: Sequence[Any]) -> bool:
+    def _are_known(self, operator: Operator, values: Sequence[Any], outputs: int) -> bool:
         """Raises where an input of the model is to blame, and not a refused node."""
         for parameter, value in zip(operator.inputs, values, strict=False):
             if parameter in operator.known and isinstance(value, Traced):
@@ -174,6 +177,8 @@ class _Walk:
                 ]
                 if not names:
                     raise NumberNeeded
+                if operator.waits and operator.waits(len(values), outputs):
+                    continue
                 self._needed.update(names)
                 raise UnsupportedError(
                     f"its {parameter} must be known while planning, and depends on the values of "

@@ -7,6 +7,7 @@ from planner.choosing.menus import Choice, Option, fastest
 from planner.choosing.places import Place
 from planner.common.units import format_seconds
 from planner.reporting.text import BETWEEN_NAMES, printable, wrapped
+from planner.scheduling.host_steps import Looping
 from planner.scheduling.schedule import Schedule
 
 
@@ -15,6 +16,12 @@ def why(schedule: Schedule, step: int) -> str:
     problem, chosen = choice.step.problem, choice.chosen
     name = printable(BETWEEN_NAMES.join(choice.step.names))
     lines = [f"Step {step}{f' ({name})' * bool(name)}: {problem.kind} {problem} on {place.info.id}"]
+    if isinstance(chosen.candidate, Looping):
+        lines.append(f"Its body is planned once: {chosen.name}.")
+        for inner in chosen.candidate.body.choices:
+            seconds, own = format_seconds(inner.chosen.prediction.predicted_s), inner.step.problem
+            lines.append(f"  {own.kind} {own}: {inner.chosen.name}, {seconds} alone")
+        return "\n".join(wrapped(line, "    ") for line in lines)
     odds = chances(choice.menu.ranked, place.model)
     others = [each for each in choice.menu.ranked if each.name != chosen.name]
     lines += _described("Chosen", chosen, place, odds)

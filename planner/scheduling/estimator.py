@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from costmodels import DeviceInfo, PlannerError
 from kernels_cl.algorithm import Problem
+from kernels_cl.host import HOST, host_device
 from kernels_cl.registry import require_type
 from planner.choosing.menus import Menu, Option, fastest, menu_for
 from planner.choosing.pins import Pins, check_pins, pin_for
@@ -16,6 +17,9 @@ from planner.ir.layouts import layout_of
 from planner.ir.sizes import Sizes, judged_at
 from planner.ir.templates import resolved
 from planner.lowering import Builder, Program, Step, Value, lower, lower_node
+from planner.lowering.host_steps import HostCall, Turns
+from planner.scheduling.crossings import with_transfers
+from planner.scheduling.host_steps import call_menu, loop_menu
 from planner.scheduling.memory import scratch_rooms
 from planner.scheduling.schedule import Schedule
 from planner.scheduling.scheduler import scheduled
@@ -35,6 +39,7 @@ class Estimator:
     sizes: Sizes = field(default_factory=dict)
     """At which a graph with open sizes is priced."""
     _menus: dict[tuple[Problem, str | None, float], tuple[Menu, int]] = field(default_factory=dict)
+    _loops: dict[Problem, Menu] = field(default_factory=dict)
 
     @property
     def device(self) -> DeviceInfo:
@@ -64,6 +69,15 @@ class Estimator:
 
     def menu(self, step: Step, pin: str | None = None, room_bytes: float = math.inf) -> Menu:
         """Room that no candidate would use up makes no difference."""
+        if isinstance(step.problem, Turns):
+            if step.problem not in self._loops:
+                body = replace(self, pins={}).schedule(step.problem.loop.body)
+                self._loops[step.problem] = loop_menu(step.problem, body)
+            return self._loops[step.problem]
+        if isinstance(step.problem, HostCall):
+            if self.device.kind != HOST:
+                raise PlannerError(f"Only the host runs {step.problem}.")
+            return call_menu(step.problem, self.place)
         require_type(step.problem.dtype, self.device)
         for room in (math.inf, room_bytes):
             known = self._menus.get((step.problem, pin, room))
@@ -81,13 +95,24 @@ class Estimator:
         return scratch_rooms(program, min(self.memory_limit or memory_bytes, memory_bytes))
 
     def schedule(self, graph: Graph) -> Schedule:
-        """On this device alone."""
+        """On this device alone, but for what only the host can run."""
+        is_alone = self.device.kind == HOST or not graph.has("host")
         with judged_at(self.sizes, {}):
-            program = lower(graph, precision=self.precision)
+            program = lower(graph, is_alone, self.precision)
         program = self._sized(program)
         check_pins(self.pins, program.steps)
-        menus = self.menus(program)
-        return scheduled(program, (self.place,), menus, self.memory_limit, graph.parallel)
+        if is_alone:
+            parallel = graph.parallel and not graph.has("loop")
+            return scheduled(
+                program, (self.place,), self.menus(program), self.memory_limit, parallel
+            )
+        both = self, Estimator(Place(host_device()))
+        placement = [int(isinstance(step.problem, HostCall)) for step in program.steps]
+        triples = zip(program.steps, placement, self.rooms(program), strict=True)
+        menus = [both[n].menu(step, pin_for(step, self.pins), room) for step, n, room in triples]
+        places = [each.place for each in both]
+        program, menus, slots = with_transfers(program, places, menus, placement)
+        return scheduled(program, places, menus, self.memory_limit, slots=slots)
 
     def menus(self, program: Program) -> list[Menu]:
         pairs = zip(program.steps, self.rooms(program), strict=True)

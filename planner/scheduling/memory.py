@@ -129,6 +129,8 @@ def assign(program: Program, choices: Sequence[Choice], tasks: Sequence[Task]) -
         place = buffers.places[name]
         largest[place] = max(largest[place], size_bytes)
         peaks[place] += size_bytes * (name not in passing)
+    for task in tasks:
+        peaks[task.place] += choices[task.step].chosen.candidate.held_bytes()
     for place, size_bytes in _while_packing(packings.values(), passing, sizes, buffers.places):
         peaks[place] = max(peaks[place], size_bytes)
     return Memory(names, sizes, buffers.places, passing, packings, peaks, largest, weight_bytes)

@@ -2,19 +2,18 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from costmodels import PlannerError
-from kernels_cl.host import HOST
 from planner.choosing.menus import Menu, fastest
 from planner.choosing.pins import Pins, check_pins, pin_for
 from planner.choosing.places import Place
-from planner.lowering import Program, Step
+from planner.lowering import Program
+from planner.scheduling.crossings import size_bytes_of, with_transfers
 from planner.scheduling.estimator import Estimator
-from planner.scheduling.order import Slot, longest_paths
+from planner.scheduling.order import longest_paths
 from planner.scheduling.schedule import Schedule
 from planner.scheduling.scheduler import scheduled
-from planner.scheduling.transfers import Transfer, transfer_cost, transfer_menu
+from planner.scheduling.transfers import transfer_cost
 
 Offers = Sequence[Mapping[int, Menu]]
 """For each step, its menu at each place that may run it."""
@@ -82,7 +81,7 @@ def placed(program: Program, places: Sequence[Place], offers: Offers) -> list[in
     def moving_s(name: str, source: int, target: int) -> float:
         ends = places[source], places[target]
         return (
-            0.0 if source == target else transfer_cost(_size_bytes(program, name), *ends).device_s
+            0.0 if source == target else transfer_cost(size_bytes_of(program, name), *ends).device_s
         )
 
     for number in sorted(program.order, key=lambda step: -rank[step]):
@@ -105,95 +104,3 @@ def placed(program: Program, places: Sequence[Place], offers: Offers) -> list[in
             home[out], arrival_s[out, place] = place, end_s
         arrival_s.update(((name, place), at_s) for name, at_s in arrivals.items())
     return placement
-
-
-def with_transfers(
-    program: Program, places: Sequence[Place], menus: Sequence[Menu], placement: Sequence[int]
-) -> tuple[Program, list[Menu], list[Slot]]:
-    """A buffer has another name at each place but the first."""
-    steps, sizes = list(program.steps), dict[str, int]()
-    constants, where, menus = {}, list(placement), list(menus)
-    home = dict.fromkeys(program.inputs, 0)
-    writers: dict[tuple[str, int], list[int]] = {(name, 0): [] for name in program.inputs}
-
-    def local(name: str, place: int) -> str:
-        own = f"{name}@{place}" if place else name
-        if name in program.constants:
-            constants[own] = program.constants[name]
-        elif own not in program.inputs:
-            sizes[own] = _size_bytes(program, name)
-        return own
-
-    def fetch(name: str, place: int) -> list[int]:
-        """The steps after which the buffer is there."""
-        if name in home and (name, place) not in writers:
-            source, size_bytes = home[name], _size_bytes(program, name)
-            problem = Transfer(size_bytes, source, places[source].info.id)
-            buffers = {"x": local(name, source), "out": local(name, place)}
-            steps.append(Step(len(steps), problem, buffers, tuple(writers[name, source])))
-            cost = transfer_cost(size_bytes, places[source], places[place])
-            menus.append(transfer_menu(problem, cost))
-            where.append(place)
-            writers[name, place] = [steps[-1].number]
-        return writers.get((name, place), [])
-
-    for number in program.order:
-        step, place = steps[number], placement[number]
-        if any(home.setdefault(out, place) != place for out in step.writes):
-            raise PlannerError(f"{step} writes part of an array that another device holds.")
-        after = tuple(sorted({writer for name in step.reads for writer in fetch(name, place)}))
-        buffers = {role: local(name, place) for role, name in step.buffers.items()}
-        steps[number] = replace(step, buffers=buffers, after=after)
-        for out in step.writes:
-            writers.setdefault((out, place), []).append(number)
-    for name in program.outputs:
-        fetch(local(name, 0), 0)
-
-    rank = longest_paths(
-        [fastest(x.allowed).expected_s for x in menus], program.after, program.order
-    )
-    order = _dispatch_order(steps, rank, where, places)
-    program = replace(program, constants=constants, steps=tuple(steps), order=order, sizes=sizes)
-    return program, menus, [Slot(number, where[number]) for number in order]
-
-
-def _dispatch_order(
-    steps: Sequence[Step], rank: Sequence[float], where: Sequence[int], places: Sequence[Place]
-) -> tuple[int, ...]:
-    """The host starts all that it can before it waits for a transfer or computes with NumPy.
-
-    A transfer waits for its source's whole queue, so nothing more is put there before it.
-    """
-    missing = [len(step.after) for step in steps]
-    readers: list[list[int]] = [[] for _ in steps]
-    for step in steps:
-        for earlier in step.after:
-            readers[earlier].append(step.number)
-    ready, order = [step.number for step in steps if not step.after], []
-    working: set[int] = set()
-    sources = {s.number: s.problem.source for s in steps if isinstance(s.problem, Transfer)}
-
-    def urgency(number: int) -> tuple[int, float]:
-        if number in sources:
-            turn = 0 if working.isdisjoint((sources[number], where[number])) else 3
-            return turn, -max((rank[each] for each in readers[number]), default=0.0)
-        on_host = places[where[number]].info.kind == HOST
-        return 2 if on_host else 4 if where[number] in awaited else 1, -rank[number]
-
-    while ready:
-        awaited = {sources[number] for number in ready if number in sources}
-        ready.remove(number := min(ready, key=urgency))
-        order.append(number)
-        if number in sources:
-            working -= {sources[number], where[number]}
-        elif places[where[number]].info.kind != HOST:
-            working.add(where[number])
-        for reader in readers[number]:
-            missing[reader] -= 1
-            if not missing[reader]:
-                ready.append(reader)
-    return tuple(order)
-
-
-def _size_bytes(program: Program, name: str) -> int:
-    return program.inputs[name].buffer_bytes if name in program.inputs else program.sizes[name]

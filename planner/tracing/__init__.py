@@ -10,11 +10,26 @@ from typing import Any
 
 import numpy as np
 
+from costmodels import PlannerError
 from kernels_cl.operand import Operand
 from planner.ir.conditions import collected
 from planner.ir.graph import Graph, Node
 from planner.ir.sizes import NumberNeeded
-from planner.tracing import axes, indices, joins, products, reductions, ufuncs  # noqa: F401
+from planner.tracing import (  # noqa: F401
+    assignment,
+    axes,
+    compositions,
+    creation,
+    host_calls,
+    indices,
+    joins,
+    ordering,
+    products,
+    reductions,
+    scans,
+    statistics,
+    ufuncs,
+)
 from planner.tracing.refusals import HALTING, explained
 from planner.tracing.traced import Recorder, Traced, tracing
 
@@ -31,7 +46,9 @@ def trace(
     """`scalars` are the positions of the arguments that stand for NumPy's scalars."""
     inputs = tuple(Node("input", each.shape, each.dtype, layout=each) for each in layouts)
     token = tracing.set(recorder := Recorder(inputs))
-    values = [Traced(recorder, x, True).as_array(n not in scalars) for n, x in enumerate(inputs)]
+    values = [
+        Traced(recorder, x, "an argument").as_array(n not in scalars) for n, x in enumerate(inputs)
+    ]
     calm: dict[str, Any] = {kind: "warn" for kind, mode in np.geterr().items() if mode in HALTING}
     try:
         with np.errstate(**calm), collected() as conditions:
@@ -56,6 +73,10 @@ def trace(
         calculations=tuple(recorder.calculations),
         conditions=tuple(conditions.values()),
     )
+    if recorder.has_bodies and any(
+        x.op == "input" and not x.is_number for x in graph.pruned().uses().keys() - set(inputs)
+    ):
+        raise PlannerError("A value was kept from inside a loop or a branch. Return it from there.")
     read = graph.pruned().uses() if recorder.calculations else ()
     numbers = [node for node in recorder.nodes if node.is_number and node in read]
     return replace(graph.pruned(), inputs=(*inputs, *numbers)) if read else graph

@@ -10,17 +10,16 @@ import numpy as np
 from costmodels import PlannerError
 from planner.ir import shapes
 from planner.ir.conditions import agree, at_least
-from planner.ir.graph import reshape_of, view_of
 from planner.ir.sizes import NumberNeeded, greatest, least
 from planner.ir.templates import is_open
 from planner.ir.views import along, broadcasting
 from planner.tracing.refusals import unsupported
-from planner.tracing.traced import Traced, call, implements
+from planner.tracing.traced import BROADCAST, Traced, call, implements
 
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
 implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
-implements(np.matrix_transpose)(lambda x: x.mT)
+implements(np.matrix_transpose, views=True)(lambda x: x.mT)
 
 
 def _shape_by(function: Callable[..., Any], a: Traced, *args: Any) -> tuple[int, ...]:
@@ -36,14 +35,15 @@ def _shape_by(function: Callable[..., Any], a: Traced, *args: Any) -> tuple[int,
     return tuple(lengths.get(n, n) for n in shape)
 
 
-@implements(np.transpose)
+@implements(np.transpose, views=True)
 def transpose(a: Traced, axes: Sequence[int] | None = None) -> Traced:
     order = shapes.permutation(axes, a.ndim)
     view = tuple(along(order.index(axis), length) for axis, length in enumerate(a.shape))
-    return a.viewed(view_of(a.node, view, tuple(a.shape[axis] for axis in order)))
+    a.recorder.has_turned = True
+    return a.viewed(view, tuple(a.shape[axis] for axis in order))
 
 
-@implements(np.swapaxes)
+@implements(np.swapaxes, views=True)
 def _swapaxes(a: Traced, axis1: int, axis2: int) -> Traced:
     order = list(range(a.ndim))
     first, second = (shapes.axis(each, a.ndim) for each in (axis1, axis2))
@@ -51,26 +51,26 @@ def _swapaxes(a: Traced, axis1: int, axis2: int) -> Traced:
     return transpose(a, order)
 
 
-@implements(np.moveaxis)
+@implements(np.moveaxis, views=True)
 def moveaxis(a: Traced, source: Any, destination: Any) -> Traced:
     _shape_by(np.moveaxis, a, source, destination)
     numbered = np.broadcast_to(False, range(a.ndim))
     return transpose(a, np.moveaxis(numbered, source, destination).shape)
 
 
-@implements(np.reshape)
+@implements(np.reshape, views=True)
 def reshape(a: Traced, shape: Any, order: str = "C") -> Traced:
     if order != "C":
         unsupported(f"a reshape with order={order!r}", "Transpose before and after it.")
-    return a.viewed(reshape_of(a.node, shapes.reshaped(a.shape, shapes.lengths(shape))))
+    return a.reshaped(shapes.reshaped(a.shape, shapes.lengths(shape)))
 
 
-@implements(np.ravel)
+@implements(np.ravel, views=True)
 def _ravel(a: Traced, order: str = "C") -> Traced:
-    return reshape(a, a.size, order)
+    return a.reshaped((a.size,), needs_dense=True) if order == "C" else reshape(a, a.size, order)
 
 
-@implements(np.squeeze)
+@implements(np.squeeze, views=True)
 def _squeeze(a: Traced, axis: Any = None) -> Traced:
     if not is_open(a.shape):
         return reshape(a, _shape_by(np.squeeze, a, axis))
@@ -82,28 +82,30 @@ def _squeeze(a: Traced, axis: Any = None) -> Traced:
     return a[(*(0 if each in gone else slice(None) for each in range(a.ndim)), ...)]
 
 
-@implements(np.expand_dims)
+@implements(np.expand_dims, views=True)
 def expand_dims(a: Traced, axis: Any) -> Traced:
     return reshape(a, _shape_by(np.expand_dims, a, axis))
 
 
-@implements(np.broadcast_to)
+@implements(np.broadcast_to, views=True)
 def broadcast_to(array: Traced, shape: Any) -> Traced:
     new, purpose = shapes.lengths(shape), f"broadcast {array.shape} to {shape}"
     pairs = zip(array.shape[::-1], new[::-1], strict=False)
     fits = len(new) >= array.ndim and all(shapes.stretches(a, b, purpose) for a, b in pairs)
     if not (fits and all(at_least(n, 0, purpose) for n in new)):
         raise PlannerError(f"np.broadcast_to of the shape {array.shape}: it can't become {new}.")
-    return array.viewed(view_of(array.node, broadcasting(array.shape, len(new)), new), True)
+    wide = array.viewed(broadcasting(array.shape, len(new)), new, True)
+    wide.locked = BROADCAST
+    return wide
 
 
-@implements(np.flip)
+@implements(np.flip, views=True)
 def _flip(m: Traced, axis: Any = None) -> Traced:
     axes = shapes.reduced_axes("flip", (1,) * m.ndim, axis)
     return m[tuple(slice(None, None, -1 if each in axes else 1) for each in range(m.ndim))]
 
 
-@implements(np.diagonal)
+@implements(np.diagonal, views=True)
 def diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced:
     shape = _shape_by(np.diagonal, a, offset, axis1, axis2)[:-1]
     starts = {axis1 % a.ndim: max(0, -offset), axis2 % a.ndim: max(0, offset)}
@@ -113,10 +115,13 @@ def diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Trac
         along(len(others), shape[-1], starts[n]) if n in starts else along(others.index(n), length)
         for n, length in enumerate(a.shape)
     )
-    return a.viewed(view_of(a.node, view, shape))
+    part = a.viewed(view, shape)
+    a.recorder.has_turned |= a.ndim > 2
+    part.locked = "the result of np.diagonal"
+    return part
 
 
-@implements(np.array_split)
+@implements(np.array_split, views=True)
 def _array_split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
     axis = shapes.axis(axis, ary.ndim)
     cuts = shapes.lengths(indices_or_sections)
@@ -129,7 +134,7 @@ def _array_split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[T
     return [ary[(*[slice(None)] * axis, part)] for part in parts]
 
 
-@implements(np.split)
+@implements(np.split, views=True)
 def _split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
     parts = _array_split(ary, indices_or_sections, axis)
     if np.ndim(indices_or_sections) == 0 and not agree(ary.shape[axis] % len(parts), 0, "split"):

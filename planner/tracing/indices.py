@@ -1,6 +1,8 @@
-"""Indexing of traced values: basic indexing as a view, and one array of indices as a `take`."""
+"""Indexing of traced values: basic indexing as a view, and arrays of indices as a `take`."""
 
+import math
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,31 +10,73 @@ import numpy as np
 from costmodels import PlannerError
 from kernels_cl.generated.expression import Term, Terms
 from planner.ir import shapes
-from planner.ir.conditions import at_least
-from planner.ir.graph import Access, Formula, Node, view_of
+from planner.ir.conditions import agree, at_least
+from planner.ir.graph import Access, Formula, Node
 from planner.ir.sizes import least
+from planner.ir.templates import is_open
 from planner.ir.views import TAKEN, Pick, View, along, broadcasting, fixed
-from planner.tracing.axes import moveaxis
+from planner.tracing.axes import broadcast_to, moveaxis
 from planner.tracing.refusals import unsupported
-from planner.tracing.traced import Traced, implements, recorder_of, traced
+from planner.tracing.selections import Selection
+from planner.tracing.traced import Recorder, Traced, implements, recorder_of, traced
 
 
-@implements(operator.getitem)
-def _getitem(a: Traced, index: Any) -> Traced:
+@implements(operator.getitem, views=True)
+def _getitem(a: Traced, index: Any) -> Any:
+    given = entries_of(a, index)
+    if (masked := masked_view(a, given)) is not None:
+        return Selection.of(*masked)
+    dotted = any(each is ... for each in given)
+    view, arrays = basic_view(a, given, dotted)
+    if not arrays:
+        return view
+    a.recorder.has_turned = True
+    if len(arrays) == 1:
+        ((axis, indices),) = arrays.items()
+        result = take(view, indices, axis)
+    else:
+        rows, indices = as_rows(view, arrays)
+        result, axis = take(rows, indices, 0), 0
+    added, first = range(np.ndim(indices)), first_axis(given, arrays)
+    moved = moveaxis(result, [axis + n for n in added], [first + n for n in added])
+    return moved.detached().as_array(dotted)
+
+
+def entries_of(a: Traced, index: Any) -> list[Any]:
+    """A mask that is known becomes its indices."""
     given = list(index) if isinstance(index, tuple) else [index]
-    arrays = [each for each in given if _is_array(each)]
-    if len(arrays) > 1:
-        unsupported("indexing with several arrays", "Use np.take or np.take_along_axis.")
-    shape: list[int] = []
-    picks: list[Pick] = []
-    taken = 0
+    given = [np.asarray(x) if type(x) is list and x and type(x[0]) is bool else x for x in given]
+    entries: list[Any] = []
+    for position, entry in enumerate(given):
+        if isinstance(entry, np.ndarray) and entry.dtype == bool and entry.ndim:
+            _check_mask(a, entry, given[:position], given[position + 1 :])
+            entries += np.nonzero(entry)
+        else:
+            entries.append(entry)
+    return entries
+
+
+def masked_view(a: Traced, given: list[Any]) -> tuple[Traced, Traced] | None:
+    """If the index starts with a traced mask and has no other array: the view that the rest gives,
+    and the mask."""
+    mask, *rest = given or [None]
+    if not (isinstance(mask, Traced) and mask.dtype == bool and mask.ndim):
+        return None
+    _check_mask(a, mask, [], rest)
+    view, arrays = basic_view(a, [*[slice(None)] * mask.ndim, *rest], True)
+    return None if arrays else (view, mask)
+
+
+def basic_view(a: Traced, given: list[Any], as_array: bool) -> tuple[Traced, dict[int, Any]]:
+    """By an index's slices and numbers. With the index's arrays, by their axes in that view."""
+    shape, picks, arrays = list[int](), list[Pick](), dict[int, Any]()
     for entry in _filled(given, a):
         if entry is None:
             shape.append(1)
             continue
         length = a.shape[len(picks)]
         if _is_array(entry):
-            entry, taken = slice(None), len(shape)
+            arrays[len(shape)], entry = entry, slice(None)
         try:
             start, count, step = shapes.picked(length, entry)
         except (IndexError, TypeError, ValueError) as error:
@@ -45,18 +89,48 @@ def _getitem(a: Traced, index: Any) -> Traced:
         else:
             picks.append(along(len(shape), count, start, step))
             shape.append(count)
-    dotted = any(each is ... for each in given)
-    view = a.viewed(view_of(a.node, tuple(picks), tuple(shape)), dotted)
-    if not arrays:
-        return view
+    return a.viewed(tuple(picks), tuple(shape), as_array), arrays
 
-    # Numbers count as arrays beside one, and where those lie apart, their axes come first.
-    result = take(view, arrays[0], taken).as_array(dotted)
+
+def first_axis(given: list[Any], arrays: Mapping[int, Any]) -> int:
+    """Where the arrays' axes start in the result. Numbers count as arrays beside one, and where
+    those lie apart, their axes come first."""
     fancy = [n for n, x in enumerate(given) if not (x is None or x is ... or isinstance(x, slice))]
-    added = range(result.ndim - view.ndim + 1)
-    if fancy[-1] - fancy[0] < len(fancy):
-        return result
-    return moveaxis(result, [taken + each for each in added], list(added))
+    return min(arrays) if fancy[-1] - fancy[0] < len(fancy) else 0
+
+
+def as_rows(view: Traced, arrays: Mapping[int, Any]) -> tuple[Traced, Traced]:
+    """The view with the indexed axes as its first one, and the index along that."""
+    index: Any = None
+    for axis, indices in arrays.items():
+        own = checked(view.recorder, indices, view.shape[axis])
+        index = own if index is None else index * view.shape[axis] + own
+    turned = moveaxis(view, list(arrays), list(range(len(arrays))))
+    rows = math.prod(turned.shape[: len(arrays)])
+    return turned.reshape((rows, *turned.shape[len(arrays) :])), index
+
+
+def checked(recorder: Recorder, indices: Any, length: int) -> Any:
+    """From 0 on, as int64. A gather from a table of zeros raises for one that is out of range."""
+    zeros = broadcast_to(traced(recorder, np.int64(0)), (length,))
+    _, index, _ = _operands(zeros, indices, 0)
+    if index.node.value is not None and not is_open(length):
+        return traced(recorder, index.node.value.astype(np.int64) % (length or 1))
+    wide = index.astype(np.int64)
+    return np.where(wide < 0, wide + length, wide) + take(zeros, index, 0)
+
+
+def _check_mask(a: Traced, mask: Any, before: list[Any], after: list[Any]) -> None:
+    def rank(entries: list[Any]) -> int:
+        masks = (x.ndim - 1 for x in entries if getattr(x, "dtype", None) == np.bool_)
+        return sum(x is not None and x is not ... for x in entries) + sum(masks)
+
+    start = a.ndim - rank(after) - mask.ndim if any(x is ... for x in before) else rank(before)
+    if not agree(a.shape[max(start, 0) :][: mask.ndim], mask.shape, "index with a mask"):
+        raise PlannerError(
+            f"A mask of the shape {mask.shape} doesn't suit the shape {a.shape} from axis {start} "
+            "on. Their lengths must be equal."
+        )
 
 
 def _is_array(entry: Any) -> bool:
@@ -102,7 +176,7 @@ def _operands(a: Any, indices: Any, axis: int | None) -> tuple[Traced, Traced, i
         indices = np.zeros(0, np.int64)
     table, index = traced(recorder, a), traced(recorder, indices)
     if index.dtype.kind == "b":
-        unsupported("indexing with a mask, whose result has no fixed shape", "Use np.where.")
+        unsupported("a traced mask that isn't alone at the start of an index", "Use np.where.")
     if index.dtype.kind not in "iu":
         raise PlannerError(
             f"Indices must be integers, not {index.dtype}. Convert them with astype."

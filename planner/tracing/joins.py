@@ -60,9 +60,11 @@ def _vstack(tup: Sequence[Any]) -> Traced:
 
 
 @implements(np.roll)
-def _roll(a: Traced, shift: int, axis: int | None = None) -> Traced:
-    if np.ndim(shift) or np.ndim(axis):  # type: ignore[arg-type]
-        unsupported("np.roll over several axes", "Roll over one at a time.")
+def _roll(a: Traced, shift: Any, axis: Any = None) -> Traced:
+    if np.ndim(shift) or np.ndim(axis):
+        for each, own in np.broadcast(shift, 0 if axis is None else axis):
+            a = _roll(a, int(each), None if axis is None else int(own))
+        return a
     if axis is None:
         return reshape(_roll(a.ravel(), shift, 0), a.shape)
     axis = shapes.axis(axis, a.ndim)

@@ -27,6 +27,8 @@ def kind_of(value: Any) -> Any:
         return value
     if type(value) is Size or (type(value) is Number and value.kind is not bool):
         return getattr(value, "kind", int)(1)
+    if type(value) is Traced and value.is_weak and value.dtype.kind != "b":
+        return value.dtype.type(1).item()
     return value.dtype if isinstance(value, Traced | Array) else plain(value).dtype
 
 
@@ -89,8 +91,8 @@ def filled(recorder: Recorder, shape: Any, value: Any, dtype: str) -> Traced:
     return _copy(call(np.broadcast_to, one, shape))
 
 
-@implements(np.astype)
-def _astype(x: Traced, dtype: Any, copy: bool = True) -> Traced:
+@implements(np.astype, views=True)
+def _astype(x: Traced, dtype: Any, copy: bool = True, device: Any = None) -> Traced:
     try:
         name = type_name(np.dtype(dtype))
     except TypeError as error:
@@ -104,7 +106,10 @@ def _astype(x: Traced, dtype: Any, copy: bool = True) -> Traced:
 
 @implements(np.copy)
 def _copy(a: Traced, order: str = "K") -> Traced:
-    return Traced(a.recorder, a.node).as_array()
+    copy = Traced(a.recorder, a.node).as_array()
+    copy.in_c_order = order == "C" or (copy.in_c_order and order != "F")
+    a.recorder.has_turned |= order == "F"
+    return copy
 
 
 @implements(np.where)
@@ -162,7 +167,7 @@ def _full_like(a: Traced, fill_value: Any, dtype: Any = None, *, shape: Any = No
     return filled(a.recorder, a.shape if shape is None else shape, fill_value, name)
 
 
-@implements(np.zeros_like)
+@implements(np.zeros_like, np.empty_like)
 def _zeros_like(a: Traced, dtype: Any = None, *, shape: Any = None) -> Traced:
     return _full_like(a, 0, dtype, shape=shape)
 

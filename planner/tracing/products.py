@@ -1,6 +1,7 @@
 """Products of traced values. Each becomes a matmul, between views."""
 
 import math
+import operator
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -8,23 +9,32 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
+from kernels_cl.dtypes import FLOAT_TYPES
 from planner.ir import shapes
 from planner.ir.conditions import agree
-from planner.ir.graph import Node, view_of
+from planner.ir.graph import Node
 from planner.ir.views import along
-from planner.tracing.pointwise import cast, float_type, result_type
+from planner.tracing.pointwise import cast, result_type
 from planner.tracing.reductions import reduced
 from planner.tracing.refusals import unsupported
 from planner.tracing.traced import Traced, implements, recorder_of, traced
 
 Labels = list[Hashable]
+_MOST_SEARCHED = 6
 
 
 def matmul(a: Any, b: Any) -> Traced:
-    recorder, dtype = recorder_of(a, b), float_type("a matrix product", a, b)
-    left, right = (cast(recorder, each, dtype).node for each in (a, b))
+    recorder, dtype = recorder_of(a, b), result_type(a, b)
+    left, right = (cast(recorder, each, dtype) for each in (a, b))
     shape = shapes.matmul(left.shape, right.shape)
-    return recorder.add(Node("matmul", shape, dtype, (left, right)))
+    if dtype in FLOAT_TYPES:
+        return recorder.add(Node("matmul", shape, dtype, (left.node, right.node)))
+    rows, columns = (
+        left[None] if left.ndim < 2 else left,
+        right[:, None] if right.ndim < 2 else right,
+    )
+    terms = rows[..., None] * columns[..., None, :, :]
+    return reduced("sum", terms, -2, False, dtype).reshape(shape).detached().as_array(False)
 
 
 def vecdot(a: Any, b: Any) -> Traced:
@@ -86,10 +96,10 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     return _contracted([a, b], [left, right], [n for n in left + right if n not in first])
 
 
-@implements(np.einsum)
+@implements(np.einsum, views=True)
 def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
-    if not isinstance(subscripts, str) or len(operands) not in (1, 2):
-        unsupported("np.einsum without subscripts or of over two operands", "Write it in pairs.")
+    if not isinstance(subscripts, str) or not operands:
+        unsupported("np.einsum without subscripts", 'Write them like "ij,jk->ik".')
     values = [traced(recorder_of(*operands), each) for each in operands]
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     try:
@@ -112,8 +122,25 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
             f"The subscripts {subscripts!r} don't suit the shapes {[x.shape for x in values]}. "
             "Give a letter for each axis, and each letter of the result once."
         ) from None
+    for positions in _order(subscripts, values)[:-1]:
+        pair = [(values.pop(n), labels.pop(n)) for n in sorted(positions, reverse=True)]
+        needed = {*result, *(label for each in labels for label in each)}
+        kept = list(dict.fromkeys(x for _, own in pair for x in own if x in needed))
+        values.append(_contracted([x for x, _ in pair], [own for _, own in pair], kept))
+        labels.append(kept)
     contracted = _contracted(values, labels, result)
     return contracted if result else Traced(contracted.recorder, contracted.node)
+
+
+def _order(subscripts: str, values: Sequence[Traced]) -> list[tuple[int, ...]]:
+    """Of the pairs, by their arithmetic. Each result joins the end of those that are left."""
+    if len(values) < 3:
+        return []
+    stand_ins = (np.broadcast_to(0.0, list(map(operator.index, x.shape))) for x in values)
+    search = "optimal" if len(values) <= _MOST_SEARCHED else "greedy", 2**62
+    path = np.einsum_path(subscripts, *stand_ins, optimize=search)[0][1:]
+    is_pairwise = all(len(each) == 2 for each in path)
+    return path if is_pairwise else [(0, 1)] * (len(values) - 1)
 
 
 def _labels(text: str, rank: int) -> Labels:
@@ -138,7 +165,7 @@ def _contracted(values: list[Traced], labels: list[Labels], result: Labels) -> T
         every = [*order, *dict.fromkeys(label for label in own if label not in order)]
         view = tuple(along(every.index(n), length) for n, length in zip(own, x.shape, strict=True))
         shape = tuple(lengths[label] if label in own else 1 for label in every)
-        x = x.viewed(view_of(x.node, view, shape))
+        x, x.recorder.has_turned = x.viewed(view, shape), True
         summed = tuple(range(len(order), len(every)))
         return reduced("sum", x, summed, False, dtype) if summed else x
 

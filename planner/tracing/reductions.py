@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from costmodels import PlannerError
 from kernels_cl.dtypes import FLOAT_TYPES, arithmetic_of, is_float
 from kernels_cl.generated.expression import Terms
 from kernels_cl.parts import MAX_PART
@@ -20,7 +21,7 @@ from planner.tracing.axes import moveaxis
 from planner.tracing.joins import concatenate
 from planner.tracing.pointwise import cast, filled
 from planner.tracing.refusals import unsupported
-from planner.tracing.traced import Traced, call, implements
+from planner.tracing.traced import Traced, call, implements, recorder_of, traced
 
 _PART = 2**20
 
@@ -94,25 +95,71 @@ def _fold(terms: Terms, reduction: str, x: int, wanted: str, count: int) -> int:
     return terms.call("divide", terms.call("sum", x), divisor, dtype=wanted)
 
 
+def _given(
+    reduction: str, a: Traced, axis: Any, keepdims: bool, dtype: Any, where: Any, initial: Any
+) -> Any:
+    """With NumPy's `where` and `initial`."""
+    if where is not True and reduction == "mean":
+        wanted = _result_type("mean", a.dtype) if dtype is None else type_name(np.dtype(dtype))
+        total = _given("sum", a, axis, keepdims, arithmetic_of(wanted), where, None)
+        return (total / _count(a, axis, keepdims, where, total.dtype)).astype(wanted)
+    if where is not True:
+        nothing = {"sum": 0, "any": 0, "prod": 1, "all": 1}.get(reduction, initial)
+        if nothing is None:
+            raise PlannerError(f"np.{reduction} with where= needs initial=, as in NumPy.")
+        a = call(np.where, where, a, filled(a.recorder, (), nothing, a.node.dtype))
+    if initial is None:
+        return reduced(reduction, a, axis, keepdims, dtype)
+    start = filled(
+        a.recorder, (), initial, type_name(np.dtype(dtype or _result_type(reduction, a.dtype)))
+    )
+    if a.size == 0:
+        return call(np.full_like, reduced("sum", a, axis, keepdims, start.dtype), start)
+    ufunc = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}[reduction]
+    return ufunc(start, reduced(reduction, a, axis, keepdims, dtype))
+
+
+def _count(a: Traced, axis: Any, keepdims: bool, where: Any, dtype: Any) -> Any:
+    """Of the terms that `where` leaves. Along an axis that it lacks, they aren't counted again."""
+    mask, axes = cast(a.recorder, where, "bool"), shapes.reduced_axes("sum", a.shape, axis)
+    own = (1,) * (a.ndim - mask.ndim) + mask.shape
+    wide = [a.shape[each] if each in axes else length for each, length in enumerate(own)]
+    return reduced("sum", call(np.broadcast_to, mask, wide), axis, keepdims).astype(dtype)
+
+
 def _no_out(name: str, out: Any) -> None:
     if out is not None:
-        unsupported(f"np.{name} with out=", "Use its result.")
+        unsupported(f"np.{name} with `out` by position", "Write out=.")
 
 
 def _with_dtype(reduction: str) -> Callable[..., Traced]:
     def reduce(
-        a: Traced, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
-    ) -> Traced:
+        a: Traced,
+        axis: Any = None,
+        dtype: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
         _no_out(reduction, out)
-        return reduced(reduction, a, axis, keepdims, dtype)
+        return _given(
+            reduction, traced(recorder_of(a, where), a), axis, keepdims, dtype, where, initial
+        )
 
     return reduce
 
 
 def _without_dtype(reduction: str) -> Callable[..., Traced]:
-    def reduce(a: Traced, axis: Any = None, out: None = None, keepdims: bool = False) -> Traced:
-        _no_out(reduction, out)
-        return reduced(reduction, a, axis, keepdims)
+    def reduce(
+        a: Traced,
+        axis: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        return _with_dtype(reduction)(a, axis, None, out, keepdims, initial, where)
 
     return reduce
 
@@ -125,15 +172,20 @@ def _spread(
     out: None = None,
     ddof: float = 0,
     keepdims: bool = False,
+    *,
+    where: Any = True,
+    correction: float = 0,
 ) -> Traced:
     """float16 squares would overflow, so they are float32."""
     _no_out("var", out)
     wanted = _result_type("mean", a.dtype) if dtype is None else type_name(np.dtype(dtype))
-    x = cast(a.recorder, a, arithmetic_of(wanted))
+    x, ddof = cast(a.recorder, a, arithmetic_of(wanted)), ddof or correction
     count = math.prod(a.shape[each] for each in shapes.reduced_axes("mean", a.shape, axis))
-    squares = np.square(x - reduced("mean", x, axis, True))
+    squares = np.square(x - _given("mean", x, axis, True, None, where, None))
     freedom = greatest(count - ddof, 0) if is_open(count) else float(max(count - ddof, 0))
-    variance = np.sum(squares, axis, keepdims=keepdims) / freedom
+    if where is not True:
+        freedom = np.maximum(_count(x, axis, keepdims, where, x.dtype) - ddof, 0)
+    variance = np.sum(squares, axis, keepdims=keepdims, where=where) / freedom
     return cast(a.recorder, np.sqrt(variance) if root else variance, wanted)
 
 

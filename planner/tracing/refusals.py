@@ -1,8 +1,11 @@
 """What a traced function can't do, with advice that fits what its author wrote."""
 
 import dis
+import sys
+import weakref
+from functools import cache
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,6 +14,9 @@ from planner.ir.sizes import NumberNeeded
 
 HALTING = ("raise", "call", "log")
 """The modes of `np.errstate` that a function may rely on."""
+_WRITABLE = (
+    "Make the array with np.zeros_like(x), x.copy() or np.zeros(shape, like=x), where x is traced."
+)
 
 
 def unsupported(
@@ -92,7 +98,36 @@ def _instruction(frame: FrameType) -> dis.Instruction:
 
 def _refuse_assignment(caller: FrameType) -> None:
     if _instruction(caller).opname in ("STORE_SUBSCR", "STORE_SLICE"):
-        has_no_values(
-            "stored in a NumPy array",
-            "Join values with np.stack or np.concatenate, or choose them with np.where.",
-        )
+        has_no_values("stored in a NumPy array", _WRITABLE)
+
+
+def plain_target(what: str) -> NoReturn:
+    unsupported(f"{what} into a NumPy array that something else may see", _WRITABLE)
+
+
+def is_added_to_alone(target: Any, caller: FrameType) -> bool:
+    """Whether this is `y += x`, where the local name `y` is all that refers to a NumPy array. The
+    name then gets the traced result, and nothing can tell that the array stayed as it was."""
+    now = _instruction(caller)
+    later = (each for each in dis.get_instructions(caller.f_code) if each.offset > now.offset)
+    following = next(each.opname for each in later if each.opname != "EXTENDED_ARG")
+    rebinds = now.opname == "BINARY_OP" and following.startswith("STORE_FAST")
+    is_own = target.base is None and target.flags.writeable and not weakref.getweakrefcount(target)
+    return rebinds and is_own and sys.getrefcount(target) <= _references_when_alone()
+
+
+@cache
+def _references_when_alone() -> int:
+    """What a lone array counts on its way to the function above, in this Python and this NumPy."""
+    counts = []
+
+    def count(target: Any) -> None:
+        counts.append(sys.getrefcount(target))
+
+    class Witness:
+        def __array_ufunc__(self, *inputs: Any, **options: Any) -> None:
+            count(options["out"][0])
+
+    alone: Any = np.zeros(1)
+    alone += Witness()
+    return counts[0]

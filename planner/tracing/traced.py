@@ -1,10 +1,10 @@
 """What a planned function gets in place of an array. The other modules here give it its meaning."""
 
+import importlib
 import inspect
 import math
 import operator
 import sys
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
@@ -18,21 +18,33 @@ from kernels_cl.faults import index_bounds
 from kernels_cl.operand import Operand, Shape
 from kernels_cl.runtime.opencl import Array
 from planner.ir.calculations import Calculation
-from planner.ir.conditions import agree
-from planner.ir.graph import PRODUCTS, Node, constant, place, same_bits, type_name
+from planner.ir.graph import PRODUCTS, Node, constant, place, reshape_of, same_bits, type_name
 from planner.ir.layouts import aligned_copy, plain
 from planner.ir.limits import check_nodes, check_rank
+from planner.ir.shapes import stretches
 from planner.ir.templates import is_open
-from planner.tracing.refusals import check_errstate, has_no_values, no_array, no_number, unsupported
+from planner.ir.views import View
+from planner.tracing.memory import Look, Memory, Path
+from planner.tracing.refusals import (
+    check_errstate,
+    has_no_values,
+    is_added_to_alone,
+    no_array,
+    no_number,
+    plain_target,
+    unsupported,
+)
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 tracing: ContextVar["Recorder"] = ContextVar("tracing")
-_IMPLEMENTED: dict[object, Callable[..., Any]] = {}
+RULES: dict[object, Callable[..., Any]] = {}
+BROADCAST = "a broadcast"
+_VIEWING: set[object] = set()
 _METHODS = {
     *("all", "any", "argmax", "argmin", "clip", "diagonal", "dot", "max", "mean", "min"),
     *("prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace"),
-    "var",
+    *("var", "argpartition", "argsort", "conj", "conjugate", "cumprod", "cumsum", "searchsorted"),
 }
 """The methods that take what NumPy's functions of their names take."""
 _OPERATORS = (
@@ -41,14 +53,32 @@ _OPERATORS = (
 )
 
 
-def implements(*functions: object) -> Callable[[_F], _F]:
-    """For NumPy's functions, `np.ufunc` for all ufuncs, and `operator.getitem` for indexing."""
+def implements(*functions: object, views: bool = False) -> Callable[[_F], _F]:
+    """For NumPy's functions, `np.ufunc` for all ufuncs, and `operator.getitem` for indexing.
+
+    Only with `views` may a result share the memory of an argument.
+    """
+    _VIEWING.update(functions if views else ())
 
     def register(implementation: _F) -> _F:
-        _IMPLEMENTED.update(dict.fromkeys(functions, implementation))
+        RULES.update(dict.fromkeys(functions, implementation))
         return implementation
 
     return register
+
+
+class Wrapper(NDArrayOperatorsMixin):
+    """An array that is made of traced values, and answers for all that it takes part in."""
+
+    def refuse(self, *args: Any, **options: Any) -> NoReturn:
+        """Where a traced value is needed."""
+        raise NotImplementedError
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        self.refuse()
+
+    def __bool__(self) -> NoReturn:
+        self.refuse()
 
 
 class Recorder:
@@ -66,7 +96,15 @@ class Recorder:
         """While the function runs, and no rule does. Only rules know how a `Size` compares."""
         self.is_general = True
         """Until the function reads an open size, or gets past a rule's error."""
+        self.has_turned = any(
+            x.layout and x.layout != Operand.dense(x.dtype, x.shape) for x in inputs
+        )
+        """Whether NumPy may by now give results that aren't in C order."""
+        self.has_bodies = False
+        self.scope = object()
+        """The function, or the body of a loop that is being traced."""
         self._inputs = inputs
+        self._first_scope = self.scope
         self._constants: dict[tuple[int, str], Node] = {}
         self._numbers: dict[tuple[int, str], Node] = {}
 
@@ -104,7 +142,7 @@ class Recorder:
         """Constant indices are checked now, and arguments that are NumPy arrays at each call."""
         if index.value is not None and not is_open(length):
             index_bounds(length).check(index.value)
-        elif index in self._inputs:
+        elif index in self._inputs and self.scope is self._first_scope:
             self.index_limits[self._inputs.index(index), length] = None
 
     def node_of(self, value: Any, dtype: str | None = None) -> Node:
@@ -115,8 +153,11 @@ class Recorder:
                     "A value from another call of `plan` was used. Pass it as an argument."
                 )
             return value.as_type(dtype) if dtype else value.node
+        if isinstance(value, Wrapper):
+            value.refuse()
         array = plain(value.get() if isinstance(value, Array) else value)
         dtype = dtype or type_name(array.dtype)
+        self.has_turned |= not array.flags.c_contiguous
         known = self._constants.get((id(value), dtype))
         try:
             with np.errstate(all="ignore"):
@@ -133,14 +174,24 @@ class Recorder:
 class Traced(NDArrayOperatorsMixin):
     """Without axes, it stands for one of NumPy's scalars, unless `as_array` says otherwise."""
 
-    __slots__ = ("__weakref__", "_argument", "_sharers", "is_scalar", "node", "recorder")
+    __slots__ = (
+        *("__weakref__", "_memory", "_scope", "in_c_order", "is_scalar", "is_weak", "locked"),
+        *("_watched", "node", "path", "recorder"),
+    )
 
-    def __init__(self, recorder: Recorder, node: Node, argument: bool = False) -> None:
+    def __init__(self, recorder: Recorder, node: Node, locked: str = "") -> None:
         self.recorder = recorder
         self.node = node
         self.is_scalar = not node.shape
-        self._argument = argument
-        self._sharers: weakref.WeakValueDictionary[int, Traced] | None = None
+        self.is_weak = False
+        """It stands for a Python number, which yields to the type of an array."""
+        self.locked = locked
+        """What it is, if that can't be written into."""
+        self.in_c_order = not recorder.has_turned
+        self.path: Path = ()
+        self._memory: Memory | None = None
+        self._scope = recorder.scope
+        self._watched: Traced | None = None
 
     @property
     def shape(self) -> Shape:
@@ -195,31 +246,88 @@ class Traced(NDArrayOperatorsMixin):
         """What a rule gets for it, which differs only for an open size."""
         return self
 
-    def viewed(self, node: Node, as_array: bool | None = None) -> "Traced":
+    def viewed(self, view: View, shape: Shape, as_array: bool | None = None) -> "Traced":
         """A value that would share this one's memory in NumPy. A scalar shares with none."""
-        as_array = not self.is_scalar if as_array is None else as_array
-        view = self.recorder.add(node).as_array(as_array)
-        if self.is_scalar or view.is_scalar:
-            return view
-        if self._sharers is None:
-            self._sharers = weakref.WeakValueDictionary({id(self): self})
-        view._argument, view._sharers = self._argument, self._sharers
-        self._sharers[id(view)] = view
+        return self._sharing(Look(view, shape), as_array)
+
+    def reshaped(self, shape: Shape, needs_dense: bool = False) -> "Traced":
+        is_shared = self._shared().is_shared_by(self.path, shape, needs_dense)
+        if is_shared is False:
+            return self.recorder.add(reshape_of(self.node, shape)).as_array(not self.is_scalar)
+        return self._sharing(Look(None, shape, is_doubtful=is_shared is None), None)
+
+    def detached(self) -> "Traced":
+        """The same value, in memory of its own."""
+        other = Traced(self.recorder, self.node).as_array(not self.is_scalar)
+        other.in_c_order |= self.in_c_order and not (self.path or self.locked)
+        return other
+
+    def watching(self, source: "Traced") -> "Traced":
+        """It stands for a view of the source, which can't be written into while this lives."""
+        view = self.detached()
+        view.locked, view._watched = (
+            "a view of windows",
+            source._sharing(Look(None, source.node.shape, True), True),
+        )
         return view
 
-    def overwrite(self, result: "Traced") -> "Traced":
-        """`y += b` gives `y` a new value, which is right only where nothing else would see it."""
+    def is_view_of_same(self, other: Any) -> bool:
+        shares = type(other) is Traced and self._memory and other._memory is self._memory
+        ours, theirs = (
+            [(x.view, x.shape) for x in y.path] for y in (self, other if shares else self)
+        )
+        return bool(shares) and ours == theirs
+
+    def check_writable(self) -> None:
         if self.is_scalar:
             raise PlannerError("A scalar can't be written into, as in NumPy. Use the result.")
-        if self._argument or len(self._sharers or ()) > 1:
-            what = "an argument" if self._argument else "a value that shares memory with another"
-            raise PlannerError(f"clplan can't change {what} in place. Write y = y + b, not y += b.")
-        if not agree(result.shape, self.shape, "write in place") or not np.can_cast(
-            result.dtype, self.dtype, "same_kind"
-        ):
-            raise PlannerError(f"The result {result} can't be written into {self}. Use y = y + b.")
-        self.node = result.astype(self.dtype).node
+        outer = "an array from outside a loop or a branch" * (
+            self._scope is not self.recorder.scope
+        )
+        if what := self.locked or outer:
+            raise PlannerError(f"clplan can't change {what} in place. Write into its .copy().")
+
+    def overwrite(self, value: "Traced") -> "Traced":
+        """With a value of its shape and its type. All that share its memory see that."""
+        self.check_writable()
+        if self._memory is None:
+            self.node = value.node
+        else:
+            self._memory.write(self, value.node)
         return self
+
+    def receive(self, result: "Traced") -> "Traced":
+        """As the `out` of a function."""
+        self.check_writable()
+        fits = result.ndim <= self.ndim and all(
+            stretches(a, b, "write in place")
+            for a, b in zip(result.node.shape[::-1], self.node.shape[::-1], strict=False)
+        )
+        if not fits or not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise PlannerError(f"The result {result} can't be written into {self}. Use y = y + b.")
+        return self.overwrite(call(np.broadcast_to, result.astype(self.dtype), self.node.shape))
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1, kind: Any = None) -> None:
+        self[...] = call(np.sort, self, axis)
+
+    def _shared(self) -> Memory:
+        if self._memory is None:
+            self._memory = Memory(self.node, self.in_c_order)
+            self._memory.sharers[id(self)] = self
+        return self._memory
+
+    def _sharing(self, look: Look, as_array: bool | None) -> "Traced":
+        as_array = not self.is_scalar if as_array is None else as_array
+        view = self.recorder.add(look.at(self.node)).as_array(as_array)
+        if not (self.is_scalar or view.is_scalar):
+            view._memory, view.path = self._shared(), (*self.path, look)
+            view.locked, view._scope = self.locked, self._scope
+            view._watched = self._watched
+            view._memory.sharers[id(view)] = view
+        return view
 
     def __pow__(self, exponent: Any) -> Any:
         """NumPy's operator squares an array, which gives booleans another type than `power`."""
@@ -227,18 +335,27 @@ class Traced(NDArrayOperatorsMixin):
         return np.square(self) if squares else super().__pow__(exponent)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return self.recorder.ruled(_IMPLEMENTED[np.ufunc], ufunc, method, inputs, options)
+        if any(isinstance(each, Wrapper) for each in inputs):
+            return NotImplemented
+        if type((options.get("out") or [None])[0]) is np.ndarray:
+            options["is_unshared"] = is_added_to_alone(options["out"][0], sys._getframe(1))
+        return self.recorder.ruled(RULES[np.ufunc], ufunc, method, inputs, options)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, options: Any
     ) -> Any:
+        if any(issubclass(each, Wrapper) for each in types):
+            return NotImplemented
         return call(function, *args, **options)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        return importlib.import_module("planner.tracing.namespace")
 
     def __getitem__(self, index: Any) -> "Traced":
         return call(operator.getitem, self, index)
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        unsupported("assignment to elements", "Use np.where or np.concatenate.")
+    def __setitem__(self, index: Any, value: Any) -> None:
+        call(operator.setitem, self, index, value)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -252,7 +369,10 @@ class Traced(NDArrayOperatorsMixin):
         no_array(sys._getframe(1))
 
     def __bool__(self) -> NoReturn:
-        has_no_values("tested by `if`, `while`, `and` or `or`", "Use np.where.")
+        has_no_values(
+            "tested by `if`, `while`, `and` or `or`",
+            "Use np.where, pl.cond, pl.while_loop or pl.fori_loop.",
+        )
 
     def __float__(self) -> NoReturn:
         no_number(sys._getframe(1))
@@ -268,8 +388,16 @@ class Traced(NDArrayOperatorsMixin):
         return repr(self)
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("real", "imag"):
+            return call(getattr(np, name), self)
+        if name == "device":
+            return "cpu"  # The only one that NumPy's functions take.
         if name in _METHODS:
-            return partial(call, getattr(np, name), self)
+            return (
+                partial(np.conjugate, self)
+                if "conj" in name
+                else partial(call, getattr(np, name), self)
+            )
         if not name.startswith("_") and hasattr(np.ndarray, name):
             unsupported(f"the array method .{name}")
         raise AttributeError(name)
@@ -291,17 +419,34 @@ for _name in _OPERATORS:
 def call(function: Callable[..., Any], *args: Any, **options: Any) -> Traced:
     """One of NumPy's functions, on traced values."""
     name = f"{function.__module__}.{function.__name__}".replace("numpy", "np")
-    if function not in _IMPLEMENTED:
+    if function not in RULES:
         unsupported(name)
+    recorder, rule, out = tracing.get(None), RULES[function], options.pop("out", None)
     try:
-        _check_arguments(_IMPLEMENTED[function], len(args), *options)
+        _check_arguments(rule, len(args), *options)
     except TypeError as error:
         unsupported(f"{name} with these arguments ({error})")
-    recorder, rule = tracing.get(None), _IMPLEMENTED[function]
+    if recorder and name.endswith(("copy", "_like", "astype")) and args:
+        recorder.has_turned |= (
+            getattr(args[0], "locked", "") == BROADCAST
+        )  # They go by its strides.
     if recorder is None or not recorder.hides_sizes or function in (np.shape, np.size):
-        return rule(*args, **options)  # type: ignore[no-any-return]
-    options = {name: _lengths_in(each) for name, each in options.items()}
-    return recorder.ruled(rule, *_lengths_in(args), **options)  # type: ignore[no-any-return]
+        result = rule(*args, **options)
+    else:
+        options = {name: _lengths_in(each) for name, each in options.items()}
+        result = recorder.ruled(rule, *_lengths_in(args), **options)
+    if out is not None:
+        result = (out if isinstance(out, Traced) else plain_target(name)).receive(result)
+    elif function not in _VIEWING:
+        result = detached(result)
+    return result  # type: ignore[no-any-return]
+
+
+def detached(result: Any) -> Any:
+    """Of a function that NumPy gives new memory for."""
+    if type(result) in (tuple, list):
+        return type(result)(map(detached, result))
+    return result.detached() if type(result) is Traced else result
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -11,9 +11,12 @@ from kernels_cl.faults import EXPONENTS
 from kernels_cl.generated.expression import Terms
 from kernels_cl.generated.functions import FUNCTIONS
 from planner.ir.graph import type_name
-from planner.tracing import products
+from planner.tracing import complexes, products
+from planner.tracing.assignment import fold_at
+from planner.tracing.compositions import COMPOSED
 from planner.tracing.pointwise import cast, filled, kind_of, mapped, where
-from planner.tracing.refusals import unsupported
+from planner.tracing.refusals import plain_target, unsupported
+from planner.tracing.scans import accumulated
 from planner.tracing.traced import Traced, implements, recorder_of, traced
 
 _ALIASES = {"fabs": "absolute", "conjugate": "positive", "float_power": "power"}
@@ -22,6 +25,8 @@ _LOGICAL = {
     "logical_not": "invert",
 }
 _PRODUCTS = {"matmul": products.matmul, "vecdot": products.vecdot}
+OTHER_NAMES = {*_ALIASES, *_LOGICAL, *_PRODUCTS}
+"""Of the ufuncs that work, and aren't in `FUNCTIONS`."""
 _REDUCING = {
     "add": "sum",
     "multiply": "prod",
@@ -38,20 +43,49 @@ _FEW_FACTORS = (3, 4, -2, -3, 1.5, 2.5, -0.5, -1.5, -2.5)
 
 @implements(np.ufunc)
 def _ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
-    name, (out,) = ufunc.__name__, options.pop("out", (None,))[:1]
-    if method == "reduce" and name in _REDUCING and out is None:
-        return getattr(np, _REDUCING[name])(inputs[0], **{"axis": 0} | options)
+    name, (out, *more) = ufunc.__name__, options.pop("out", (None,))
+    if any(map(complexes.is_complex, inputs)):
+        return complexes.applied(ufunc, method, inputs, options | {"out": (out,)})
+    if method == "at":
+        return fold_at(name, *inputs) if inputs[2:] else unsupported(f"np.{name}.at")
+    if options.pop("is_unshared", False):
+        out = traced(recorder_of(*inputs), out).as_array()
+        inputs = out, *inputs[1:]
+    if not isinstance(out, Traced | None):
+        plain_target(f"np.{name}")
+    if any(each is not None for each in more):
+        unsupported(f"np.{name} with out=")
+    if method == "reduce" and name in _REDUCING:
+        result = getattr(np, _REDUCING[name])(inputs[0], **{"axis": 0} | options)
+    elif method == "accumulate" and name in _REDUCING:
+        result = accumulated(ufunc, inputs[0], **options)
+    elif name in COMPOSED and method == "__call__" and not options:
+        result = COMPOSED[name](*inputs)
+    else:
+        chosen = options.pop("where", True)
+        result = _called(ufunc, method, inputs, options)
+        if chosen is not True:
+            result = where(chosen, result, result.dtype.type(0) if out is None else out)
+    return result if out is None else out.receive(result)
+
+
+def _called(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Traced:
+    name = ufunc.__name__
     if method == "outer":
         a, b = (traced(recorder_of(*inputs), each) for each in inputs)
         inputs, method = (a[(..., *[None] * b.ndim)], b), "__call__"
-    known = name in _PRODUCTS or name in _LOGICAL or _ALIASES.get(name, name) in FUNCTIONS
+    known = name in OTHER_NAMES or name in FUNCTIONS
     if method != "__call__" or not known:
         unsupported(f"np.{name}" + f".{method}" * (method != "__call__"))
     dtype = options.pop("dtype", None) if name not in _PRODUCTS else None
-    if options or not isinstance(out, Traced | None):
-        unsupported(f"np.{name} with {', '.join(options) or 'a NumPy array as out'}=")
-    result = _PRODUCTS[name](*inputs) if name in _PRODUCTS else _elementwise(ufunc, inputs, dtype)
-    return result if out is None else out.overwrite(result)
+    if options:
+        unsupported(f"np.{name} with {', '.join(options)}=")
+    if name in _PRODUCTS:
+        return _PRODUCTS[name](*inputs).detached()
+    result = _elementwise(ufunc, inputs, dtype)
+    if any(type(each) is Traced and each.is_weak for each in inputs):
+        result.is_weak = not any(isinstance(kind_of(each), np.dtype) for each in inputs)
+    return result
 
 
 def _elementwise(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> Traced:
@@ -99,6 +133,8 @@ def _across_ranges(ufunc: np.ufunc, a: Any, b: Any) -> Traced | None:
 def _loop(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> list[str]:
     """The types that NumPy would compute in, with the result's last."""
     kinds = [each if isinstance(each, np.dtype) else type(each) for each in map(kind_of, values)]
+    if not any(isinstance(each, np.dtype) for each in kinds):
+        kinds = list(map(np.dtype, kinds))
     options: dict[str, Any] = {}
     if dtype is not None:
         options["signature"] = (*[None] * len(values), np.dtype(dtype))

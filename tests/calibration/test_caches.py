@@ -53,6 +53,9 @@ class CountingBench:
     def lone_runner(self, launch):
         return self.run
 
+    def checked_runner(self, problem, candidate):
+        pass
+
     def run(self):
         self.runs += 1
 

@@ -95,7 +95,7 @@ def test_gpu_kernels_on_the_cpu(runs, cpu, operation, dtype):
     ran = check_subset(runs, as_gpu(cpu), operation, dtype, GPU_SUBSET, 1e9)
     kernels = [build.launch.kernel for build in builds_of(operation, dtype, as_gpu(cpu)).values()]
     sources = {kernel.entry for kernel in kernels if kernel.name in ran or kernel.entry == "tiled"}
-    assert ran
+    assert ran or not list(operation.cases(dtype))
     assert sources == {kernel.entry for kernel in kernels}
 
 

@@ -40,6 +40,7 @@ def fake_platform(name, version, *kinds):
             driver_version=version,
             max_work_item_sizes=[16],
             extensions="",
+            host_unified_memory=False,
             **dict.fromkeys(sizes.split(), 16),
         )
         for kind in kinds

@@ -77,3 +77,16 @@ def check_schedule(plan):
                 all(a <= before[n] for n in b) for a, b in ((first, second), (second, first))
             ]
             assert any(in_turn), "no buffer is reused while in use"
+
+
+def check_order(program):
+    """Where two steps touch one byte and one of them writes it, the later follows the earlier."""
+    before, touches = {}, []
+    for step in map(program.steps.__getitem__, program.order):
+        before[step.number] = set(step.after).union(*(before[each] for each in step.after))
+        for role, name in step.buffers.items():
+            own, writes = addresses(step.problem.operands[role]), role in step.problem.written
+            for number, other, places, wrote in touches:
+                clash = other == name and (writes or wrote) and own & places
+                assert not clash or number == step.number or number in before[step.number]
+            touches.append((step.number, name, own, writes))

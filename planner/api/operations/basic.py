@@ -9,6 +9,7 @@ import numpy as np
 from planner.api.operations.eager import trace_or_run
 from planner.tracing import Traced
 from planner.tracing.indices import take as traced_take
+from planner.tracing.ordering import first_places
 from planner.tracing.pointwise import applied, result_type
 
 
@@ -20,6 +21,17 @@ def matmul(a: Any, b: Any) -> Any:
 def take(a: Any, indices: Any, axis: int | None = None) -> Any:
     """`np.take`, also where `a` is a constant and `indices` are traced, as in an embedding."""
     return trace_or_run(("take", axis), partial(traced_take, axis=axis), a, indices)
+
+
+def top_k(x: Any, k: int, axis: int = -1) -> Any:
+    """The `k` largest along an axis, largest first, and their indices. NaN counts as the largest,
+    and of equal values the earlier comes first."""
+
+    def record(traced: Traced) -> tuple[Any, Any]:
+        places: Any = first_places(traced, axis, k, descending=True)
+        return np.take_along_axis(traced, places, axis), places
+
+    return trace_or_run(("top_k", k, axis), record, x)
 
 
 def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Any:

@@ -6,12 +6,15 @@ from planner.onnx.operators import (  # noqa: F401
     attention,
     axes,
     constants,
+    control,
     convolutions,
     gathers,
     norms,
     pools,
+    recurrent,
     reductions,
     resize,
+    scatters,
 )
 from planner.onnx.operators.registry import NEWEST_OPSET, Operator, operator_for, table
 

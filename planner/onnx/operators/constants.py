@@ -1,7 +1,6 @@
 """Operators that are worked out while planning."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -59,8 +58,3 @@ def _range(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
 def _eye_like(x: Any, *, dtype: str | None = None, k: int = 0) -> Any:
     rows, columns = x.shape
     return np.eye(rows, columns, k, dtype or x.dtype)
-
-
-@operator("If", known="condition")
-def _if(condition: Any, *, then_branch: Callable[[], Any], else_branch: Callable[[], Any]) -> Any:
-    return then_branch() if condition.item() else else_branch()

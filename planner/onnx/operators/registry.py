@@ -31,6 +31,8 @@ class Operator:
     known: tuple[str, ...]
     """The inputs whose values it needs while planning."""
     limit: str
+    waits: Callable[[int, int], bool] | None = None
+    """By its numbers of inputs and outputs, whether those inputs may come with each call."""
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -62,11 +64,15 @@ class Operator:
         return dict(zip(outputs, results, strict=False))
 
 
-def operator(*names: str, known: str = "", limit: str = "") -> Callable[[_F], _F]:
+def operator(
+    *names: str, known: str = "", limit: str = "", waits: Callable[[int, int], bool] | None = None
+) -> Callable[[_F], _F]:
     """`known` lists parameters, and `limit` is for the manual."""
 
     def register(function: _F) -> _F:
-        OPERATORS.update((n, Operator(n, function, tuple(known.split()), limit)) for n in names)
+        OPERATORS.update(
+            (n, Operator(n, function, tuple(known.split()), limit, waits)) for n in names
+        )
         return function
 
     return register
@@ -107,7 +113,7 @@ def table() -> str:
     """The manual's table, with a row for the operators that have the same conditions."""
 
     def conditions(each: Operator) -> tuple[str, str]:
-        return ", ".join(each.known), each.limit
+        return ", ".join(each.known) * (not each.waits), each.limit
 
     rows = ["| operators | inputs that must be known while planning | limit |", "|---|---|---|"]
     ordered = sorted(OPERATORS.values(), key=lambda each: (conditions(each), each.name))

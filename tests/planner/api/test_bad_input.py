@@ -28,7 +28,7 @@ X = np.ones((4, 4), np.float32)
         (X, [X], {}, "takes a function first"),
         (lambda x: None, [X], {}, "returned None"),
         (np.linalg.inv, [X], {}, r"can't plan np\.linalg\.inv"),
-        (lambda x: x.cumsum(), [X], {}, r"method \.cumsum"),
+        (lambda x: x.nonzero(), [X], {}, r"method \.nonzero"),
         (lambda x: x if x else -x, [X], {}, "tested by `if`"),
         (lambda x: x.reshape(5, -1), [X], {}, "can't be reshaped"),
         (lambda x: x.transpose(0, 0), [X], {}, "each of the 2 axes once"),

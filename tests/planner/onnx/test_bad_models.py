@@ -40,9 +40,8 @@ def test_one_error_lists_every_unsupported_part_with_its_nodes(from_onnx):
             [narrow] g = Cast<to = 17>(x)
             [odd] h = Relu<slope = 2>(x)
             [late] i = Reshape(x, to)
-            sums = CumSum(x, zero)
-            whole = Cast<to = 6>(sums)
-            [integers] y = MatMul(whole, whole)
+            sums = ReverseSequence(x, zero)
+            y = Relu(sums)
         }""",
         zero=0,
     )
@@ -56,8 +55,7 @@ def test_one_error_lists_every_unsupported_part_with_its_nodes(from_onnx):
         ("float8e4m3fn", "narrow"),
         ("attribute slope", "odd"),
         ("depends on the values of to", "late"),
-        ("CumSum", "sums"),
-        ("int32", "integers"),
+        ("ReverseSequence", "sums"),
     ]
     for line, (why, nodes) in zip(lines, wanted, strict=True):
         assert why in line
@@ -74,15 +72,15 @@ def refusal_of(from_onnx, body):
 def test_a_refused_node_has_no_knock_on_errors(from_onnx):
     body = """whole = Cast<to = 7>(x)
         first = Constant<value_ints = [0]>()
-        sums = CumSum(whole, zero)
+        sums = ReverseSequence(whole, zero)
         shape = ReduceMax<keepdims = 0>(sums, first)
         a = Reshape(x, shape)
         rows = Gather(x, sums)
-        known = CumSum(two, zero)
+        known = ReverseSequence(two, zero)
         b = MatMul(known, known)
         y = Expand(x, known)"""
     lines = refusal_of(from_onnx, body)
-    assert lines == ["- CumSum: the operator isn't supported (2 nodes, such as sums)"]
+    assert lines == ["- ReverseSequence: the operator isn't supported (2 nodes, such as sums)"]
 
 
 def test_a_refusal_is_short_however_much_is_missing(from_onnx):

@@ -25,6 +25,7 @@ LIMITS = {
         "training_mode",
     ),
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "needs pads",
+    "test_scan_sum": "opset 8",
 }
 """The cases that fall under a limit in the manual's table, with words from their refusal."""
 
@@ -50,7 +51,7 @@ def unclaimed(graph):
         kind = value.type.WhichOneof("value")
         if kind == "tensor_type":
             numbers.append(value.type.tensor_type.elem_type)
-        else:
+        elif kind:
             names.add(kind.removesuffix("_type"))
     for node in (node for node in graph.node if node.op_type not in names):
         for each in node.attribute:

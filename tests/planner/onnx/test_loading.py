@@ -16,7 +16,7 @@ from tests.planner.onnx.building import model_of
 X, W = np.float32([1, 2]), np.float32([10, 100])
 CALL = """(float[n] x) => (float[n] y) { [mark] y = custom.Scaled(x, w) }
     <domain: "custom", opset_import: ["": 18]> Scaled (a, b) => (c) { c = Mul(a, b) }"""
-REFUSED = "(float[n] x) => (float[n] y) { [mark] z = CumSum(x, zero) y = Mul(z, w) }"
+REFUSED = "(float[n] x) => (float[n] y) { [mark] z = ReverseSequence(x, zero) y = Mul(z, w) }"
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_onnxs_tools_never_serialise_the_weights(from_onnx, monkeypatch):
     limited(onnx.shape_inference, "infer_shapes")
     w = np.arange(2000, dtype=np.float32)
     assert np.array_equal(from_onnx(model_of(CALL, w=w), {"n": 2000})(w), w * w)
-    with pytest.raises(pl.PlannerError, match="CumSum"):
+    with pytest.raises(pl.PlannerError, match="ReverseSequence"):
         from_onnx(model_of(REFUSED, w=w, zero=0), {"n": 2000})
 
 
@@ -79,7 +79,7 @@ def test_names_that_are_not_utf_8(from_onnx):
     plan = from_onnx(latin("(float[2] mark) => (float[2] y) { [mark] y = Mul(mark, w) }"))
     assert (*plan.input_names, *plan.explain()["name"]) == (r"caf\xe9",) * 2
     assert plan(X).tolist() == from_onnx(latin(CALL), {"n": 2})(X).tolist() == [10, 200]
-    with pytest.raises(pl.PlannerError, match=r"CumSum.*caf\\xe9"):
+    with pytest.raises(pl.PlannerError, match=r"ReverseSequence.*caf\\xe9"):
         from_onnx(latin(REFUSED), {"n": 2})
 
 
