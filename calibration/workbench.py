@@ -176,6 +176,8 @@ class Workbench:
 def _values(name: str, dtype: str) -> NDArray[Any]:
     """Small enough that a long sum of their products stays within float16."""
     rng = np.random.default_rng(list(name.encode()))
+    if name == "codes":  # Of narrow weights. Other integers may be indices, so they stay 0.
+        return rng.integers(0, 2**32, _PERIOD).astype(dtype)
     return rng.uniform(-0.5, 0.5, _PERIOD).astype(dtype)
 
 

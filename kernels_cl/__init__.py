@@ -5,6 +5,7 @@ from kernels_cl import conv2d as conv2d
 from kernels_cl import conv_transpose2d as conv_transpose2d
 from kernels_cl import generated as generated
 from kernels_cl import matmul as matmul
+from kernels_cl import narrow as narrow
 from kernels_cl import pool2d as pool2d
 from kernels_cl import reduce as reduce
 from kernels_cl import scan as scan

@@ -112,6 +112,11 @@ class Problem(ABC):
         return self.operands[self.written[0]].dtype
 
     @property
+    def storage(self) -> str:
+        """How its weights are stored."""
+        return self.dtype
+
+    @property
     def type_label(self) -> str:
         return self.dtype if self.precision == "fp32" else self.precision
 

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from kernels_cl.errors import KernelError
 from kernels_cl.runtime.environment import check_process
@@ -14,9 +14,12 @@ from planner.api.sources import Source
 from planner.choosing.journal import Journal
 from planner.choosing.places import Place
 from planner.execution import calls
+from planner.execution.arguments import check_call
 from planner.execution.buffers import Arena, runner_for
 from planner.execution.runner import Runner
+from planner.execution.state import State
 from planner.execution.weights import Weights
+from planner.ir.calculations import numbers_of
 from planner.ir.graph import Graph
 from planner.ir.sizes import Sizes
 
@@ -24,6 +27,26 @@ T = TypeVar("T")
 Action = Callable[[Runner, Graph], T]
 
 _KEPT_SIZES = 32
+
+
+class Call(NamedTuple):
+    """The action that gives a call's results, and the graph that they are from."""
+
+    arrays: Sequence[Any]
+    numbers: Sequence[Any]
+    out: Sequence[Any] | None
+    sizes: dict[str, int]
+    state: State
+
+    def __call__(self, runner: Runner, graph: Graph) -> tuple[Sequence[Any], Graph]:
+        program, session = runner.schedule.program, runner.sessions[0]
+        check_call(program, self.arrays, self.out)
+        inputs = [*self.arrays, *numbers_of(graph, self.numbers, self.sizes)]
+        if not program.carried:
+            return calls.call(runner, inputs, self.out), graph
+        results = calls.call(runner, inputs, self.out, ports := self.state.ports(program, session))
+        self.state.commit(program, session, ports)
+        return results, graph
 
 
 class Engine(Protocol):
@@ -78,7 +101,7 @@ class EachAlone:
     def __init__(self, source: Source, setting: Setting, arena: Arena | None = None) -> None:
         self._source, self._setting, self._arena = source, setting, arena or Arena(sizes_vary=True)
         (self.home,) = setting.homes
-        self._kept: OrderedDict[tuple[int, ...], Fixed] = OrderedDict()
+        self._kept: OrderedDict[tuple[int, ...], Engine] = OrderedDict()
 
     def directly(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> None:
         return None
@@ -88,13 +111,11 @@ class EachAlone:
         key = tuple(sizes.values())
         with self._arena.commons.lock:
             if key not in self._kept:
-                graph = self._source.at(sizes).graph
-                assert graph is not None, "every size was given"
-                way = self._setting.way(graph, Journal(), measuring=False)
+                engine = self._engine_for(self._source.at(sizes))
                 if self._setting.options.memory_limit is not None:
                     self._kept.clear()
                     self._arena.clear()
-                self._kept[key] = Fixed(way, self._setting.weights, self._arena)
+                self._kept[key] = engine
             self._kept.move_to_end(key)
             if len(self._kept) > _KEPT_SIZES:
                 self._kept.popitem(last=False)
@@ -102,6 +123,11 @@ class EachAlone:
 
     def finish(self) -> None:
         finish(self._arena, self._setting.allowed)
+
+    def _engine_for(self, source: Source) -> Engine:
+        assert source.graph is not None, "every size was given"
+        way = self._setting.way(source.graph, Journal(), measuring=False)
+        return Fixed(way, self._setting.weights, self._arena)
 
 
 def finish(arena: Arena, places: Sequence[Place]) -> None:

@@ -11,7 +11,7 @@ from costmodels import PlannerError
 from costmodels.errors import unknown
 from kernels_cl.runtime.opencl import Array
 from planner.api.carrying import Carry
-from planner.api.options import checked_options
+from planner.api.options import check_weights, checked_options
 from planner.api.pipeline import Pipeline, Setting, is_guess
 from planner.api.plans import Plan
 from planner.api.sources import Source, source_of, takes_keyword
@@ -26,7 +26,7 @@ from planner.tracing.refusals import check_callable
 
 OPTIONS = (
     *("device", "effort", "tune_budget", "pin", "precision"),
-    *("memory_limit", "log", "parallel", "passes", "carry"),
+    *("memory_limit", "log", "parallel", "passes", "carry", "weights"),
 )
 
 
@@ -43,6 +43,7 @@ def plan(
     parallel: bool = True,
     passes: Sequence[OptimizationPass] | None = None,
     carry: Carry | None = None,
+    weights: Any = None,
     **keywords: Any,
 ) -> Plan:
     """Trace `fn` on the shapes, types and layouts of `args`, and decide how to run it.
@@ -55,7 +56,11 @@ def plan(
         raise unknown("option", name, OPTIONS)
     options = effort, tune_budget, pin, precision, memory_limit, parallel, passes
     checked_options(device, *options)
-    source = _source(fn, args, keywords, carry)
+    # Examples of a parameter of this name are arrays or numbers.
+    if not isinstance(weights, str | None) and takes_keyword(fn, "weights"):
+        keywords["weights"], weights = weights, None
+    check_weights(weights)
+    source = _source(fn, args, keywords, carry).narrowed(weights)
     return Plan(source, setting_for((args, keywords), device, *options, log=log))
 
 

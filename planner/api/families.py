@@ -56,11 +56,9 @@ class _Size(NamedTuple):
 
 def engine_for(source: Source, setting: Setting) -> tuple[Source, Engine]:
     """For a source with open sizes. The one that it gives is equal, and may take less memory."""
-    best = max(setting.homes, key=lambda place: place.merit)
-    alone = source, EachAlone(source, setting.at(best))
-    if source.graph is None or setting.options.spread or best.info.kind == HOST:
-        return alone
-    if source.graph.has("host", "loop"):
+    assert source.graph is not None, "one that needs its function is retraced"
+    alone = source, EachAlone(source, setting.at(best := setting.best_home))
+    if setting.options.spread or best.info.kind == HOST or source.graph.has("host", "loop"):
         return alone
     defined = solved(source.graph.conditions)
     graph, conditions = instance(source.graph, defined), resolved(source.graph.conditions, defined)

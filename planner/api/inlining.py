@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from string import digits
 from typing import Any
 
 from costmodels import PlannerError
@@ -33,6 +34,13 @@ def inlined(
     sizes = signature.sizes_in([node.shape for node in nodes])
     graph = source.graph or source.at({x: operator.index(n) for x, n in sizes.items()}).graph
     assert graph is not None, "every size was given"
+    if graph.is_partial:
+        raise PlannerError(
+            "A plan that reads as a number a size that depends on values can't be called inside "
+            "a traced function. Call its function there."
+        )
+    found = [recorder.finding(x.name.rstrip(digits), x.most, x.is_bound) for x in graph.found]
+    sizes |= {old.name: new.size for old, new in zip(graph.found, found, strict=True)}
     for condition in graph.conditions:
         if not assume(resolved(condition, sizes)):
             raise signature.refusal(condition, sizes)
@@ -45,4 +53,7 @@ def inlined(
         value = value if isinstance(value, Traced) else as_array(value, node.dtype)
         nodes.append(recorder.node_of(value, node.dtype))
     outputs = outputs_at(graph, dict(zip(graph.inputs, nodes, strict=True)), sizes)
-    return [recorder.add(node).as_array() for node in outputs], graph
+    for finding, node in zip(found, outputs, strict=False):
+        bounded = finding._replace(most=resolved(finding.most, sizes))
+        recorder.found[bounded] = recorder.add(node).node
+    return [recorder.add(node).as_array() for node in outputs[len(found) :]], graph

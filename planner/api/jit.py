@@ -18,7 +18,7 @@ from costmodels.errors import unknown
 from kernels_cl.operand import Shape
 from kernels_cl.runtime.opencl import Array
 from planner.api.entry_points import OPTIONS, setting_for
-from planner.api.options import checked_options
+from planner.api.options import check_weights, checked_options
 from planner.api.plans import Plan
 from planner.api.sources import source_of, takes_keyword
 from planner.execution.weights import Weights
@@ -54,7 +54,10 @@ def jit(
     names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
     for name in options.keys() - (set(OPTIONS) - {"carry"}):
         raise unknown("option of jit", name, [each for each in OPTIONS if each != "carry"])
-    checked_options("auto", **{x: y for x, y in options.items() if x not in ("device", "log")})
+    checked_options(
+        "auto", **{x: y for x, y in options.items() if x not in ("device", "log", "weights")}
+    )
+    check_weights(options.get("weights"))
     return (
         partial(jit, static_argnames=names, **options) if fn is None else Jitted(fn, names, options)
     )
@@ -204,5 +207,6 @@ def _planned(
     examples: Sequence[Any],
     values: Sequence[Any],
 ) -> Plan:
-    setting = setting_for(values, **{"effort": "estimate"} | options)
-    return Plan(source_of(function, examples, {}), setting._replace(weights=weights, shares=True))
+    options = {"effort": "estimate"} | options
+    source = source_of(function, examples, {}).narrowed(options.pop("weights", None))
+    return Plan(source, setting_for(values, **options)._replace(weights=weights, shares=True))

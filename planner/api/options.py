@@ -11,6 +11,7 @@ from costmodels.errors import unknown
 from kernels_cl.algorithm import PRECISIONS
 from planner.choosing.pins import Pins, check_pin_types
 from planner.passes import AutoParallelization, OptimizationPass, default_passes
+from planner.passes.quantising import FORMATS
 
 BUDGETS_S = {"estimate": 0.0, "close_calls": 2.0, "exhaustive": math.inf}
 """For measuring, by effort."""
@@ -70,3 +71,8 @@ def checked_options(
         tuple(each for each in given if parallel or not isinstance(each, AutoParallelization)),
         isinstance(device, list | tuple),
     )
+
+
+def check_weights(weights: object) -> None:
+    if weights is not None and not (isinstance(weights, str) and weights in FORMATS):
+        raise unknown("weights", weights, FORMATS)

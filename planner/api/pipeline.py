@@ -18,6 +18,7 @@ from planner.choosing.tuner import Tuner
 from planner.execution.weights import Weights
 from planner.ir.graph import Graph, Node
 from planner.ir.sizes import Sizes, for_all_sizes
+from planner.ir.stages import as_one
 from planner.lowering import lower
 from planner.passes import OptimizationPass
 from planner.passes.channels import with_channels_last
@@ -52,6 +53,11 @@ class Setting(NamedTuple):
     shares: bool = False
     """Whether other plans may have the same weights."""
 
+    @property
+    def best_home(self) -> Place:
+        """For a plan that has to settle on one before it knows its sizes."""
+        return max(self.homes, key=lambda place: place.merit)
+
     def at(self, home: Place) -> "Setting":
         """For the sizes of one plan, which all start and end on one device."""
         allowed = self.allowed if self.options.spread else [home]
@@ -83,7 +89,7 @@ class Pipeline:
         """By the model, all on one device. The passes that need no prices run once."""
         passes, found = self._options.passes, dict[Place, Way | PlannerError]()
         shared = next((n for n, each in enumerate(passes) if each.uses_model), len(passes))
-        graph = _applied(passes[:shared], graph, None)
+        graph = _applied(passes[:shared], as_one(graph) if graph.found else graph, None)
         for estimator in map(self.estimators.__getitem__, self._homes):
             try:
                 own = _applied(passes[shared:], graph, estimator)

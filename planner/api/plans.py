@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,13 +19,13 @@ from kernels_cl.host import HOST
 from kernels_cl.operand import Shape
 from kernels_cl.runtime.memories import return_freed_memory
 from planner.api.advice import Program
-from planner.api.engines import Engine, Fixed
-from planner.api.families import engine_for
+from planner.api.engines import Call, Engine, Fixed
 from planner.api.inlining import inlined
 from planner.api.pipeline import Setting, Way
 from planner.api.reports import Measure, Subject, report_of_call
 from planner.api.saved_plans import dumps
 from planner.api.sources import Source
+from planner.api.staged import Staged, open_engine
 from planner.api.sweeping import combinations, swept
 from planner.choosing.journal import Journal
 from planner.choosing.places import Devices, Place, places_of
@@ -39,6 +39,7 @@ from planner.ir.calculations import numbers_of
 from planner.ir.graph import Graph
 from planner.ir.layouts import plain
 from planner.ir.sizes import Sizes
+from planner.ir.stages import as_one
 from planner.reporting import frames, reasons
 from planner.reporting.chrome_trace import chrome_trace
 from planner.reporting.current import current
@@ -74,8 +75,8 @@ class Plan:
         self._is_large, journal = False, Journal(setting.log)
         self._engine: Engine
         self._shown: tuple[Schedule, Schedule] | None = None
-        if source.graph is None or self._signature.open_axes:
-            self._source, self._engine = engine_for(self._source, setting)
+        if source.graph is None or source.graph.found or self._signature.open_axes:
+            self._source, self._engine = open_engine(self._source, setting, journal)
         else:
             self._engine = Fixed(way or setting.way(source.graph, journal), setting.weights)
             self._is_large = self._engine.schedule.memory.peak_bytes > _LARGE_BYTES
@@ -240,20 +241,38 @@ class Plan:
         files.write(Path(path), self._dumps())
 
     def __repr__(self) -> str:
-        if not isinstance(self._engine, Fixed):
-            alone = ", each planned on its own" * (self._source.graph is None)
-            return f"Plan on {self._engine.home.info}\nopen sizes{alone}: {self._how_to_fix()}"
+        if not self._is_priced:
+            alone = ", each planned on its own" * (self._source.retrace is not None)
+            what = self._how_to_fix() if self._signature.open_axes else "those that values decide"
+            return f"Plan on {self._engine.home.info}\nopen sizes{alone}: {what}"
         table = [as_text(frames.overview(self._schedule))] if self._schedule.choices else []
         return "\n".join([frames.heading(self._schedule), *table])
 
     def _repr_html_(self) -> str:
-        fixed = isinstance(self._engine, Fixed)
+        fixed = self._is_priced
         text = frames.heading(self._schedule) if fixed else repr(self)
         table = as_html(frames.overview(self._schedule)) if fixed else ""
         return "<p>{}</p>{}".format(html.escape(text).replace("\n", "<br>"), table)
 
     @property
+    def _is_priced(self) -> bool:
+        return not (self._signature.open_axes or self._source.retrace)
+
+    @cached_property
+    def _at_bounds(self) -> "Plan":
+        assert self._source.graph is not None, "its arguments' sizes are fixed"
+        return self._as_one(self._source.graph, None)
+
+    def _as_one(self, graph: Graph, sizes: Sizes | None) -> "Plan":
+        """What is priced and timed in place of a plan with stages."""
+        source = replace(self._source, graph=as_one(graph, sizes), retrace=None)
+        setting = self._setting.at(self._engine.home)
+        return Plan(source, setting, setting.way(source.graph or graph, Journal(), measuring=False))
+
+    @property
     def _schedule(self) -> Schedule:
+        if isinstance(self._engine, Staged) and not self._signature.open_axes:
+            return self._at_bounds._schedule
         if not isinstance(self._engine, Fixed):
             raise PlannerError(f"That depends on the plan's open sizes: {self._how_to_fix()}.")
         if self._shown is None or self._shown[0] is not self._engine.schedule:
@@ -291,7 +310,7 @@ class Plan:
             return False
         return True
 
-    def _sizes_of(self, arrays: Sequence[Any]) -> Sizes:
+    def _sizes_of(self, arrays: Sequence[Any]) -> dict[str, int]:
         """It raises for a wrong call, before a device is touched."""
         for leaf, array in zip(self._signature.arrays, arrays, strict=False):
             check_array(f"argument {leaf.label}", array, leaf.dtype)
@@ -308,19 +327,9 @@ class Plan:
                 raise PlannerError("A plan takes no out= inside a traced function. Use its result.")
             return recorder.ruled(inlined, recorder, self._source, arrays, numbers)  # type: ignore[no-any-return]
 
-        def call(runner: Runner, graph: Graph) -> tuple[Sequence[Any], Graph]:
-            program, session = runner.schedule.program, runner.sessions[0]
-            check_call(program, arrays, out)
-            inputs = [*arrays, *numbers_of(graph, numbers, sizes)]
-            if not program.carried:
-                return calls.call(runner, inputs, out), graph
-            results = calls.call(runner, inputs, out, ports := state.ports(program, session))
-            state.commit(program, session, ports)
-            return results, graph
-
         with state.lock:
             sizes = self._sizes_of(arrays)
-            return self._engine.use(sizes, call)
+            return self._engine.use(sizes, Call(arrays, numbers, out, dict(sizes), state))
 
     def _measuring(self, args: Sequence[Any], by_name: Mapping[str, Any]) -> tuple["Plan", Measure]:
         """The plan at this call's sizes, and what runs a measurement on it. That reads the state
@@ -328,6 +337,9 @@ class Plan:
         arrays, numbers = self._signature.flattened(args, by_name)
         with self._state.lock:
             plan = self.at(**self._sizes_of(arrays))
+            if isinstance(plan._engine, Staged):
+                call = Call(arrays, numbers, None, {}, self._state)
+                plan = plan._as_one(plan._engine.use({}, call)[1], call.sizes)
         check_call(plan._schedule.program, arrays, None)
 
         def measure(how: Callable[[Runner, Sequence[Any]], _T]) -> _T:

@@ -77,7 +77,7 @@ def dumps(
     state: Sequence[NDArray[Any] | None],
 ) -> bytes:
     """Equal plans give equal bytes. What both graphs hold is written once."""
-    if source.graph is None:
+    if source.graph is None or source.retrace:
         raise PlannerError(
             "This plan needs its function or its model again for each size, since that reads a "
             "size as a number. So it can't be saved. Save plan.at(...) for the sizes that you need."

@@ -22,7 +22,8 @@ from planner.ir.instances import instance
 from planner.ir.layouts import planned_layout
 from planner.ir.sizes import NumberNeeded, Size, Sizes
 from planner.ir.templates import compiled, is_open, resolved
-from planner.tracing import Traced, trace
+from planner.passes.quantising import quantised
+from planner.tracing import Traced, trace, works
 from planner.tracing.numbers import Number
 from planner.tracing.randomness import traced_without_draws
 from planner.tracing.refusals import explained
@@ -37,7 +38,7 @@ class Source:
     graph: Graph | None
     """None where the function needs its sizes as numbers."""
     retrace: Callable[[Sizes], Graph] | None = None
-    """For such a function."""
+    """For such a function, and for one whose graph is partial."""
     input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
@@ -67,9 +68,22 @@ class Source:
         source = replace(self, signature=resolved(self.signature, sizes))
         if (retrace := self.retrace) is None:
             return replace(source, graph=self.graph and instance(self.graph, sizes))
+        source = replace(source, retrace=lambda others: retrace({**sizes, **others}))
         if source.signature.open_axes:
-            return replace(source, retrace=lambda others: retrace({**sizes, **others}))
-        return replace(source, graph=retrace(sizes), retrace=None)
+            return source
+        graph = retrace(sizes)
+        return replace(source, graph=graph, retrace=source.retrace if graph.is_partial else None)
+
+    def narrowed(self, weights: str | None) -> "Source":
+        """By the option of `plan`."""
+        if weights is None:
+            return self
+        retrace = self.retrace
+        return replace(
+            self,
+            graph=self.graph and quantised(self.graph, weights),
+            retrace=retrace and (lambda sizes: quantised(retrace(sizes), weights)),
+        )
 
     def larger(self, fixed: Signature, factor: int) -> "Source | None":
         """At the sizes of `fixed`, but with a longer first axis, if that is open."""
@@ -78,9 +92,11 @@ class Source:
         batch = [name for name, axis in self.signature.open_axes.items() if axis == (first, 0)]
         return self.at({**sizes, batch[0]: factor * sizes[batch[0]]}) if batch else None
 
-    @property
+    @cached_property
     def _conditions(self) -> Any:
-        return self.graph.conditions if self.graph else ()
+        """Those that a call's arguments settle."""
+        every, names = self.graph.conditions if self.graph else (), self.signature.open_axes
+        return tuple(each for each in every if names.keys() >= set(each.names))
 
     @cached_property
     def _sides(self) -> Callable[[Sizes], Any]:
@@ -98,9 +114,11 @@ def source_of(
     traced = _Function(function, args, keywords, carry, *model)
     names = traced.input_names, traced.output_names()
     if not traced.signature.open_axes:
-        return Source(traced.signature, traced.graph({}), None, *names)
+        graph = traced.graph({})
+        return Source(traced.signature, graph, traced.graph if graph.is_partial else None, *names)
     try:
-        return Source(traced.signature, traced.graph({}), None, *names)
+        if not (graph := traced.graph({})).is_partial:
+            return Source(traced.signature, graph, None, *names)
     except NumberNeeded:
         pass
     except Exception:
@@ -108,7 +126,7 @@ def source_of(
         sizes = list(traced.signature.open_axes)
         trials = [dict.fromkeys(sizes, size) for size in _TRIAL_SIZES]
         trials += [trials[-1] | {name: 0} for name in sizes[2:]]  # Such as a cache's length.
-        if not any(map(traced.works_at, trials)):
+        if not any(works(partial(traced.graph, each)) for each in trials):
             raise
     return Source(traced.signature, None, traced.graph, *names)
 
@@ -158,19 +176,20 @@ class _Function:
         left = parted(self._names, list(self._carried.values()), self._names)[0]
         return (left,) if isinstance(left, str) else left or ()
 
-    def works_at(self, sizes: Sizes) -> bool:
-        with contextlib.suppress(Exception):
-            return bool(self.graph(sizes))
-        return False
-
     def graph(self, sizes: Sizes) -> Graph:
         layouts = [
             Operand.dense(x.dtype, resolved(x.shape, sizes)) if is_open(x.shape) else x
             for x in self._layouts
         ]
         forms: list[tuple[bool, Any]] = []
-        traced = partial(trace, partial(self._flat, forms), layouts, self._scalars)
+        traced = partial(trace, partial(self._flat, forms), layouts, self._scalars, sizes)
         graph = traced_without_draws(self._function, traced)
+        if graph.found and self._carried:
+            raise PlannerError(
+                "A plan with carry= can't have a size that depends on values, as x[mask] or "
+                "np.nonzero give. Use np.where, which keeps the shape."
+            )
+        forms.append((True, None))  # For one that stopped short.
         count, arrays = len(self.signature.labels), len(layouts)
         inputs = (*graph.inputs[:count], *graph.inputs[arrays:], *graph.inputs[count:arrays])
         return replace(
@@ -218,9 +237,7 @@ class _Function:
             for argument, output in zip(self.signature.carried, outputs, strict=True):
                 kept += leaves_for(argument, output)
         leaves, nesting = optree.tree_flatten(result)
-        every = [*leaves, *kept]
-        for each in (each for each in every if isinstance(each, Wrapper)):
-            each.refuse()
+        every = [x.as_traced() if isinstance(x, Wrapper) else x for x in (*leaves, *kept)]
         valid = (isinstance(x, Traced | np.ndarray | np.generic | int | float) for x in every)
         if not all(valid) or all(type(each) in KINDS.values() for each in every):
             raise PlannerError(

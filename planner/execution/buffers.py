@@ -10,10 +10,10 @@ from kernels_cl.kernel import Launch
 from kernels_cl.keys import bucket
 from kernels_cl.runtime.executable import Commons
 from kernels_cl.runtime.session import Session
-from planner.execution.loops import LoopRunner
+from planner.execution.loops import LoopRunner, read_value
 from planner.execution.runner import Runner
 from planner.execution.weights import Packing, Stored, Weights
-from planner.lowering.host_steps import Turns
+from planner.lowering.host_steps import Turns, Wait
 from planner.scheduling.drafts import packing_of
 from planner.scheduling.host_steps import Looping
 from planner.scheduling.schedule import Schedule
@@ -68,6 +68,8 @@ def runner_for(schedule: Schedule, weights: Weights, arena: Arena) -> Runner:
         if isinstance(way, Looping) and isinstance(menu.problem, Turns):
             body = runner_for(way.body, weights, Arena())
             runner.loops[step.number] = LoopRunner(menu.problem, body, way.turn_s)
+        elif isinstance(menu.problem, Wait):
+            runner.loops[step.number] = lambda own: read_value(sessions[0], own["x0"], np.int64)
     return runner
 
 

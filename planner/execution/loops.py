@@ -8,11 +8,17 @@ import numpy as np
 from kernels_cl.runtime.moves import End, move
 from kernels_cl.runtime.opencl import cl
 from kernels_cl.runtime.results import check
-from kernels_cl.runtime.session import BRIEF_S
+from kernels_cl.runtime.session import BRIEF_S, Session
 from planner.execution.runner import Runner
 from planner.lowering.host_steps import Turns
 
 _MOST_AHEAD = 256
+
+
+def read_value(session: Session | None, buffer: Any, dtype: type[np.generic]) -> int:
+    value = np.empty(1, dtype)
+    move(End(session, buffer), End(None, value), value.nbytes)
+    return int(value[0].item())
 
 
 class LoopRunner:
@@ -28,7 +34,7 @@ class LoopRunner:
         problem, body, carried = self._problem, self._body, len(self._problem.outputs)
         count, *given = (buffers[f"x{n}"] for n in range(len(problem.inputs)))
         states = [[buffers[name] for name in problem.written], self._own[:carried]]
-        left, turn = self._read(count, np.int64), 0
+        left, turn = read_value(self._session, count, np.int64), 0
         for state in states[: 1 + (left > 0)]:
             self._copy(given, state)
         others, test = given[carried:], self._own[carried:]
@@ -36,7 +42,7 @@ class LoopRunner:
         while left > 0:
             check(body.run(ports[turn % 2], waited=True))
             turn += 1
-            left = self._read(test[0], np.bool_) if test else left - 1
+            left = read_value(self._session, test[0], np.bool_) if test else left - 1
             if not turn % self._ahead:
                 body.finish()
         if turn % 2:
@@ -48,11 +54,6 @@ class LoopRunner:
         if (home := self._body.home) is None:
             return buffers
         return list(map(home.array, home.inputs + home.outputs, buffers))
-
-    def _read(self, buffer: Any, dtype: type[np.generic]) -> int:
-        value = np.empty(1, dtype)
-        move(End(self._session, buffer), End(None, value), value.nbytes)
-        return int(value[0].item())
 
     def _copy(self, sources: list[Any], targets: list[Any]) -> None:
         for source, target, operand in zip(sources, targets, self._problem.outputs, strict=False):

@@ -36,8 +36,8 @@ class Runner:
         self.schedule, self.commons, self.lock = schedule, commons, commons.lock
         self.parts: dict[int, slice] = {}
         """Each step's launches, among those of its place."""
-        self.loops: dict[int, Callable[[Mapping[str, Any]], None]] = {}
-        """What runs each step that is a loop, given its buffers."""
+        self.loops: dict[int, Callable[[Mapping[str, Any]], object]] = {}
+        """What runs each step that is a loop or a wait, given its buffers."""
         self.has_run = False
         self.meanwhile: Callable[[], None] | None = None
         """What the host does once a call is enqueued."""

@@ -26,7 +26,7 @@ from planner.ir.limits import check_rank
 from planner.ir.sizes import Size
 from planner.ir.views import View, composed, identity, unit_reshape
 
-PRODUCTS = ("matmul", "conv2d", "conv_transpose2d")
+PRODUCTS = ("matmul", "narrow_matmul", "conv2d", "conv_transpose2d")
 """The operations that end in an epilogue."""
 
 _NAMES = {(np.dtype(x).kind, size): x for x, size in ITEM_BYTES.items() if x != BFLOAT16}
@@ -105,6 +105,17 @@ class Formula(NamedTuple):
     reduced: Shape = ()
     plain: str = ""
     """Its name, if it is just one of the tuned reductions."""
+
+
+class Finding(NamedTuple):
+    """A size that depends on values, such as the length of `x[mask]`."""
+
+    name: str
+    size: int
+    """Open under that name, unless the function was traced for one value."""
+    most: int
+    """What predictions take it for."""
+    is_bound: bool
 
 
 class Pooling(NamedTuple):
@@ -293,12 +304,19 @@ class Graph:
     """Optree's spec of the other outputs, unless they are one array or a tuple of them."""
     calculations: tuple[Calculation, ...] = ()
     conditions: tuple[Condition, ...] = ()
+    found: tuple[Finding, ...] = ()
+    """The first outputs are the values of these, and aren't returned. `stages` cuts it there."""
     estimator: Prices | None = field(default=None, compare=False)
     successors: dict[Node, Node] | None = field(default=None, compare=False)
     """Within one pass, what stands for each node that `replaced` has changed."""
 
     def __repr__(self) -> str:
         return "\n".join(spelling.lines_of(self))
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether its function stopped short, for it needs what is found as numbers."""
+        return len(self.outputs) == len(self.found) > 0
 
     def giving(self, outputs: tuple[Node, ...]) -> "Graph":
         """With the nodes that these outputs need."""

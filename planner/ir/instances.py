@@ -39,6 +39,7 @@ def instance(graph: Graph, sizes: Sizes) -> Graph:
         index_limits=resolved(graph.index_limits, sizes),
         conditions=tuple(each for each in conditions if not each.verdict),
         calculations=calculations,
+        found=resolved(graph.found, sizes),
     )
     return outline.giving(outputs_at(graph, made, sizes))
 

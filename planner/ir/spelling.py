@@ -48,7 +48,7 @@ def call_of(node: Any) -> Call:
         keywords |= {name: getattr(attributes.geometry, name) for name in names}
     elif node.op == "attention":
         return _fused(node, f"attention {attributes.causal and 'causal'}".strip())
-    elif node.op in ("update", "scan", "sort", "scatter", "host", "loop"):
+    elif node.op in ("narrow_matmul", "update", "scan", "sort", "scatter", "host", "loop", "wait"):
         return _fused(node, attributes.name if node.op == "host" else node.op)
     elif isinstance(attributes, str):
         keywords = dict(Keywords(attributes))

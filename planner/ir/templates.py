@@ -31,6 +31,12 @@ def changed(value: Any, change: Callable[[Any], Any]) -> Any:
     return value if all(a is b for a, b in zip(old, new, strict=True)) else make(*new)
 
 
+def names_in(value: Any) -> set[str]:
+    names = set[str]()
+    changed(value, lambda leaf: (type(leaf) is Size and names.update(leaf.names)) or leaf)
+    return names
+
+
 def resolved(value: Any, sizes: Sizes) -> Any:
     return changed(value, lambda leaf: leaf.at(sizes) if type(leaf) is Size else leaf)
 

@@ -1,4 +1,4 @@
-"""Steps that no kernel runs: NumPy's linear algebra and Fourier transforms, and loops."""
+"""Steps that no kernel runs: NumPy's linear algebra and Fourier transforms, loops and waits."""
 
 import math
 from collections.abc import Mapping
@@ -92,6 +92,32 @@ class Turns(HostStep):
         if type(turns) is int:
             return f"{turns:,} turn{'s' * (turns != 1)}"
         return "a branch, priced at half" if turns < 1 else "turns unknown, priced as one"
+
+
+@dataclass(frozen=True)
+class Wait(HostStep):
+    """For sizes that depend on values."""
+
+    op = "wait"
+
+    text: str
+
+    @property
+    def flops(self) -> float:
+        return 0.0
+
+    def compute(self, inputs: Mapping[str, NDArray[Any]], out: Any) -> list[NDArray[Any]]:
+        return [inputs["x0"]]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def lower_wait(builder: Builder, node: Node, sources: list[Value], out: object) -> list[Value]:
+    """The first source is a size. The others are passed on, as they lie."""
+    first, result = sources[0], builder.result("int64", ())
+    seen = builder.add(Wait((first.operand,), (result.operand,), node.attributes), first, result)
+    return [seen, *(x._replace(writers=x.writers | seen.writers) for x in sources[1:])]
 
 
 def lower_host(builder: Builder, node: Node, sources: list[Value], out: object) -> list[Value]:

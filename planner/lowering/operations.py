@@ -12,6 +12,7 @@ import numpy as np
 from kernels_cl.attention import Softmax
 from kernels_cl.conv2d.geometry import Geometry
 from kernels_cl.conv2d.problem import NHWC
+from kernels_cl.narrow import Format
 from planner.ir.graph import Node, Pooling
 from planner.ir.host_functions import HostFunction
 from planner.ir.layouts import layout_of, seen_through
@@ -22,8 +23,8 @@ from planner.lowering.convolutions import lower_convolution, lower_pooling
 from planner.lowering.destinations import has_channels_last, pieces_of
 from planner.lowering.elements import lower_scan, lower_scatter, lower_sort
 from planner.lowering.formulas import lower_formula
-from planner.lowering.host_steps import lower_host, lower_loop
-from planner.lowering.products import lower_matmul
+from planner.lowering.host_steps import lower_host, lower_loop, lower_wait
+from planner.lowering.products import lower_matmul, lower_narrow
 from planner.lowering.program import Builder, Value
 from planner.lowering.updates import lower_update
 
@@ -81,6 +82,7 @@ OPERATIONS = {
     "concatenate": Operation(_lower_concatenate, int),
     "formula": Operation(lower_formula),
     "matmul": Operation(lower_matmul),
+    "narrow_matmul": Operation(lower_narrow, Format),
     "conv2d": Operation(lower_convolution, Geometry),
     "conv_transpose2d": Operation(lower_convolution, Geometry),
     "pool2d": Operation(lower_pooling, Pooling),
@@ -91,6 +93,7 @@ OPERATIONS = {
     "scatter": Operation(lower_scatter, Literal["sum", "prod", "min", "max", "last"]),
     "host": Operation(lower_host, HostFunction),
     "loop": Operation(lower_loop, Loop),
+    "wait": Operation(lower_wait, str),
 }
 
 

@@ -1,7 +1,10 @@
 """Lowers matrix products."""
 
+import math
+
 from kernels_cl.matmul import Matmul
-from kernels_cl.operand import merge_axes
+from kernels_cl.narrow import NarrowMatmul
+from kernels_cl.operand import Operand, merge_axes
 from planner.ir.graph import Node
 from planner.lowering.destinations import keeps_rows
 from planner.lowering.program import Builder, Value
@@ -33,6 +36,21 @@ def lower_matmul(builder: Builder, node: Node, sources: list[Value], out: Value 
         problem = problem_of(values)
     assert problem is not None, "dense batch axes merge into one"
     return builder.add(problem, *values).as_(out.operand)
+
+
+def lower_narrow(builder: Builder, node: Node, sources: list[Value], out: Value | None) -> Value:
+    shape = math.prod(node.shape[:-1]), node.shape[-1]
+    if out is None or not keeps_rows(out.operand) or out.operand.reshape(shape) is None:
+        out = builder.result(node.dtype, node.shape)
+    x, *weights = map(builder.from_its_start, sources[:4])
+    addends = (each.broadcast_to(node.shape) for each in sources[4:])
+    results = [builder.reshaped(each, shape) for each in (*addends, out)]
+    a = x.as_(Operand.dense(node.dtype, (shape[0], x.operand.shape[-1])))
+    codes, scales, zeros, *extras, result = (each.operand for each in (*weights, *results))
+    problem = NarrowMatmul(
+        a.operand, codes, scales, zeros, result, node.attributes, tuple(extras), node.epilogue
+    )
+    return builder.add(problem, a, *weights, *results).as_(out.operand)
 
 
 def _with_axis(value: Value, from_end: int) -> Value:

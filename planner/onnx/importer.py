@@ -43,17 +43,22 @@ def imported(
     known: Mapping[str, NDArray[Any]] | None = None,
     carry: Carry | None = None,
 ) -> Source:
-    """The inputs that have `known` values become constants."""
+    """The inputs that have `known` values become constants. With those given, a shape that depends
+    on another input is refused with its name. Otherwise a call waits for that shape."""
 
     def function(*values: Traced) -> Any:
         walk = _Walk(model, dict(zip(specs, values, strict=True)) | dict(known or {}))
+        walk.waits_for_shapes = known is None
         outputs = tracing.get().ruled(walk.outputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
     names = tuple(specs), tuple(each.name for each in model.proto.graph.output)
     if any(isinstance(length, str) for each in specs.values() for length in each.shape):
         refuse_unsupported(model)  # Tracing may stop short, at a size that it needs as a number.
-    return source_of(function, list(specs.values()), {}, carry, names)
+    source = source_of(function, list(specs.values()), {}, carry, names)
+    if source.graph and source.graph.is_partial:
+        refuse_unsupported(model)
+    return source
 
 
 def refuse_unsupported(model: Model) -> None:
@@ -67,6 +72,7 @@ class _Walk:
         self._obstacles: dict[tuple[str, str], Obstacle] = {}
         self._stand_ins = set[Node]()
         self._needed = set[str]()
+        self.waits_for_shapes = False
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version = min(model.proto.ir_version, onnx.IR_VERSION)
         self._context.opset_imports = {"": self._opset, "ai.onnx": self._opset}
@@ -162,9 +168,10 @@ class _Walk:
             return type_of(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    def _are_known(self, operator: Operator, values: Sequence[Any], outputs: int) -> bool:
-        """Raises where an input of the model is to blame, and not a refused node."""
-        for parameter, value in zip(operator.inputs, values, strict=False):
+    def _are_known(self, operator: Operator, values: list[Any], outputs: int) -> bool:
+        """Those that a call waits for are replaced. It raises where an input of the model is to
+        blame, and not a refused node."""
+        for position, (parameter, value) in enumerate(zip(operator.inputs, values, strict=False)):
             if parameter in operator.known and isinstance(value, Traced):
                 under: dict[Node, None] = {}
                 place(value.node, under)
@@ -178,6 +185,11 @@ class _Walk:
                 if not names:
                     raise NumberNeeded
                 if operator.waits and operator.waits(len(values), outputs):
+                    continue
+                if self.waits_for_shapes and sizes.can_wait_for(value):
+                    if self._obstacles:
+                        return False
+                    values[position] = sizes.waited_for(value)
                     continue
                 self._needed.update(names)
                 raise UnsupportedError(

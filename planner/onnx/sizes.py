@@ -20,6 +20,7 @@ _MOVING = (
     *("Shape", "Size", "Expand", "Flatten"),
 )
 """These don't look at the values of their first input."""
+_MOST_WAITED_FOR = 64
 
 
 def has_sizes(value: Any) -> bool:
@@ -76,6 +77,17 @@ def as_traced(value: Any) -> Any:
         return each(value)
     parts = [each(n if type(n) is Size else np.int64(n)) for n in value.flat]
     return (np.stack(parts) if parts[1:] else parts[0]).reshape(value.shape)
+
+
+def can_wait_for(value: Traced) -> bool:
+    is_small = type(value.size) is int and value.size <= _MOST_WAITED_FOR
+    return is_small and value.dtype.kind in "biu" and not value.recorder.is_in_body
+
+
+def waited_for(value: Traced) -> Any:
+    """It may be negative, or an axis. So the model is traced again for each set of values."""
+    found = [value.recorder.size_from(each, "shape", 1, is_bound=False) for each in value.ravel()]
+    return np.array(list(map(operator.index, found)), value.dtype).reshape(value.shape)
 
 
 def _dividing(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:

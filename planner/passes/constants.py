@@ -23,7 +23,7 @@ def folded(old: Node, node: Node) -> Node:
     if node.is_view or node.value is not None:
         return node
     sources = (node.inputs[0] if node.op == "result" else node).sources
-    if node.op == "result" and node.inputs[0].op == "loop":
+    if node.op == "result" and node.inputs[0].op in ("loop", "wait"):
         return node
     if node.results or not all(map(is_known, sources)) or is_open((node.shape, node.formula)):
         return node

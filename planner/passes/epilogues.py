@@ -53,7 +53,7 @@ def _gates(graph: Graph, uses: Counter[Node]) -> set[Node]:
         """Of the product that it is, with a bias or without."""
         if node.formula is not None and node.function == "add":
             node = node.inputs[0]
-        return node.inputs[0] if node.op == "matmul" else None
+        return node.inputs[0] if node.op in ("matmul", "narrow_matmul") else None
 
     found = set[Node]()
     for node in (x for x in graph.nodes if len(x.inputs) == 2 and is_map(x)):

@@ -13,6 +13,7 @@ from planner.passes.base import OptimizationPass
 from planner.passes.matching import Affine, affine, compact, judged
 
 _Values = NDArray[Any]
+_WIDE = tuple(each for each in PRODUCTS if each != "narrow_matmul")
 
 
 class ScaleFolding(OptimizationPass):
@@ -22,13 +23,13 @@ class ScaleFolding(OptimizationPass):
 
     @np.errstate(all="ignore")
     def apply(self, graph: Graph) -> Graph:
-        if not graph.has(*PRODUCTS) or not graph.has("formula"):
+        if not graph.has(*_WIDE) or not graph.has("formula"):
             return graph
         uses, exact, made = graph.uses(), judged(graph), dict[Node, Node]()
         chains: dict[Node, Affine] = {}
         links: dict[Node, tuple[Node, ...]] = {}
         for node in graph.nodes:
-            if node.op in PRODUCTS and (start := _start(node)) is not None:
+            if node.op in _WIDE and (start := _start(node)) is not None:
                 chains[node] = start
             elif node not in exact and any(source in chains for source in node.inputs):
                 step = affine(node)
@@ -40,7 +41,7 @@ class ScaleFolding(OptimizationPass):
                         chains[node], links[node] = chain, (*links.pop(step.source, ()), node)
 
         def folded(old: Node, node: Node) -> Node:
-            if old.op in PRODUCTS and old not in exact:
+            if old.op in _WIDE and old not in exact:
                 node = _with_input_scale(old, node, uses, made)
             elif old in links:
                 product = made[chains[old].source]

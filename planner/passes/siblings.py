@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernels_cl.narrow.packing import PANEL
 from planner.ir.graph import (
     Graph,
     Node,
@@ -24,6 +25,7 @@ from planner.passes.base import OptimizationPass
 from planner.passes.matching import compact, written_in_place
 
 _MOST_TRIES = 2
+_OPS = ("matmul", "narrow_matmul")
 
 
 class SiblingProducts(OptimizationPass):
@@ -32,13 +34,13 @@ class SiblingProducts(OptimizationPass):
 
     def apply(self, graph: Graph) -> Graph:
         estimator = graph.estimator
-        if estimator is None or sum(node.op == "matmul" for node in graph.nodes) < 2:
+        if estimator is None or sum(node.op in _OPS for node in graph.nodes) < 2:
             return graph
         uses, placed = graph.uses(), written_in_place(graph)
         alike: dict[Hashable, list[Node]] = {}
         for node in graph.nodes:
             if _joinable(node) and node not in placed and uses[base_of(node.inputs[1])] == 1:
-                key = node.inputs[0], node.epilogue, len(node.addends)
+                key = node.inputs[0], node.epilogue, len(node.addends), node.attributes
                 alike.setdefault(key, []).append(node)
 
         places: dict[Node, tuple[Node, int]] = {}
@@ -65,7 +67,9 @@ class SiblingProducts(OptimizationPass):
 
 def _joinable(node: Node) -> bool:
     """Its weights are a constant matrix, and its addends are constant rows."""
-    if node.op != "matmul" or len(node.inputs[1].shape) != 2 or 0 in node.shape:
+    if node.op not in _OPS or 0 in node.shape:
+        return False
+    if len(node.inputs[1].shape) != 2 if node.op == "matmul" else node.shape[-1] % PANEL:
         return False
     rows = map(compact, node.addends)
     return is_known(node.inputs[1]) and all(
@@ -75,16 +79,24 @@ def _joinable(node: Node) -> bool:
 
 def _joined(siblings: Sequence[Node]) -> Node:
     first = siblings[0]
-    joined = np.concatenate([view_of_constant(x.inputs[1]) for x in siblings], axis=1)
-    weights = constant(aligned_copy(joined, first.dtype))
+    parts = [[view_of_constant(each) for each in x.inputs[1:]] for x in siblings]
+    if first.op == "matmul":
+        joined = [np.concatenate([each for (each,) in parts], axis=1)]
+    else:
+        codes, scales, zeros = zip(*parts, strict=True)
+        joined = [np.concatenate(codes), np.concatenate(scales), zeros[0]]
+        if not all(len(x) == x.shape[1] == 1 and (x == zeros[0].flat[0]).all() for x in zeros):
+            joined[2] = np.concatenate(list(map(np.broadcast_to, zeros, map(np.shape, scales))))
+        joined = list(map(np.ascontiguousarray, joined))
+    weights = (constant(aligned_copy(each, each.dtype.name)) for each in joined)
     rows = (
         [np.broadcast_to(compact(x.addends[n]).ravel(), x.shape[-1]) for x in siblings]
         for n in range(len(first.addends))
     )
     return replace(
         first,
-        shape=(*first.shape[:-1], weights.shape[1]),
-        inputs=(first.inputs[0], weights),
+        shape=(*first.shape[:-1], sum(x.shape[-1] for x in siblings)),
+        inputs=(first.inputs[0], *weights),
         addends=tuple(constant(np.concatenate(each)) for each in rows),
         names=names_of(*siblings),
     )

@@ -107,6 +107,9 @@ def joined(frames: Iterable["pd.DataFrame"]) -> "pd.DataFrame":
 
 
 def _with_names(frame: "pd.DataFrame", schedule: Schedule) -> "pd.DataFrame":
+    problems = [step.problem for step in schedule.program.steps]
+    if any(each.storage != each.dtype for each in problems):
+        frame = frame.assign(storage=[each.storage for each in problems])
     names = [BETWEEN_NAMES.join(step.names) for step in schedule.program.steps]
     return frame.assign(name=names) if any(names) else frame
 

@@ -17,9 +17,9 @@ from planner.ir.layouts import layout_of
 from planner.ir.sizes import Sizes, judged_at
 from planner.ir.templates import resolved
 from planner.lowering import Builder, Program, Step, Value, lower, lower_node
-from planner.lowering.host_steps import HostCall, Turns
+from planner.lowering.host_steps import HostCall, Turns, Wait
 from planner.scheduling.crossings import with_transfers
-from planner.scheduling.host_steps import call_menu, loop_menu
+from planner.scheduling.host_steps import call_menu, loop_menu, wait_menu
 from planner.scheduling.memory import scratch_rooms
 from planner.scheduling.schedule import Schedule
 from planner.scheduling.scheduler import scheduled
@@ -74,6 +74,8 @@ class Estimator:
                 body = replace(self, pins={}).schedule(step.problem.loop.body)
                 self._loops[step.problem] = loop_menu(step.problem, body)
             return self._loops[step.problem]
+        if isinstance(step.problem, Wait):
+            return wait_menu(step.problem, self.place)
         if isinstance(step.problem, HostCall):
             if self.device.kind != HOST:
                 raise PlannerError(f"Only the host runs {step.problem}.")
@@ -102,7 +104,7 @@ class Estimator:
         program = self._sized(program)
         check_pins(self.pins, program.steps)
         if is_alone:
-            parallel = graph.parallel and not graph.has("loop")
+            parallel = graph.parallel and not graph.has("loop", "wait")
             return scheduled(
                 program, (self.place,), self.menus(program), self.memory_limit, parallel
             )

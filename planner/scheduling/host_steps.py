@@ -1,4 +1,4 @@
-"""The one way to run a host call or a loop, and its price."""
+"""The one way to run a host call, a loop or a wait, and its price."""
 
 import math
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from kernels_cl.kernel import Launch
 from planner.choosing.menus import Menu, Option
 from planner.choosing.places import Place
 from planner.common.units import format_seconds
-from planner.lowering.host_steps import HostCall, Turns
+from planner.lowering.host_steps import HostCall, Turns, Wait
 from planner.scheduling.schedule import Schedule
 
 _SHARE_OF_PEAK = 0.1
@@ -48,6 +48,11 @@ class Looping(ByLibrary):
         return self.body.memory.peak_bytes - sum(each.buffer_bytes for each in inputs)
 
 
+@dataclass(frozen=True)
+class Waiting(ByLibrary):
+    strategy = "wait"
+
+
 def call_menu(problem: HostCall, host: Place) -> Menu:
     model, size_bytes = host.model, problem.unique_bytes
     rate = _SHARE_OF_PEAK * model.ceiling_gflops(arithmetic_of(problem.inputs[0].dtype))
@@ -70,6 +75,13 @@ def loop_menu(problem: Turns, body: Schedule) -> Menu:
     below, above = (abs(math.log(x / whole.predicted_s)) if x else 0.0 for x in whole[1:3])
     cost = LaunchCost(seconds, below, above, 0.0, whole.source, whole.bound, 1.0)
     return _alone(problem, Looping(body, turn_s), cost)
+
+
+def wait_menu(problem: Wait, place: Place) -> Menu:
+    """The size is read, and then the next stage is a call of its own."""
+    seconds = 2 * place.overheads.roundtrip_s + place.overheads.call_s
+    cost = LaunchCost(seconds, _SPREAD, _SPREAD, 0.0, place.model.source(), "latency", 1.0)
+    return _alone(problem, Waiting(), cost)
 
 
 def _alone(problem: Problem, candidate: Candidate, cost: LaunchCost) -> Menu:

@@ -13,7 +13,7 @@ from kernels_cl.runtime.executable import FORK
 from planner.choosing.menus import Choice
 from planner.choosing.places import Place
 from planner.lowering import Program
-from planner.lowering.host_steps import Turns
+from planner.lowering.host_steps import Turns, Wait
 from planner.scheduling.memory import Memory
 from planner.scheduling.order import Ordering
 from planner.scheduling.transfers import Transfer
@@ -51,7 +51,7 @@ def timeline(
         )
         if isinstance(problem, Transfer):
             dispatcher.block(first.device_s, (queue, (problem.source, 0)), None, 0.0)
-        elif isinstance(problem, Turns):
+        elif isinstance(problem, Turns | Wait):
             dispatcher.block(first.device_s, (queue,), None, 0.0)
         elif place.info.kind == HOST:
             threads = place.model.num_threads() if first.bound == "compute" else 1

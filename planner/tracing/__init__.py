@@ -4,8 +4,10 @@ The function is called on `Traced` values, which record what is done to them. Th
 the rules for NumPy's functions.
 """
 
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,14 @@ from costmodels import PlannerError
 from kernels_cl.operand import Operand
 from planner.ir.conditions import collected
 from planner.ir.graph import Graph, Node
-from planner.ir.sizes import NumberNeeded
+from planner.ir.sizes import NumberNeeded, Sizes
+from planner.ir.templates import is_open
 from planner.tracing import (  # noqa: F401
     assignment,
     axes,
     compositions,
     creation,
+    finding,
     host_calls,
     indices,
     joins,
@@ -33,19 +37,34 @@ from planner.tracing import (  # noqa: F401
 from planner.tracing.refusals import HALTING, explained
 from planner.tracing.traced import Recorder, Traced, tracing
 
-__all__ = ["Traced", "is_tracing", "trace"]
+__all__ = ["Traced", "is_tracing", "trace", "works"]
+
+_TRIAL_SIZE = 2
 
 
 def is_tracing() -> bool:
     return tracing.get(None) is not None
 
 
+def works(tracer: Callable[[], Graph]) -> bool:
+    with contextlib.suppress(Exception):
+        return bool(tracer())
+    return False
+
+
 def trace(
-    function: Callable[..., Any], layouts: Sequence[Operand], scalars: Collection[int] = ()
+    function: Callable[..., Any],
+    layouts: Sequence[Operand],
+    scalars: Collection[int] = (),
+    known: Sizes | None = None,
 ) -> Graph:
-    """`scalars` are the positions of the arguments that stand for NumPy's scalars."""
+    """`scalars` are the positions of the arguments that stand for NumPy's scalars.
+
+    If the function needs as a number a size that depends on values, the graph is partial. It has to
+    be traced again, with what that graph finds `known`.
+    """
     inputs = tuple(Node("input", each.shape, each.dtype, layout=each) for each in layouts)
-    token = tracing.set(recorder := Recorder(inputs))
+    token = tracing.set(recorder := Recorder(inputs, known))
     values = [
         Traced(recorder, x, "an argument").as_array(n not in scalars) for n, x in enumerate(inputs)
     ]
@@ -54,16 +73,23 @@ def trace(
         with np.errstate(**calm), collected() as conditions:
             result = function(*values)
     except Exception as error:
-        if clearer := explained(error):
-            raise clearer from error
-        raise
+        # The error is the function's own, unless it goes away where sizes are ints.
+        trial = {each.name: _TRIAL_SIZE for each in recorder.found if is_open(each.size)}
+        again = partial(trace, function, layouts, scalars, {**(known or {}), **trial})
+        if not (trial and (isinstance(error, NumberNeeded) or works(again))):
+            if clearer := explained(error):
+                raise clearer from error
+            raise
+        recorder.is_general = False
     finally:
         tracing.reset(token)
     if not recorder.is_general:
-        raise NumberNeeded
+        if not any(is_open(each.size) for each in recorder.found):
+            raise NumberNeeded
+        result = ()
     returns_tuple = isinstance(result, tuple | list)
     results = list(result) if returns_tuple else [result]
-    outputs = tuple(recorder.node_of(each) for each in results)
+    outputs = (*recorder.found.values(), *map(recorder.node_of, results))
     graph = Graph(
         inputs,
         tuple(node for node in recorder.nodes if node.op != "input"),
@@ -72,6 +98,7 @@ def trace(
         tuple(recorder.index_limits),
         calculations=tuple(recorder.calculations),
         conditions=tuple(conditions.values()),
+        found=tuple(recorder.found),
     )
     if recorder.has_bodies and any(
         x.op == "input" and not x.is_number for x in graph.pruned().uses().keys() - set(inputs)

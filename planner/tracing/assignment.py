@@ -51,9 +51,11 @@ def assign(a: Traced, index: Any, value: Any, fold: str = "last") -> None:
     given = entries_of(a, index)
     if fold == "last" and (masked := masked_view(a, given)) is not None:
         view, selection = masked[0], Selection.of(*masked)
-        whole = _fitted(view, selection.whole_of(value), view.shape)
-        view.overwrite(where(selection.wide_mask, whole, view))
-        return
+        if (whole := selection.whole_of(value)) is not None:
+            view.overwrite(where(selection.wide_mask, _fitted(view, whole, view.shape), view))
+            return
+    value = value.as_traced() if isinstance(value, Selection) else value
+    given = entries_of(a, index, Traced)
     view, arrays = basic_view(a, given, True)
     if arrays:
         _assign_at(view, arrays, first_axis(given, arrays), value, fold)

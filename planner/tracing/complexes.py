@@ -34,7 +34,7 @@ class Complex(Wrapper):
 
     conjugate = conj
 
-    def refuse(self, *args: Any, **options: Any) -> NoReturn:
+    def as_traced(self) -> NoReturn:
         unsupported("this use of a complex array", "Take its .real and its .imag, or np.abs of it.")
 
     def __len__(self) -> int:
@@ -64,7 +64,7 @@ class Complex(Wrapper):
             )
             return Complex.of(*(np.where(first, *pair) for pair in pairs))
         if function.__module__ not in ("numpy.fft", "numpy.linalg") or name == "norm":
-            self.refuse()
+            self.as_traced()
         return call(function, *args, **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -77,7 +77,7 @@ class Complex(Wrapper):
                 *(getattr(x, name)(*args, **options) for x in (self.real, self.imag))
             )
         if hasattr(np.ndarray, name) and not name.startswith("_"):
-            self.refuse()
+            self.as_traced()
         raise AttributeError(name)
 
 

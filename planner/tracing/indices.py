@@ -26,6 +26,7 @@ def _getitem(a: Traced, index: Any) -> Any:
     given = entries_of(a, index)
     if (masked := masked_view(a, given)) is not None:
         return Selection.of(*masked)
+    given = entries_of(a, index, Traced)
     dotted = any(each is ... for each in given)
     view, arrays = basic_view(a, given, dotted)
     if not arrays:
@@ -42,13 +43,14 @@ def _getitem(a: Traced, index: Any) -> Any:
     return moved.detached().as_array(dotted)
 
 
-def entries_of(a: Traced, index: Any) -> list[Any]:
-    """A mask that is known becomes its indices."""
+def entries_of(a: Traced, index: Any, others: Any = ()) -> list[Any]:
+    """A mask that is known becomes its indices, and so does one of the type `others`."""
     given = list(index) if isinstance(index, tuple) else [index]
+    given = [x.as_traced() if isinstance(x, Selection) else x for x in given]
     given = [np.asarray(x) if type(x) is list and x and type(x[0]) is bool else x for x in given]
     entries: list[Any] = []
     for position, entry in enumerate(given):
-        if isinstance(entry, np.ndarray) and entry.dtype == bool and entry.ndim:
+        if isinstance(entry, (np.ndarray, others)) and entry.dtype == bool and entry.ndim:
             _check_mask(a, entry, given[:position], given[position + 1 :])
             entries += np.nonzero(entry)
         else:
@@ -63,8 +65,9 @@ def masked_view(a: Traced, given: list[Any]) -> tuple[Traced, Traced] | None:
     if not (isinstance(mask, Traced) and mask.dtype == bool and mask.ndim):
         return None
     _check_mask(a, mask, [], rest)
-    view, arrays = basic_view(a, [*[slice(None)] * mask.ndim, *rest], True)
-    return None if arrays else (view, mask)
+    if any(map(_is_array, rest)):
+        return None
+    return basic_view(a, [*[slice(None)] * mask.ndim, *rest], True)[0], mask
 
 
 def basic_view(a: Traced, given: list[Any], as_array: bool) -> tuple[Traced, dict[int, Any]]:
@@ -176,7 +179,7 @@ def _operands(a: Any, indices: Any, axis: int | None) -> tuple[Traced, Traced, i
         indices = np.zeros(0, np.int64)
     table, index = traced(recorder, a), traced(recorder, indices)
     if index.dtype.kind == "b":
-        unsupported("a traced mask that isn't alone at the start of an index", "Use np.where.")
+        unsupported("a single truth as an index", "Use np.where.")
     if index.dtype.kind not in "iu":
         raise PlannerError(
             f"Indices must be integers, not {index.dtype}. Convert them with astype."

@@ -20,6 +20,7 @@ _KINDS = {
     "assignment": "assignment",
     "scans": "scans and differences",
     "ordering": "sorting and searching",
+    "finding": "lengths that depend on values",
     "statistics": "statistics",
     "compositions": "others",
     "host_calls": "linear algebra and transforms",

@@ -113,6 +113,12 @@ def _copy(a: Traced, order: str = "K") -> Traced:
 
 
 @implements(np.where)
+def _where(condition: Any, *choices: Any) -> Any:
+    if len(choices) not in (0, 2):
+        raise PlannerError("np.where takes a condition, with two choices or none.")
+    return where(condition, *choices) if choices else np.nonzero(condition)
+
+
 def where(condition: Any, x: Any, y: Any) -> Traced:
     dtype, values = result_type(x, y), (condition, x, y)
     types = ("bool", dtype, dtype)

@@ -1,16 +1,17 @@
-"""`x[mask]` for a traced mask. Its length isn't known, so it keeps all of `x` beside the mask."""
+"""`x[mask]` for a traced mask. It keeps all of `x` beside the mask for as long as it can, since
+its length would cost a wait."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
+import optree
 
 from kernels_cl.dtypes import is_float
 from planner.ir import shapes
 from planner.ir.graph import Node
-from planner.tracing.refusals import unsupported
 from planner.tracing.traced import Traced, Wrapper
 
 _REDUCTIONS = ("sum", "prod", "mean", "var", "std", "any", "all", "min", "max", "count_nonzero")
@@ -23,6 +24,8 @@ class Selection(Wrapper):
     def __init__(self, whole: Any, mask: Traced) -> None:
         self.whole, self.mask = whole, mask
         self.dtype, self.ndim = whole.dtype, 1 + whole.ndim - mask.ndim
+        self._gathered: Traced | None = None
+        """Once there is this, it may be written into, and so it answers for all."""
 
     @classmethod
     def of(cls, view: Traced, mask: Traced) -> "Selection":
@@ -34,68 +37,93 @@ class Selection(Wrapper):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return self.mask.sum(), *self.whole.shape[self.mask.ndim :]
+        if self._gathered is None and self.mask.recorder.is_in_body:
+            return self.mask.sum(), *self.whole.shape[self.mask.ndim :]
+        return self.as_traced().shape
 
     @property
     def size(self) -> Any:
         return math.prod(self.shape)
 
-    def astype(self, dtype: Any) -> "Selection":
+    def astype(self, dtype: Any) -> Any:
+        if self._gathered is not None:
+            return self._gathered.astype(dtype)
         return Selection(self.whole.astype(dtype), self.mask)
 
+    def as_traced(self) -> Traced:
+        if self._gathered is None:
+            rows, rest = self.mask.size, self.whole.shape[self.mask.ndim :]
+            self._gathered = self.whole.reshape((rows, *rest))[np.flatnonzero(self.mask)]
+        return self._gathered
+
     def whole_of(self, value: Any) -> Any:
-        """What stands beside `whole` for a value that stands beside the selection."""
+        """What stands beside `whole` for a value that stands beside the selection. None if only the
+        selected elements can."""
+        if self._gathered is not None:
+            return None
         if isinstance(value, Selection):
-            is_alike = value.ndim == self.ndim and _is_same(value.mask.node, self.mask.node)
-            return value.whole if is_alike else self.refuse()
+            is_alike = value.ndim == self.ndim and is_same(value.mask.node, self.mask.node)
+            return value.whole if is_alike and value._gathered is None else None
         if np.ndim(value) < self.ndim:
             return value
-        return value[0] if np.ndim(value) == self.ndim and len(value) == 1 else self.refuse()
+        length = value.node.shape[0] if isinstance(value, Traced) else len(value)
+        return value[0] if np.ndim(value) == self.ndim and length == 1 else None
 
-    def refuse(self, *args: Any, **options: Any) -> NoReturn:
-        unsupported(
-            "this use of x[mask], whose length depends on values",
-            "It can be reduced, go through elementwise functions, and be assigned under the same "
-            "mask. Otherwise use np.where.",
-        )
+    def __len__(self) -> int:
+        return len(self.as_traced())
 
-    __len__ = __iter__ = __getitem__ = __setitem__ = refuse
+    def __iter__(self) -> Any:
+        return iter(self.as_traced())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.as_traced()[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.as_traced()[index] = value
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        (out,) = options.pop("out", (None,))
         # An integer power may raise, for an element that isn't selected.
         may_fault = ufunc is np.power and isinstance(inputs[-1], Selection | Traced)
-        if method != "__call__" or ufunc.signature or (may_fault and not is_float(self.dtype)):
-            self.refuse()
-        if out is not None:
-            options["out"] = out.whole if isinstance(out, Selection) else self.refuse()
-        result = ufunc(*map(self.whole_of, inputs), **options)
-        return Selection(result, self.mask) if out is None else out
+        out = options.get("out", (None,))[0]
+        is_plain = method == "__call__" and ufunc.nout == 1 and not ufunc.signature
+        is_plain &= "where" not in options and (out is None or isinstance(out, Selection))
+        if is_plain and not (may_fault and not is_float(self.dtype)):
+            wholes = [self.whole_of(each) for each in (*inputs, *[out] * (out is not None))]
+            if all(each is not None for each in wholes):
+                own = options if out is None else options | {"out": wholes.pop()}
+                result = ufunc(*wholes, **own)
+                return Selection(result, self.mask) if out is None else out
+        return _on_gathered(getattr(ufunc, method), *inputs, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         name = function.__name__.replace("amin", "min").replace("amax", "max")
-        if name in _REDUCTIONS:
+        if name in _REDUCTIONS and args and args[0] is self:
             return self._reduced(name, *args[1:], **options)
-        if function in (np.shape, np.ndim, np.size):
+        if function is np.ndim:
+            return self.ndim
+        if function in (np.shape, np.size) and len(args) == 1 and not options:
             return getattr(self, name)
-        if function not in (np.clip, np.where, np.round) or options:
-            self.refuse()
-        return Selection(function(*map(self.whole_of, args)), self.mask)
+        if function in (np.clip, np.where, np.round) and args[1:] and not options:
+            wholes = [self.whole_of(each) for each in args]
+            if all(x is not None or y is None for x, y in zip(wholes, args, strict=True)):
+                return Selection(function(*wholes), self.mask)
+        return _on_gathered(function, *args, **options)
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Any:
         if name in _REDUCTIONS:
             return partial(self._reduced, name)
         if hasattr(np.ndarray, name) and not name.startswith("_"):
-            self.refuse()
+            return getattr(self.as_traced(), name)
         raise AttributeError(name)
 
-    def _reduced(self, name: str, axis: Any = None, **options: Any) -> Any:
+    def _reduced(self, name: str, axis: Any = None, *more: Any, **options: Any) -> Any:
+        is_unusual = more or options.keys() - {"dtype", "ddof", "keepdims"}
+        if self._gathered is not None or is_unusual or options.get("keepdims"):
+            return _on_gathered(getattr(np, name), self, axis, *more, **options)
         rank, own = self.mask.ndim, shapes.reduced_axes("sum", (1,) * self.ndim, axis)
         axes = (*range(rank * (0 in own)), *(each + rank - 1 for each in own if each))
         if 0 not in own:
             return Selection(getattr(np, name)(self.whole, axes, **options), self.mask)
-        if options.get("keepdims") and rank > 1:
-            self.refuse()
         if name == "count_nonzero":
             return np.count_nonzero(self.whole.astype(bool) & self.wide_mask, axes, **options)
         if name in ("min", "max"):
@@ -106,11 +134,17 @@ class Selection(Wrapper):
         return getattr(np, name)(self.whole, axes, where=self.wide_mask, **options)
 
 
-def _is_same(a: Node, b: Node, depth: int = _DEEPEST) -> bool:
+def _on_gathered(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    given: Any = args, options
+    args, options = optree.tree_map(lambda x: x.as_traced() if type(x) is Selection else x, given)
+    return function(*args, **options)
+
+
+def is_same(a: Node, b: Node, depth: int = _DEEPEST) -> bool:
     """Whether they are written alike, as the two masks of `x[x > 0] = 2 * x[x > 0]` are."""
-    if a is b or not depth or a.op not in ("formula", "view"):
+    if a is b or not depth or a.op not in ("formula", "view", "reshape"):
         return a is b
     is_alike = (a.op, a.shape, a.view, a.formula) == (b.op, b.shape, b.view, b.formula)
     return is_alike and all(
-        _is_same(x, y, depth - 1) for x, y in zip(a.inputs, b.inputs, strict=True)
+        is_same(x, y, depth - 1) for x, y in zip(a.inputs, b.inputs, strict=True)
     )

@@ -131,11 +131,12 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
 @implements(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     x = traced(recorder_of(x, weights), x)
-    if minlength == 0:
-        unsupported("np.bincount without minlength", "Give its length, which no value may reach.")
     if x.ndim != 1 or (weights is not None and not agree(np.shape(weights), x.shape, "count")):
         raise PlannerError("np.bincount takes a vector, and weights of its length.")
     x = x.astype(np.int64) if x.dtype.kind in "biu" else x
+    if minlength == 0:
+        last = np.concatenate([x, [-1]]).max()
+        minlength = x.recorder.size_from(last + 1, "bins", x.size, is_bound=False)
     index = checked(x.recorder, np.where(x < 0, x - minlength, x), minlength)
     return _counts(index, minlength, weights, "float64")
 

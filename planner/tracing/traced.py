@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import itertools
 import math
 import operator
 import sys
@@ -18,11 +19,21 @@ from kernels_cl.faults import index_bounds
 from kernels_cl.operand import Operand, Shape
 from kernels_cl.runtime.opencl import Array
 from planner.ir.calculations import Calculation
-from planner.ir.graph import PRODUCTS, Node, constant, place, reshape_of, same_bits, type_name
+from planner.ir.graph import (
+    PRODUCTS,
+    Finding,
+    Node,
+    constant,
+    place,
+    reshape_of,
+    same_bits,
+    type_name,
+)
 from planner.ir.layouts import aligned_copy, plain
 from planner.ir.limits import check_nodes, check_rank
 from planner.ir.shapes import stretches
-from planner.ir.templates import is_open
+from planner.ir.sizes import Sizes, named_size
+from planner.ir.templates import is_open, names_in
 from planner.ir.views import View
 from planner.tracing.memory import Look, Memory, Path
 from planner.tracing.refusals import (
@@ -45,6 +56,7 @@ _METHODS = {
     *("all", "any", "argmax", "argmin", "clip", "diagonal", "dot", "max", "mean", "min"),
     *("prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace"),
     *("var", "argpartition", "argsort", "conj", "conjugate", "cumprod", "cumsum", "searchsorted"),
+    "nonzero",
 }
 """The methods that take what NumPy's functions of their names take."""
 _OPERATORS = (
@@ -70,15 +82,16 @@ def implements(*functions: object, views: bool = False) -> Callable[[_F], _F]:
 class Wrapper(NDArrayOperatorsMixin):
     """An array that is made of traced values, and answers for all that it takes part in."""
 
-    def refuse(self, *args: Any, **options: Any) -> NoReturn:
-        """Where a traced value is needed."""
+    def as_traced(self) -> "Traced":
+        """Where one traced value is needed. It raises if there is none."""
         raise NotImplementedError
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        self.refuse()
+        self.as_traced()
+        no_array(sys._getframe(1))
 
-    def __bool__(self) -> NoReturn:
-        self.refuse()
+    def __bool__(self) -> bool:
+        return bool(self.as_traced())
 
 
 class Recorder:
@@ -87,13 +100,17 @@ class Recorder:
     shown: Callable[["Recorder", Any], Any]
     """A length as the function sees it. `numbers` gives this."""
 
-    def __init__(self, inputs: Sequence[Node]) -> None:
+    def __init__(self, inputs: Sequence[Node], known: Sizes | None = None) -> None:
+        """`known` has the sizes that depend on values, as far as they have been found."""
         check_rank(max((len(each.shape) for each in inputs), default=0))
         self.nodes = dict.fromkeys(inputs)
         self.index_limits: dict[tuple[int, int], None] = {}
         self.calculations: dict[Calculation, int] = {}
-        self.hides_sizes = any(is_open(each.shape) for each in inputs)
-        """While the function runs, and no rule does. Only rules know how a `Size` compares."""
+        self.found: dict[Finding, Node] = {}
+        self.indices_of: dict[Node, Node] = {}
+        """For each mask, where it is true."""
+        self._known, self._names = known or {}, {*names_in(tuple(x.shape for x in inputs))}
+        self._has_sizes, self._in_rule = bool(self._names), False
         self.is_general = True
         """Until the function reads an open size, or gets past a rule's error."""
         self.has_turned = any(
@@ -108,17 +125,40 @@ class Recorder:
         self._constants: dict[tuple[int, str], Node] = {}
         self._numbers: dict[tuple[int, str], Node] = {}
 
+    @property
+    def hides_sizes(self) -> bool:
+        """While the function runs, and no rule does. Only rules know how a `Size` compares."""
+        return self._has_sizes and not self._in_rule
+
+    @property
+    def is_in_body(self) -> bool:
+        return self.scope is not self._first_scope
+
     def ruled(self, rule: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-        if not self.hides_sizes:
+        if self._in_rule:
             return rule(*args, **options)
-        self.hides_sizes = False
+        self._in_rule = True
         try:
             return rule(*args, **options)
         except Exception:
-            self.is_general = False
+            self.is_general &= not self._has_sizes
             raise
         finally:
-            self.hides_sizes = True
+            self._in_rule = False
+
+    def finding(self, what: str, most: int, is_bound: bool) -> Finding:
+        """A new one, for `found`."""
+        if self.is_in_body:
+            unsupported("a size that depends on values in a loop or a branch", "Use np.where.")
+        name = next(x for n in itertools.count() if (x := f"{what}{n}") not in self._names)
+        self._names.add(name)
+        self._has_sizes |= name not in self._known
+        return Finding(name, self._known.get(name, named_size(name)), most, is_bound)
+
+    def size_from(self, value: "Traced", what: str, most: int, is_bound: bool = True) -> Any:
+        """The length that an integer without axes gives. The host will wait for it."""
+        self.found[finding := self.finding(what, most, is_bound)] = value.astype("int64").node
+        return finding.size
 
     def place_of(self, calculation: Calculation) -> int:
         return self.calculations.setdefault(calculation, len(self.calculations))
@@ -142,19 +182,18 @@ class Recorder:
         """Constant indices are checked now, and arguments that are NumPy arrays at each call."""
         if index.value is not None and not is_open(length):
             index_bounds(length).check(index.value)
-        elif index in self._inputs and self.scope is self._first_scope:
+        elif index in self._inputs and not self.is_in_body:
             self.index_limits[self._inputs.index(index), length] = None
 
     def node_of(self, value: Any, dtype: str | None = None) -> Node:
         """A traced value as it is, or a constant, converted to `dtype`."""
-        if isinstance(value := Recorder.shown(self, value), Traced):
+        value = value.as_traced() if isinstance(value, Wrapper) else Recorder.shown(self, value)
+        if isinstance(value, Traced):
             if value.recorder is not self:
                 raise PlannerError(
                     "A value from another call of `plan` was used. Pass it as an argument."
                 )
             return value.as_type(dtype) if dtype else value.node
-        if isinstance(value, Wrapper):
-            value.refuse()
         array = plain(value.get() if isinstance(value, Array) else value)
         dtype = dtype or type_name(array.dtype)
         self.has_turned |= not array.flags.c_contiguous
@@ -430,11 +469,12 @@ def call(function: Callable[..., Any], *args: Any, **options: Any) -> Traced:
         recorder.has_turned |= (
             getattr(args[0], "locked", "") == BROADCAST
         )  # They go by its strides.
-    if recorder is None or not recorder.hides_sizes or function in (np.shape, np.size):
+    if recorder is None or function in (np.shape, np.size):
         result = rule(*args, **options)
     else:
-        options = {name: _lengths_in(each) for name, each in options.items()}
-        result = recorder.ruled(rule, *_lengths_in(args), **options)
+        if recorder.hides_sizes:
+            args, options = _lengths_in(args), {x: _lengths_in(y) for x, y in options.items()}
+        result = recorder.ruled(rule, *args, **options)
     if out is not None:
         result = (out if isinstance(out, Traced) else plain_target(name)).receive(result)
     elif function not in _VIEWING:

@@ -44,6 +44,8 @@ def test_other_devices_may_need_several_streams():
 
 
 class CountingBench:
+    session = None
+
     def __init__(self):
         self.runs = 0
 

@@ -21,6 +21,11 @@ each_type = pytest.mark.parametrize("dtype", FLOAT_TYPES)
 each_operation = pytest.mark.parametrize("operation", operations(), ids=lambda each: each.name)
 
 
+def _skip_if_absent(operation, dtype):
+    if not any(True for _ in operation.cases(dtype)):
+        pytest.skip("the operation has no kernels in this type")
+
+
 @each_type
 @each_operation
 def test_every_cpu_candidate_on_every_case(runs, cpu, operation, dtype):
@@ -73,6 +78,7 @@ def test_numpy_as_a_device_on_every_case(operation, dtype):
     [
         ("matmul", 16),
         ("matmul", 32),
+        ("narrow_matmul", 16),
         ("conv2d", 16),
         ("conv_transpose2d", 16),
         ("reduce", 16),
@@ -103,6 +109,7 @@ def test_gpu_kernels_on_the_cpu(runs, cpu, operation, dtype):
 @each_operation
 def test_the_set_of_kernels_is_finite_and_the_cases_reach_it(cpu, operation, dtype):
     rng = np.random.default_rng(0)
+    _skip_if_absent(operation, dtype)
     for device in (cpu, MADE_UP_GPU):
         known = {key for each in families_of([(operation, dtype)], device) for key in each.builds}
         for size in np.geomspace(1e3, 1e11, 60):
@@ -115,6 +122,7 @@ def test_the_set_of_kernels_is_finite_and_the_cases_reach_it(cpu, operation, dty
 @each_operation
 def test_tunings_spot_check_passes_right_candidates(runs, cpu, operation, dtype):
     rng, bench, checked = np.random.default_rng(1), Workbench(runs), []
+    _skip_if_absent(operation, dtype)
     for size in np.geomspace(1e4, 1e8, 12):
         problem = operation.sample(rng, dtype, size, size / 10)
         candidates = applicable(problem, cpu, shortlist=lambda ways: ways[:1])

@@ -14,7 +14,7 @@ from planner.choosing.places import places_of
 from planner.ir.layouts import plain, planned_layout
 from planner.lowering.evaluation import evaluate
 from planner.tracing import Traced, is_tracing, trace
-from planner.tracing.traced import detached, recorder_of
+from planner.tracing.traced import Wrapper, detached, recorder_of
 
 _KEPT_PLANS = 32
 """Plans hold device memory, so only those used last are kept."""
@@ -24,6 +24,7 @@ _lock = threading.Lock()
 
 def trace_or_run(name: object, function: Callable[..., Any], *values: Any) -> Any:
     """The `repr` of `name` stands for the function and its options, and tells 0 from -0."""
+    values = tuple(each.as_traced() if isinstance(each, Wrapper) else each for each in values)
     if any(isinstance(value, Traced) for value in values):
         return detached(recorder_of(*values).ruled(function, *values))
     arrays: list[Any] = [x if isinstance(x, Array) else plain(x) for x in values]

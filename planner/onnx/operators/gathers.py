@@ -50,3 +50,13 @@ def _trilu(x: Any, k: Any = None, *, upper: int = 1) -> Any:
     rows, columns = map(counted, x.shape[-2:])
     diagonals = rows[:, None] + (0 if k is None else k.reshape(()))
     return np.where(columns >= diagonals if upper else columns <= diagonals, x, x.dtype.type(0))
+
+
+@operator("NonZero")
+def _non_zero(x: Any) -> Any:
+    return np.argwhere(x).T
+
+
+@operator("Compress")
+def _compress(x: Any, condition: Any, *, axis: int | None = None) -> Any:
+    return take(x.ravel() if axis is None else x, np.flatnonzero(condition), axis or 0)

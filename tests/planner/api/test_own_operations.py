@@ -289,11 +289,12 @@ PAIRS = {
 
 def test_a_kernel_without_a_test_of_its_bounds_is_neither_sampled_nor_raced(define, plan):
     product = define(DOUBLING.replace(" && i < count", ""), **PAIRS)
+    before = set(pl.cost_model("cpu").profile.kernels)
     with pytest.raises(pl.PlannerError, match="wrote outside its result"):
         plan(product, *[pl.Spec((7, 3))] * 2, effort="exhaustive")
     with pytest.warns(pl.PlannerWarning, match="isn't calibrated .* wrote outside its result"):
         model = pl.calibrate("cpu", op=product, progress=False)
-    assert not any(key.startswith("run_") for key in model.profile.kernels)
+    assert {key for key in model.profile.kernels if key.startswith("run_")} <= before
 
 
 @pytest.mark.parametrize("effort", ["estimate", "exhaustive"])

@@ -74,7 +74,7 @@ def test_empty_arrays_and_nan():
         (lambda x: x.sum((1, -1)), (2, 3), "Name each axis once"),
         (lambda x: x.sum(0.5), (2, 3), r"axis=0\.5"),
         (lambda x: x.argmax((0, 1)), (2, 3), "Give a whole number or None"),
-        (lambda x: x.sum(initial=1), (2, 3), "with these arguments"),
+        (lambda x: x.std(mean=x), (2, 3), "with these arguments"),
     ],
 )
 def test_bad_reductions(plan, function, shape, message):

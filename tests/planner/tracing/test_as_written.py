@@ -46,7 +46,7 @@ x[k, k + 1] | x[k[:, None], [0, -1]] | x[None, ..., None][0, k, :, k * 0] | x[:,
 k @ k | k[:, None] @ k[None] | (x > 0) @ (x > 1).T | np.einsum("ij,kj,kl,l->i", x, x, x, x[0])
 np.zeros((2, 3), like=x) + np.eye(2, 3, 1, like=x) | np.array([x[0, 0], 2], like=x) | np.linspace(x.min(), x.max(), 7) | divmod(k, 4)
 x[x > 0].sum() | x[k[:6] > 1].mean(0) | g[g > 0].min() | (x[x > 0] ** 2).std() | x[x > 0].size | np.radians(x)
-np.linalg.solve(s, x) | np.linalg.inv(s) @ x | np.linalg.cholesky(s) | np.linalg.eigh(s).eigenvalues | np.linalg.slogdet(s)
+np.linalg.solve(s, x) | np.linalg.inv(s) @ x | np.linalg.cholesky(s) | np.linalg.eigh(s).eigenvalues | np.linalg.slogdet(s)[:]
 np.linalg.svd(x, full_matrices=False)[1] | np.linalg.lstsq(x.T, x[0] ** 2)[0] | np.abs(np.linalg.qr(x.T)[1])
 np.abs(np.fft.rfft(v)) / 50 | np.fft.irfft(np.fft.rfft(x) * np.exp(1j * x[:, :5]), 9) | np.fft.ifft2(np.fft.fft2(x).conj()).real
 np.fft.fftshift(np.fft.fft(x, axis=0)).imag | ((x + 2j) / (1 - 1j * x) - 3).imag | np.angle((x * 1j + 1) ** 2)

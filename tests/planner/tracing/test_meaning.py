@@ -97,15 +97,15 @@ class Module:
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (assigned, r"stored in a NumPy array.*np\.stack"),
-        (assigned_to_a_slice, r"stored in a NumPy array.*np\.stack"),
+        (assigned, r"stored in a NumPy array.*np\.zeros_like"),
+        (assigned_to_a_slice, r"stored in a NumPy array.*np\.zeros_like"),
         (lambda x: f"{x.sum():.3f}", r"formatted by :\.3f.*format the plan's result"),
         (lambda x: np.asarray(x), r"Use it as it is, without np\.array or np\.asarray"),
         (lambda x: np.array([x, x]), r"np\.stack"),
         (lambda x: X[x.argmax(keepdims=True)], r"Use pl\.take"),
         (lambda x: np.take(X, x.argmax(keepdims=True)), r"Use pl\.take"),
         (lambda x: math.sqrt(x.sum()), "NumPy's functions in place of float, int and math"),
-        (np.fft.fft, "`clplan manual operations`"),
+        (np.unwrap, "`clplan manual operations`"),
         (type("Net", (Module,), {})(), r"Net is PyTorch's.*torch\.onnx\.export"),
         (strict, r"np\.errstate.*np\.isfinite"),
         (lambda x: np.vecdot(x, x[:1]), "last axes must be equal"),

@@ -189,48 +189,28 @@ def overwrite_an_argument(x):
     x += 1
 
 
-def overwrite_a_view(x):
-    y = x + 1
-    row = y[0]
-    y *= 2
-    return row
-
-
-def assign(x):
-    (x + 1)[0] = 0
-
-
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (np.sort, r"can't plan np\.sort"),
-        (np.fft.fft, r"can't plan np\.fft\.fft"),
-        (np.modf, r"can't plan np\.modf"),
-        (np.add.accumulate, r"can't plan np\.add\.accumulate"),
-        (lambda x: np.add(x, 1, where=True), r"np\.add with where="),
-        (lambda x: np.sum(x, initial=1), r"np\.sum with these arguments"),
+        (np.unwrap, r"can't plan np\.unwrap"),
+        (np.frexp, r"can't plan np\.frexp"),
+        (np.fft.fft, "this use of a complex array"),
+        (lambda x: np.std(x, mean=x), r"np\.std with these arguments"),
         (lambda x: x if x.sum() > 0 else -x, "tested by `if`"),
         (lambda x: W[x.argmax()], r"pl\.take"),
-        (lambda x: x[x > 0], "indexing with a mask"),
-        (lambda x: x[[0], [1]], "several arrays"),
         (lambda x: x[4], "The index 4 doesn't suit axis 0"),
         (lambda x: x[0.5], "doesn't suit axis 0"),
         (lambda x: x[0, 0, 0, 0], "too many entries"),
         (lambda x: x[[0, 9]], "index 9 is out of range"),
-        (lambda x: x + 1j, "not in complex64"),
         (lambda x: x & x, "can't take these types"),
         (lambda x: x.astype(np.int8) + 300, "out of bounds for int8"),
         (lambda x: x.astype(int) ** -1, "no negative powers"),
-        (lambda x: x.astype(int) @ x.astype(int).mT, "matrix product in int64"),
-        (lambda x: np.einsum("bij,bij,bij", x, x, x), "over two operands"),
         (lambda x: np.einsum("ij,jk", x, W), "don't suit the shapes"),
         (lambda x: np.einsum("bij,ik", x, W), "don't broadcast"),
         (lambda x: np.concatenate([x, x[0]]), "can't be joined"),
         (lambda x: np.split(x, 3), "don't split into 3 equal parts"),
         (lambda x: x.squeeze(0), r"np\.squeeze of the shape \(4, 5, 6\)"),
         (overwrite_an_argument, "can't change an argument in place"),
-        (overwrite_a_view, "shares memory with another"),
-        (assign, "assignment to elements"),
     ],
 )
 def test_what_cannot_be_planned_is_named(function, message):

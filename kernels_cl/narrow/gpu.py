@@ -1,0 +1,114 @@
+"""Products with narrow weights on a GPU: `narrow` for one row or a few, `widening` for many."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from costmodels import DeviceInfo, Work
+from kernels_cl.algorithm import GPU_KINDS, Algorithm, Candidate
+from kernels_cl.compound import Compound
+from kernels_cl.kernel import Kernel, Launch
+from kernels_cl.matmul import Matmul
+from kernels_cl.matmul.tiled import group_too_large
+from kernels_cl.narrow.packing import PANEL, STEP
+from kernels_cl.narrow.problem import NarrowMatmul
+from kernels_cl.operand import ceil_div
+
+_TEAMS = ((1, 16), (1, 64), (4, 32))
+"""The rows of a work-group, and into how many seats it divides the terms."""
+_WIDENING_ITEMS = 64
+_FEWEST_ROWS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class InRegisters(Candidate):
+    strategy = "narrow"
+
+    problem: NarrowMatmul
+    device: DeviceInfo
+    rows: int
+    seats: int
+
+    @property
+    def name(self) -> str:
+        return self._kernel().name
+
+    def rejected(self) -> str | None:
+        return group_too_large(4 * self.seats, 4 * PANEL * self.seats * self.rows, self.device)
+
+    def resized(self, problem: NarrowMatmul) -> "InRegisters":
+        return replace(self, problem=problem)
+
+    def work(self) -> tuple[Work, ...]:
+        problem, groups, (m, k) = self.problem, self._groups(), self.problem.a.shape
+        steps = ceil_div(k, STEP * self.seats)
+        flops = 2 * groups * steps * STEP * self.seats * self.rows * PANEL
+        work = problem.work(self._kernel().key, groups, (steps, k, problem.scales.shape[1]), flops)
+        again = (ceil_div(m, self.rows) - 1) * problem.weight_bytes
+        return (work._replace(moved_bytes=work.moved_bytes + again),)
+
+    def launches(self) -> tuple[Launch, ...]:
+        return (Launch(self._kernel(), self._groups(), 4 * self.seats, self.problem.arguments()),)
+
+    def _groups(self) -> int:
+        return ceil_div(self.problem.a.shape[0], self.rows) * self.problem.codes.shape[0]
+
+    def _kernel(self) -> Kernel:
+        name = f"narrow_{self.rows}x{PANEL}x{STEP * self.seats}"
+        path = Path(__file__).with_name("narrow_gpu.cl")
+        return self.problem.kernel(path, name, ROWS=self.rows, SEATS=self.seats)
+
+
+@dataclass(frozen=True, slots=True)
+class Widening(Compound):
+    """Into scratch memory at each call, for any of the ordinary products, on tensor cores too."""
+
+    strategy = "widening"
+
+    problem: NarrowMatmul
+    device: DeviceInfo
+
+    @property
+    def own_name(self) -> str:
+        return self._kernel().name
+
+    def rejected(self) -> str | None:
+        if (rows := self.problem.a.shape[0]) < _FEWEST_ROWS:
+            return f"suits at least {_FEWEST_ROWS} rows, not {rows}"
+        return group_too_large(_WIDENING_ITEMS, 0, self.device)
+
+    def own_scratch(self) -> dict[str, int]:
+        problem = self.problem
+        return {"wide": problem.codes.size * problem.format.per_word * problem.a.item_bytes}
+
+    def subproblem(self) -> Matmul:
+        return self.problem.wide
+
+    def work(self) -> tuple[Work, ...]:
+        moved, groups = self.problem.weight_bytes + self.own_scratch()["wide"], self._groups()
+        own = Work(self._kernel().key, groups, (moved / groups,), 0, "float32", moved, moved)
+        return own, *self.solver.work()
+
+    def launches(self) -> tuple[Launch, ...]:
+        arguments = "codes", "scales", "zeros", "wide", self.problem.layout()
+        own = Launch(self._kernel(), self._groups(), _WIDENING_ITEMS, arguments)
+        return own, *(each.renamed({"b": "wide"}) for each in self.solver.launches())
+
+    def _groups(self) -> int:
+        panels, words, _ = self.problem.codes.shape
+        return words * ceil_div(panels * PANEL, 4 * _WIDENING_ITEMS)
+
+    def _kernel(self) -> Kernel:
+        return self.problem.kernel(
+            Path(__file__).with_name("widen.cl"), "widen", ITEMS=_WIDENING_ITEMS
+        )
+
+
+def _in_registers(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
+    return (InRegisters(problem, device, *team) for team in _TEAMS)
+
+
+ALGORITHMS = (
+    Algorithm(NarrowMatmul.op, InRegisters.strategy, GPU_KINDS, _in_registers),
+    Algorithm(NarrowMatmul.op, Widening.strategy, GPU_KINDS, lambda *given: [Widening(*given)]),
+)

@@ -1,0 +1,66 @@
+// ROWS rows times narrow weights, on a GPU. Memory sets the pace, so each word goes straight to a
+// register, and is widened there.
+//
+// A work-group takes one panel. Each of its work-items takes four columns, and every SEATS-th step
+// of terms, so that the group reads one run of memory. At the end the sums meet in local memory.
+
+#include "types.h"
+#include "epilogue.h"
+#include "../matmul/product.h"
+#include "narrow.h"
+
+#define ITEMS (4 * SEATS)
+#define STEP_WORDS (STEP / PER_WORD)
+#define EACH_ROW UNROLL for (int i = 0; i < ROWS; i++)
+
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void narrow_gpu(NARROW_ARGUMENTS) {
+    local float4 shared[ROWS][ITEMS];
+    const uint item = get_local_id(0), group = get_group_id(0), tiles = CEIL_DIV(p.m, ROWS);
+    const int row0 = group % tiles * ROWS, column0 = group / tiles * PANEL;
+    const int column = column0 + item % 4 * 4;
+    codes += COLUMN_START(column, w.words);
+    zeros += COLUMN_START(column, w.blocks) * w.has_zeros;
+    b += COLUMN_START(column, w.blocks);
+    a += (long)row0 * p.k;
+
+    float4 sums[ROWS];
+    EACH_ROW sums[i] = 0;
+#if ROWS == 1
+    _Pragma("unroll 2")
+#else
+    NO_UNROLL
+#endif
+    for (uint word = item / 4 * STEP_WORDS; word < w.words; word += SEATS * STEP_WORDS) {
+        const uint block = word / w.block_words * PANEL;
+        uint4 packed[STEP_WORDS];
+        UNROLL for (int s = 0; s < STEP_WORDS; s++)
+            packed[s] = *(global const uint4 *)(codes + (word + s) * PANEL);
+        const float4 scale = LOAD_ALIGNED4(b + block);
+        const float4 zero = convert_float4(*(global const uchar4 *)(zeros + block * w.has_zeros));
+        float4 parts[ROWS];
+        EACH_ROW parts[i] = 0;
+        UNROLL for (int t = 0; t < STEP; t += 4) {
+            float4 y[4];
+            UNROLL for (int j = 0; j < 4; j++)
+                y[j] = as_float4(RAISED(packed[t / PER_WORD], t % PER_WORD + j)) -
+                       (zero + BASE(t % PER_WORD + j));
+            EACH_ROW {
+                const long start = row0 + i < p.m ? (long)i * p.k : 0;
+                const float4 x = LOAD_ALIGNED4(a + start + word * PER_WORD + t);
+                parts[i] = parts[i] + x.x * y[0] + x.y * y[1] + x.z * y[2] + x.w * y[3];
+            }
+        }
+        EACH_ROW sums[i] += parts[i] * scale;
+    }
+
+    EACH_ROW shared[i][item] = sums[i];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    SEEK_RESULTS(0, 0);
+    NO_UNROLL for (uint at = item; at < ROWS * PANEL; at += ITEMS) {
+        const int i = at / PANEL, j = at % PANEL;
+        float sum = 0;
+        _Pragma("unroll 8") for (int seat = 0; seat < SEATS; seat++)
+            sum += ((local const float *)shared[i])[seat * PANEL + j];
+        if (row0 + i < p.m && column0 + j < p.n) FINISH(sum, row0 + i, column0 + j);
+    }
+}
