@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from costmodels import PlannerError
 from planner.api.carrying import Carry
@@ -22,8 +22,10 @@ from planner.ir.graph import Node, Spec, named, place
 from planner.ir.sizes import NumberNeeded
 from planner.onnx import sizes
 from planner.onnx.inputs import declared_shape, declared_type
-from planner.onnx.model import DOMAINS, TYPES, Model, UnsupportedError, type_of
+from planner.onnx.model import TYPES, Model, UnsupportedError, stored_type_of, type_of
 from planner.onnx.operators import Operator, operator_for
+from planner.onnx.operators.quantised import Quantised, kept_narrow, unquantised
+from planner.onnx.operators.registry import is_microsofts, name_of
 from planner.onnx.refusals import Obstacle, refusal
 from planner.tracing import Traced, trace
 from planner.tracing.traced import tracing
@@ -84,6 +86,10 @@ class _Walk:
             with self._noting("input", each.name, UnsupportedError):
                 declared_type(each)
                 scope[each.name] = self._inputs.get(each.name, _LOST)
+        for each in self._model.proto.graph.output:
+            if (number := each.type.tensor_type.elem_type) in (TensorProto.INT4, TensorProto.UINT4):
+                with self._noting("output", each.name, UnsupportedError):
+                    type_of(number)
         outputs = self._graph(self._model.proto.graph, scope, self._model.fed)
         if self._obstacles:
             raise refusal(self._model, list(self._obstacles.values()), frozenset(self._needed))
@@ -114,14 +120,13 @@ class _Walk:
         for node in graph.node:
             name = node.name or next(iter(node.output), node.op_type)
             values = [self._value(scope, each, name) if each else None for each in node.input]
-            operator = node.op_type if node.domain in DOMAINS else f"{node.domain}.{node.op_type}"
             results: Mapping[str, Any] | None = None
-            with self._noting("node", name, *_INVALID, operator=operator), named(name):
+            with self._noting("node", name, *_INVALID, operator=name_of(node)), named(name):
                 results = self._node(node, values, scope)
             if results is None:
                 results = {each: self._stand_in(each, values) for each in node.output}
             scope.update(results)
-        return [self._value(scope, each.name, "an output") for each in graph.output]
+        return [unquantised(self._value(scope, each.name, "an output")) for each in graph.output]
 
     def _value(self, scope: _Scope, name: str, reader: str) -> Any:
         if name not in scope:
@@ -136,7 +141,7 @@ class _Walk:
         operator = operator_for(node, self._opset)
         attributes = {each.name: self._attribute(each, scope) for each in node.attribute}
         operator.check_attributes(attributes)
-        if not any(each.type in _UNCHECKED for each in node.attribute):
+        if not (is_microsofts(node) or any(x.type in _UNCHECKED for x in node.attribute)):
             try:
                 onnx.checker.check_node(node, self._context)
             except onnx.checker.ValidationError as error:
@@ -145,6 +150,10 @@ class _Walk:
             value is _LOST for value in values
         ):
             return None
+        if any(isinstance(each, Quantised) for each in values):
+            if (result := kept_narrow(operator.name, values, attributes)) is not None:
+                return {node.output[0]: result}
+            values = list(map(unquantised, values))
         if any(map(sizes.has_sizes, values)):
             if (result := sizes.computed(operator, values, attributes)) is not None:
                 return {node.output[0]: sizes.tidied(result)}
@@ -152,7 +161,7 @@ class _Walk:
         with np.errstate(all="ignore"):
             results = operator.apply(values, attributes, self._opset, node.output)
         return {
-            name: x if isinstance(x, Traced) or x is _LOST else sizes.tidied(x)
+            name: x if isinstance(x, Traced | Quantised) or x is _LOST else sizes.tidied(x)
             for name, x in results.items()
         }
 
@@ -166,6 +175,8 @@ class _Walk:
             return lambda *x: self._graph(value, ChainMap(dict(zip(names, x, strict=True)), scope))
         if attribute.name in ("to", "dtype"):
             return type_of(value)
+        if attribute.name in ("output_dtype", "precision"):
+            return value and stored_type_of(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def _are_known(self, operator: Operator, values: list[Any], outputs: int) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
@@ -21,6 +22,9 @@ from planner.onnx.outline import inlined, outline
 
 DOMAINS = ("", "ai.onnx")
 TYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(x)): x for x in ITEM_BYTES}
+NIBBLES = {np.dtype(ml_dtypes.int4): np.dtype("int8"), np.dtype(ml_dtypes.uint4): np.dtype("uint8")}
+"""Types that only quantised weights have, each with the one that holds its values."""
+_STORED = TYPES | {TensorProto.INT4: "int4", TensorProto.UINT4: "uint4"}
 
 
 class UnsupportedError(PlannerError):
@@ -69,12 +73,12 @@ class Model:
 
     def array(self, outlined: TensorProto) -> NDArray[Any]:
         tensor = self.tensors[int(outlined.doc_string)]
-        dtype = np.dtype(type_of(tensor.data_type))
+        dtype = np.dtype(stored_type_of(tensor.data_type))
         try:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError("a length is negative")
             if tensor.data_location == TensorProto.EXTERNAL:
-                return self._external(tensor, dtype.newbyteorder("<")).astype(dtype, copy=False)
+                return self._external(tensor, dtype)
             return onnx.numpy_helper.to_array(tensor)
         except ValueError as error:
             raise PlannerError(
@@ -86,13 +90,18 @@ class Model:
         entries = {each.key: each.value for each in tensor.external_data}
         file = self._file(tensor.name, _location(tensor))
         offset, count = int(entries.get("offset", 0)), math.prod(tensor.dims)
-        size_bytes = count * dtype.itemsize
+        size_bytes = -(-count // 2) if dtype in NIBBLES else count * dtype.itemsize
         if offset < 0 or int(entries.get("length", size_bytes)) != size_bytes:
             raise ValueError(f"it states another place or length in {file}")
         try:
             if file.stat().st_size < offset + size_bytes:
                 raise ValueError(f"{file} is cut short")
-            return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+            if dtype in NIBBLES:
+                raw = np.fromfile(file, np.uint8, size_bytes, offset=offset).tobytes()
+                whole = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw)
+                return onnx.numpy_helper.to_array(whole)
+            values = np.fromfile(file, dtype.newbyteorder("<"), count, offset=offset)
+            return values.astype(dtype, copy=False).reshape(tensor.dims)
         except OSError as error:
             raise PlannerError(f"Can't read the weight file {file}: {error.strerror}.") from error
 
@@ -122,6 +131,10 @@ class Model:
 
 def _location(tensor: TensorProto) -> str:
     return os.fsdecode({each.key: each.value for each in tensor.external_data}.get("location", ""))
+
+
+def stored_type_of(number: int) -> str:
+    return _STORED.get(number) or type_of(number)
 
 
 def type_of(number: int) -> str:

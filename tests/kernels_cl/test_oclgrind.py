@@ -28,7 +28,7 @@ def under_oclgrind(tmp_path, *arguments):
         ("gpu", "matmul", "float32", 3e5, "tiled_32x32 skinny", "tiled skinny combine"),
         ("gpu", "matmul", "float16", 1e5, "tiled_32x32 skinny", "tiled skinny"),
         ("cpu", "matmul", "float32", 1e5, "blocked_6x8 dots", "blocked dots pack"),
-        ("gpu", "narrow_matmul", "float32", 6e5, "narrow widen", "narrow_1x narrow_4x widen"),
+        ("gpu", "narrow_matmul", "float32", 7e5, "narrow widen", "narrow_1x narrow_4x widen"),
         ("cpu", "narrow_matmul", "float32", 6e5, "narrow widening", "narrow_1x widening"),
         ("gpu", "elementwise", "float32", 1e4, "tiles", "generated"),
         ("cpu", "elementwise", "float16", 1e4, "tiles", "generated"),

@@ -18,7 +18,7 @@ from planner.onnx.operators.values import alike, as_type, counted, widened
 
 
 @operator("Attention")
-def _attention(
+def attention(
     q: Any,
     k: Any,
     v: Any,
@@ -43,7 +43,7 @@ def _attention(
     one_of("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
     one_of("the rank of Q, K and V", (q.ndim, k.ndim, v.ndim), [(3, 3, 3), (4, 4, 4)])
     if is_flat := q.ndim == 3:
-        q, k, v = _in_heads(q, q_num_heads), _in_heads(k, kv_num_heads), _in_heads(v, kv_num_heads)
+        q, k, v = in_heads(q, q_num_heads), in_heads(k, kv_num_heads), in_heads(v, kv_num_heads)
     if (past_key is None) != (past_value is None) or min(left_window_size, right_window_size) < -1:
         raise PlannerError("its two past inputs go together, and a window is -1 or more")
     if past_key is not None and nonpad_kv_seqlen is not None:
@@ -79,7 +79,7 @@ def _attention(
     return y, k, v, *[scores] * (scores is not None)
 
 
-def _in_heads(x: Any, heads: int) -> Any:
+def in_heads(x: Any, heads: int) -> Any:
     if heads < 1:
         raise PlannerError("inputs of three axes need q_num_heads and kv_num_heads")
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)

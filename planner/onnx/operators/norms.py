@@ -63,7 +63,7 @@ def _stashed(x: Any, stash_type: int) -> Any:
 
 
 @operator("LayerNormalization")
-def _layer_norm(
+def layer_norm(
     x: Any,
     scale: Any,
     bias: Any = None,
@@ -78,7 +78,7 @@ def _layer_norm(
 
 
 @operator("RMSNormalization")
-def _rms_norm(
+def rms_norm(
     x: Any, scale: Any, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Any:
     square = np.square(wide := _stashed(x, stash_type)).mean(_last_axes(x, axis), keepdims=True)

@@ -78,10 +78,21 @@ def operator(
     return register
 
 
+def name_of(node: NodeProto) -> str:
+    return node.op_type if node.domain in DOMAINS else f"{node.domain}.{node.op_type}"
+
+
+def is_microsofts(node: NodeProto) -> bool:
+    """ONNX has no schema for those. onnxruntime puts one of them into ONNX's own domain."""
+    return node.domain == "com.microsoft" or name_of(node) == "SimplifiedLayerNormalization"
+
+
 def operator_for(node: NodeProto, opset: int) -> Operator:
-    if node.domain not in DOMAINS:
+    if is_microsofts(node) and (name := name_of(node)) in OPERATORS:
+        return OPERATORS[name]
+    if node.domain not in DOMAINS and not is_microsofts(node):
         raise UnsupportedError(f"the domain {node.domain} isn't supported")
-    return _operator(node.op_type, opset)
+    return _operator(name_of(node), opset)
 
 
 @cache

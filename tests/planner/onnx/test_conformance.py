@@ -47,6 +47,7 @@ def unclaimed(graph):
     """The names of the operators and types in a graph that the manual doesn't list."""
     names = {node.op_type for node in graph.node if node.domain or node.op_type not in OPERATORS}
     numbers = [tensor.data_type for tensor in graph.initializer]
+    numbers += filter(None, (each.type.tensor_type.elem_type for each in graph.output))
     for value in graph.input:
         kind = value.type.WhichOneof("value")
         if kind == "tensor_type":

@@ -124,3 +124,21 @@ def test_the_command_runs_it_with_no_shape_and_explains_it_with_one(calibrated, 
         invoke("explain", path)
     with pytest.raises(pl.PlannerError, match="has 0 and 0"):
         pl.from_onnx(path, carry="auto")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "at = NonZero(keep) i = Squeeze(at, zero) y = Gather(x, i)",
+        "c = Compress<axis = 0>(x, keep) s = Shape(c) o = ConstantOfShape(s) y = Sub(o, c)",
+        "n = Cast<to = 7>(keep) k = ReduceSum(n) y, i = TopK<axis = 0>(x, k)",
+        "n = Cast<to = 7>(keep) k = ReduceSum(n) e = Neg(k) y = Slice(x, zero, e, zero)",
+    ],
+)
+def test_shapes_that_depend_on_values(nodes, from_onnx, normal):
+    text = f"(float[n, 3] x, bool[n] keep) => (float[m, 3] y) {{ {nodes} }}"
+    model = model_of(text, zero=np.array([0]))
+    for plan in (from_onnx(model), from_onnx(model, {"n": 4})):
+        for keep in ([1, 0, 1, 1], [0, 1, 0, 0], [1, 1, 0, 1]):
+            arrays = {"x": normal(4, 3), "keep": np.array(keep, bool)}
+            assert_matches_onnxruntime(plan, model, arrays)
