@@ -97,8 +97,9 @@ def main(
     weights: str | None = None,
 ) -> None:
     config, arrays, tokenizer = downloaded(dtype)
+    coder = tokenizer.compile()
     plan = planned(config, arrays, device=device, weights=weights, effort="estimate")
-    prompt = tokenizer.compile().encode(CHAT.format(question)).ids
+    prompt = coder.encode(CHAT.format(question)).ids
     print(f"predicted: {1 / plan.at(new=1, past=len(prompt)).predicted_s:.1f} tokens a second")
 
     tokens, times, shown = [], [], 0
@@ -108,7 +109,7 @@ def main(
             break
         tokens.append(token)
         # A token may end in the middle of a character.
-        text = tokenizer.decode(tokens).rstrip("\N{REPLACEMENT CHARACTER}")
+        text = coder.decode(tokens).rstrip("\N{REPLACEMENT CHARACTER}")
         print(text[shown:], end="", flush=True)
         shown = len(text)
     if times[1:]:

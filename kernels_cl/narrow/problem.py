@@ -79,13 +79,14 @@ class NarrowMatmul(Problem):
         return self.epilogue.compute(product, inputs)
 
     def example(self, rng: np.random.Generator, name: str) -> NDArray[Any]:
-        shape, bits = self.operands[name].shape, self.format.bits
+        shape: tuple[int, ...] = self.operands[name].shape
+        bits = self.format.bits
         if name == "zeros" and shape != self.scales.shape:
             return np.full(shape, 2 ** (bits - 1))
         if name in ("codes", "zeros"):
             return rng.integers(0, 2 ** (32 if name == "codes" else bits), shape)
         if name == "scales":
-            return rng.choice([-1, 1, 2], shape) / 2**bits
+            return np.asarray(rng.choice([-1, 1, 2], shape) / 2**bits)
         return super().example(rng, name)
 
     def excerpt(self) -> Self:

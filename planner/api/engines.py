@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from kernels_cl.errors import KernelError
@@ -24,9 +24,13 @@ from planner.ir.graph import Graph
 from planner.ir.sizes import Sizes
 
 T = TypeVar("T")
-Action = Callable[[Runner, Graph], T]
+_Result_co = TypeVar("_Result_co", covariant=True)
 
 _KEPT_SIZES = 32
+
+
+class Action(Protocol[_Result_co]):
+    def __call__(self, runner: Runner, graph: Graph, /) -> _Result_co: ...
 
 
 class Call(NamedTuple):

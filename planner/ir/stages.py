@@ -68,7 +68,7 @@ def _bounds(graph: Graph) -> Sizes:
     sizes, defined = dict[str, int](), solved(graph.conditions)
     for each in graph.found:
         sizes[each.name] = resolved(each.most, sizes)
-    return sizes | resolved(defined, sizes)
+    return sizes | dict(resolved(defined, sizes))
 
 
 def _described(finding: Finding, sizes: Sizes | None) -> str:

@@ -33,7 +33,12 @@ def changed(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def names_in(value: Any) -> set[str]:
     names = set[str]()
-    changed(value, lambda leaf: (type(leaf) is Size and names.update(leaf.names)) or leaf)
+
+    def noted(leaf: Any) -> Any:
+        names.update(leaf.names if type(leaf) is Size else ())
+        return leaf
+
+    changed(value, noted)
     return names
 
 

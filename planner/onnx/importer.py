@@ -163,6 +163,7 @@ class _Walk:
         return {
             name: x if isinstance(x, Traced | Quantised) or x is _LOST else sizes.tidied(x)
             for name, x in results.items()
+            if name
         }
 
     def _attribute(self, attribute: AttributeProto, scope: _Scope) -> Any:

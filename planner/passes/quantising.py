@@ -46,7 +46,7 @@ def quantised(graph: Graph, weights: str) -> Graph:
             return node
 
         def function(x: Any, *parts: Any) -> Any:
-            return recorder_of(x).ruled(rule, x, Narrow(*parts, *narrow[3:]))  # type: ignore[call-arg]
+            return recorder_of(x).ruled(rule, x, Narrow(*parts, *narrow[3:]))
 
         sources: Any = other, *narrow[:3]
         return traced_in_place(graph, node, function, sources, sources)

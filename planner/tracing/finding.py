@@ -24,7 +24,7 @@ def _flatnonzero(a: Traced, what: str = "selected") -> Traced:
         if is_same(other, mask.node):
             return Traced(recorder, indices)
     length = recorder.size_from(mask.sum(), what, mask.size)
-    places = np.where(mask, np.cumsum(mask) - 1, -1)
+    places: Any = np.where(mask, np.cumsum(mask) - 1, -1)
     found = scattered(filled(recorder, (length,), 0, "int64"), places, arange(mask.size), "last")
     recorder.indices_of[mask.node] = found.node
     return found

@@ -136,8 +136,8 @@ class Selection(Wrapper):
 
 def _on_gathered(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     given: Any = args, options
-    args, options = optree.tree_map(lambda x: x.as_traced() if type(x) is Selection else x, given)
-    return function(*args, **options)
+    given = optree.tree_map(lambda x: x.as_traced() if type(x) is Selection else x, given)
+    return function(*given[0], **given[1])
 
 
 def is_same(a: Node, b: Node, depth: int = _DEEPEST) -> bool:

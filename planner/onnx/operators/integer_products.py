@@ -49,8 +49,9 @@ def _parts(b: Any) -> Iterator[slice]:
     length = _MOST_SUM // 255
     if not isinstance(b, Traced) and b.size:
         lengths = (ceil_div(terms, 2**n) for n in itertools.count())
-        sums = lambda n: np.add.reduceat(np.abs(b), range(0, terms, n), -2, np.float64)  # noqa: E731
-        length = next(n for n in lengths if sums(n).max() <= _MOST_SUM)
+        for length in lengths:
+            if np.add.reduceat(np.abs(b), range(0, terms, length), -2, float).max() <= _MOST_SUM:
+                break
     return (slice(start, start + length) for start in range(0, terms or 1, length))
 
 

@@ -20,6 +20,8 @@ from planner.onnx.operators.values import along, as_type, take, widened
 from planner.tracing import Traced
 from planner.tracing.narrow import narrow_product, narrow_rows
 
+_limits_of: Any = ml_dtypes.iinfo
+
 
 @dataclass(frozen=True)
 class Quantised:
@@ -75,7 +77,7 @@ class Quantised:
         is_blocked = self.block and self.axis == 1 and not self.block % STEP
         if not ((is_whole or is_blocked) and codes.size and scales.dtype == self.dtype):
             return None
-        limits = ml_dtypes.iinfo(codes.dtype)
+        limits = _limits_of(codes.dtype)
         format = Format(4 if limits.bits == 4 else 8, self.block or round_up(codes.shape[1], STEP))
         codes, zeros = (_plain(x).view(np.uint8) + np.uint8(-limits.min) for x in (codes, zeros))
         scales, zeros = (x.reshape(-1, 1) if is_whole else x for x in (scales, zeros))
@@ -149,7 +151,7 @@ def quantize(
     steps = np.rint(widened(as_type(x, exact) / spread(as_type(y_scale, exact))))
     if y_zero_point is not None:
         steps = steps + spread(as_type(_plain(y_zero_point), steps.dtype))
-    limits = ml_dtypes.iinfo(dtype)
+    limits = _limits_of(dtype)
     codes = as_type(np.clip(steps, int(limits.min), int(limits.max)), NIBBLES.get(dtype, dtype))
     return codes if isinstance(codes, Traced) else codes.astype(dtype)
 

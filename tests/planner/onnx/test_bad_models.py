@@ -33,13 +33,13 @@ def stored(product, tmp_path):
 
 def test_one_error_lists_every_unsupported_part_with_its_nodes(from_onnx):
     model = model_of(
-        """(float[3, 3] x, int64[2] to, string[1] text) => (float[a, b] y) {
+        """(float[3, 3] x, float[2] to, string[1] text) => (float[a, b] y) {
             [first] d = Det(x)
             [second] e = Det(x)
             [foreign] f = custom.Relu(x)
             [narrow] g = Cast<to = 17>(x)
             [odd] h = Relu<slope = 2>(x)
-            [late] i = Reshape(x, to)
+            [late] i = Resize(x, "", to)
             sums = ReverseSequence(x, zero)
             y = Relu(sums)
         }""",
