@@ -178,6 +178,8 @@ def _values(name: str, dtype: str) -> NDArray[Any]:
     rng = np.random.default_rng(list(name.encode()))
     if name == "codes":  # Of narrow weights. Other integers may be indices, so they stay 0.
         return rng.integers(0, 2**32, _PERIOD).astype(dtype)
+    if name == "whole":
+        return rng.integers(-3, 4, _PERIOD).astype(dtype)
     return rng.uniform(-0.5, 0.5, _PERIOD).astype(dtype)
 
 

@@ -104,6 +104,11 @@ class Launch:
     def buffers(self) -> list[str]:
         return [argument for argument in self.arguments if isinstance(argument, str)]
 
+    def is_like(self, other: "Launch") -> bool:
+        """Whether they differ in their grids and scalars at most."""
+        is_same = self.kernel.key == other.kernel.key and self.parts == other.parts
+        return is_same and self.bounds == other.bounds and self.buffers == other.buffers
+
     def renamed(self, names: Mapping[str, str]) -> "Launch":
         """On other buffers. A name that `names` lacks stays."""
         arguments = tuple([names.get(a, a) if isinstance(a, str) else a for a in self.arguments])

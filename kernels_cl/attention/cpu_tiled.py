@@ -60,8 +60,7 @@ class Tiled(Candidate):
 
     @property
     def _width(self) -> int:
-        size_bytes, _ = self.device.product_registers(self.problem.dtype)
-        return max(2, size_bytes // max(4, self.problem.q.item_bytes))
+        return vector_width(self.problem, self.device)
 
     @property
     def _lanes(self) -> int:
@@ -84,6 +83,10 @@ class Tiled(Candidate):
         tile = {"TILE_M": self.rows, "VECTORS": self.vectors, "WIDTH": self._width}
         sizes = {"TILES": self._tiles, "BLOCK": _BLOCK, "MAX_WIDTH": MAX_WIDTH}
         return kernel_at(_SOURCE, self.name, self.problem.dtype, **tile, **sizes)
+
+
+def vector_width(problem: Attention, device: DeviceInfo) -> int:
+    return max(2, device.product_registers(problem.dtype)[0] // max(4, problem.q.item_bytes))
 
 
 def _candidates(problem: Attention, device: DeviceInfo) -> Iterator[Tiled]:

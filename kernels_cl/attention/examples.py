@@ -63,6 +63,7 @@ def cases(dtype: str) -> Iterator[Attention]:
     yield replace(dense(dtype, (1, 1, 1), 3, 300, (64, 40)), reach=297)
     wide = dense(dtype, (1, 1, 1), 70, 200, (72, 128))
     yield replace(wide, reach=0, softmax=Softmax(0.125, adds=True))
+    yield replace(masked(dense(dtype, (1, 1, 3), 2, 530, (32, 80)), dtype, True), reach=300)
     yield dense(dtype, (1, 1, 2), 3, 0, (4, 4))
     turned = dense(dtype, (2, 2, 3), 5, 9, (3, 10), (4, 3, 2, 1, 0))
     picks = range(1, -1, -1), range(2), range(1), range(8, -1, -1)

@@ -1,4 +1,5 @@
-"""Products with narrow weights on a CPU: `narrow` for one row or a few, `widening` for many."""
+"""Products with narrow weights on a CPU: `narrow` for one row or a few, `widening` for many, and
+`integers` where the other factor holds those too."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +16,9 @@ from kernels_cl.operand import ceil_div
 _SOURCE = Path(__file__).with_name("narrow_cpu.cl")
 _DEPTH, _MAX_ROWS = 128, 384
 _AHEAD = 32
+_INTEGER_TILE = Tile(4, 2, 8)
+_MOST_HELD = 2**17
+"""The elements of `a` that a task holds in 16 bits."""
 _MOST_TILES = 8
 """Each tile of rows widens the weights again."""
 
@@ -56,9 +60,13 @@ class InRegisters(Candidate):
         arguments = (*self.problem.arguments(), blocking.pack())
         return (Launch(self._kernel(), blocking.groups, 1, arguments),)
 
+    def _most_rows(self) -> int:
+        """Of a task."""
+        return _MAX_ROWS
+
     def _blocking(self) -> Blocking:
         (m, n), tile, device = self.problem.out.shape, self.tile, self.device
-        blocks_m = ceil_div(m, _MAX_ROWS)
+        blocks_m = ceil_div(m, self._most_rows())
         blocks_n = blocks_for_threads(1, blocks_m, ceil_div(n, tile.columns), device)
         blocks_m = blocks_for_threads(blocks_m, blocks_n, ceil_div(m, tile.rows), device)
         block_m, block_n = even_block(m, blocks_m, tile.rows), even_block(n, blocks_n, tile.columns)
@@ -82,6 +90,32 @@ class Widening(InRegisters):
         return InRegisters._kernel(self, DEPTH=_DEPTH, MAX_ROWS=_MAX_ROWS)
 
 
+@dataclass(frozen=True, slots=True)
+class Integers(InRegisters):
+    strategy = "integers"
+
+    def rejected(self) -> str | None:
+        if not self._most_rows():
+            return f"takes at most {_MOST_HELD // self.tile.rows:,} terms"
+        return None
+
+    def work(self) -> tuple[Work, ...]:
+        (work,), rows = (
+            InRegisters.work(self),
+            min(self._blocking().block_m, self.problem.a.shape[0]),
+        )
+        return (
+            work._replace(per_group=(*work.per_group, rows * self.problem.a.shape[1]), flops=0),
+        )
+
+    def _most_rows(self) -> int:
+        fitting = _MOST_HELD // self.problem.a.shape[1] // self.tile.rows * self.tile.rows
+        return min(_MAX_ROWS, fitting)
+
+    def _kernel(self, **more: int) -> Kernel:
+        return InRegisters._kernel(self, DEPTH=3 * _DEPTH, MAX_ROWS=_MAX_ROWS, HELD=_MOST_HELD)
+
+
 def _registers(problem: NarrowMatmul, device: DeviceInfo) -> tuple[bool, int]:
     """Whether there are many, and the lanes of each."""
     is_rich = device.product_registers(problem.dtype)[1] >= 32
@@ -100,7 +134,14 @@ def _widening(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
     yield Widening(problem, device, Tile(6, 4 if is_rich else 2, width))
 
 
+def _integers(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
+    bits, block, whole = problem.format
+    if whole and (bits, problem.dtype) == (8, "float32") and block >= problem.a.shape[1]:
+        yield Integers(problem, device, _INTEGER_TILE)
+
+
 ALGORITHMS = (
     Algorithm(NarrowMatmul.op, InRegisters.strategy, ("cpu",), _in_registers),
     Algorithm(NarrowMatmul.op, Widening.strategy, ("cpu",), _widening),
+    Algorithm(NarrowMatmul.op, Integers.strategy, ("cpu",), _integers),
 )

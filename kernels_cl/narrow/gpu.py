@@ -92,7 +92,8 @@ class Widening(Compound):
     def launches(self) -> tuple[Launch, ...]:
         arguments = "codes", "scales", "zeros", "wide", self.problem.layout()
         own = Launch(self._kernel(), self._groups(), _WIDENING_ITEMS, arguments)
-        return own, *(each.renamed({"b": "wide"}) for each in self.solver.launches())
+        names = {"a": self.problem.factor, "b": "wide"}
+        return own, *(each.renamed(names) for each in self.solver.launches())
 
     def _groups(self) -> int:
         panels, words, _ = self.problem.codes.shape

@@ -2,7 +2,8 @@
 // vectors too, and no lanes are summed. See cpu_task.h for tasks, and cpu_tile.h for tiles.
 //
 // Without DEPTH, each tile widens its weights in registers as it goes. With it, a task widens DEPTH
-// terms of a tile's columns into private memory, and all of its rows share them.
+// terms of a tile's columns into private memory, and all of its rows share them. With HELD, it
+// widens them to 16 bits, as it does its rows of `a`, and multiplies those in pairs.
 
 #include "types.h"
 #include "out_of_line.h"
@@ -45,7 +46,59 @@ typedef JOIN(uchar, WIDTH) loose_octets __attribute__((aligned(1)));
         NO_UNROLL for (int j = 0; j < MIN(TILE_N, p.n - column0); j += WIDTH)   \
             FINISH((sums)[i * VECTORS + j / WIDTH], (row0) + i, column0 + j, p.n - column0 - j)
 
-#ifndef DEPTH
+#if defined(HELD)
+
+// Each lane has two numbers of 16 bits, and gets the sum of their products.
+INLINE int8 pair_products(int8 x, int8 y) {
+#ifdef __AVX2__
+    return __builtin_ia32_pmaddwd256(as_short16(x), as_short16(y));
+#else
+    const int16 each = convert_int16(as_short16(x)) * convert_int16(as_short16(y));
+    return each.even + each.odd;
+#endif
+}
+
+// Of each four terms, the even ones are a pair and so are the odd ones, as they lie in a word.
+INLINE void hold_rows(global const float *a, long count, int *held) {
+    NO_UNROLL for (long n = 0; n < count; n += 16) {
+        const int16 x = convert_int16(vload16(0, a + n));
+        vstore8((x.s014589cd & 0xffff) | x.s2367abef << 16, 0, held + n / 2);
+    }
+}
+
+OUT_OF_LINE void run_columns(NARROW_ARGUMENTS, const Task task, const int column0, const int *held) {
+    int8 wide[DEPTH / 2][VECTORS], zero[VECTORS];
+    vec sums[MAX_ROWS * VECTORS];
+    FIND_COLUMNS(column0)
+    EACH_VECTOR zero[v] = convert_int8(ZERO(v, 0)) * 0x10001;
+    NO_UNROLL for (int k0 = 0; k0 < p.k; k0 += DEPTH) {
+        const int pairs = MIN(DEPTH, p.k - k0) / 2;
+        NO_UNROLL for (int n = 0; n < pairs; n += 2) EACH_VECTOR {
+            global const uint *from = codes + code_at[v] + (k0 / 4 + n / 2) * PANEL;
+            PREFETCH(from + AHEAD * PANEL);
+            const int8 packed = as_int8(LOAD_WORDS(from));
+            // The top bit of the low half keeps a borrow from the high one.
+            UNROLL for (int j = 0; j < 2; j++)
+                wide[n + j][v] = (((packed >> 8 * j & 0xff00ff) | 0x8000) - zero[v]) ^ 0x8000;
+        }
+        NO_UNROLL for (int top = 0; top < task.rows; top += TILE_M) {
+            const int *rows[TILE_M];
+            int8 tile[TILE_M][VECTORS];
+            EACH_ROW rows[i] = held + (MIN(top + i, task.rows - 1) * p.k + k0) / 2;
+            EACH_ROW EACH_VECTOR tile[i][v] = 0;
+            NO_UNROLL for (long n = 0; n < pairs; n++)
+                EACH_ROW EACH_VECTOR tile[i][v] += pair_products((int8)(rows[i][n]), wide[n][v]);
+            EACH_ROW EACH_VECTOR {
+                vec *sum = sums + (top + i) * VECTORS + v;
+                *sum = convert_float8(tile[i][v]) * SCALE(v, 0) + (k0 ? *sum : 0);
+            }
+        }
+    }
+    NO_UNROLL for (int top = 0; top < task.rows; top += TILE_M)
+        FINISH_TILE(sums + top * VECTORS, task.row0 + top, column0);
+}
+
+#elif !defined(DEPTH)
 
 OUT_OF_LINE void run_columns(NARROW_ARGUMENTS, const Task task, const int column0) {
     FIND_COLUMNS(column0)
@@ -124,8 +177,15 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void narrow_cpu(NARROW_ARG
     SEEK_RESULTS(0, 0);
     FOR_EACH_TASK(index) {
         const Task task = task_of(index, p, blocking);
+#ifdef HELD
+        int held[HELD / 2];
+        hold_rows(a + (long)task.row0 * p.k, task.rows * p.k, held);
+#define AND_HELD , held
+#else
+#define AND_HELD
+#endif
         NO_UNROLL for (int j = 0; j < task.columns; j += TILE_N)
             run_columns(a, b, bias, residual, out, partial, p, e, codes, zeros, w, task,
-                        task.column0 + j);
+                        task.column0 + j AND_HELD);
     }
 }

@@ -18,13 +18,15 @@ class Format(NamedTuple):
     bits: Literal[4, 8]
     block: Annotated[int, Meta(ge=STEP, multiple_of=STEP)]
     """The terms of a column that share a scale and a zero point. The last may have fewer."""
+    whole: bool = False
+    """The other factor holds only integers within ±255, and no sum passes 2**24."""
 
     @property
     def per_word(self) -> int:
         return 32 // self.bits
 
     def __str__(self) -> str:
-        return f"int{self.bits} by {self.block}"
+        return f"int{self.bits} by {self.block}" + ", times integers" * self.whole
 
 
 class Narrow(NamedTuple):
@@ -58,7 +60,7 @@ class Narrow(NamedTuple):
 
     def widened(self) -> NDArray[Any]:
         """A row for each column, in the type that sums are kept in."""
-        bits, block = self.format
+        bits, block, _ = self.format
         shifts = np.arange(0, 32, bits, dtype=np.uint32)[:, None]
         codes = self.codes.astype(np.uint32, copy=False)[:, :, None] >> shifts & (2**bits - 1)
         codes = codes.reshape(len(codes), -1, PANEL)[:, : self.terms]

@@ -40,7 +40,12 @@ class NarrowMatmul(Problem):
     def operands(self) -> Mapping[str, Operand]:
         weights = {"codes": self.codes, "scales": self.scales, "zeros": self.zeros}
         addends = dict(zip(ADDENDS, self.addends, strict=False))
-        return {"a": self.a, **weights, **addends, "out": self.out}
+        return {self.factor: self.a, **weights, **addends, "out": self.out}
+
+    @property
+    def factor(self) -> str:
+        """The name of `a`, which tells whoever makes up values what they may be."""
+        return "whole" if self.format.whole else "a"
 
     @cached_property
     def wide(self) -> Matmul:
@@ -68,14 +73,14 @@ class NarrowMatmul(Problem):
         return sum(each.unique_bytes for each in (self.codes, self.scales, self.zeros))
 
     def compute(self, inputs: Mapping[str, NDArray[Any]], out: NDArray[Any]) -> NDArray[Any]:
-        return self.epilogue.compute(widened(inputs["a"]) @ self._weights(inputs).T, inputs)
+        return self.epilogue.compute(widened(inputs[self.factor]) @ self._weights(inputs).T, inputs)
 
     def numpy_counts(self) -> tuple[float, ...]:
         ending = self.epilogue.numpy_counts(self.out.size, len(self.addends))
         return self.codes.size * self.format.per_word, self.flops, self.out.size, *ending
 
     def reference(self, inputs: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
-        product = np.einsum("ik,jk->ij", inputs["a"], self._weights(inputs))
+        product = np.einsum("ik,jk->ij", inputs[self.factor], self._weights(inputs))
         return self.epilogue.compute(product, inputs)
 
     def example(self, rng: np.random.Generator, name: str) -> NDArray[Any]:
@@ -85,6 +90,8 @@ class NarrowMatmul(Problem):
             return np.full(shape, 2 ** (bits - 1))
         if name in ("codes", "zeros"):
             return rng.integers(0, 2 ** (32 if name == "codes" else bits), shape)
+        if name == "whole":
+            return rng.integers(-255, 256, shape).astype(float)
         if name == "scales":
             return np.asarray(rng.choice([-1, 1, 2], shape) / 2**bits)
         return super().example(rng, name)
@@ -121,7 +128,7 @@ class NarrowMatmul(Problem):
     def arguments(self) -> tuple[str | bytes | None, ...]:
         """What `NARROW_ARGUMENTS` declares."""
         p, addends = self.wide.straight, len(self.addends)
-        product = "a", "scales", *addend_arguments(addends), "out", None, p.pack(1, p.k)
+        product = self.factor, "scales", *addend_arguments(addends), "out", None, p.pack(1, p.k)
         return *product, self.epilogue.pack(self.dtype, addends), "codes", "zeros", self.layout()
 
     def layout(self) -> bytes:

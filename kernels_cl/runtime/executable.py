@@ -1,11 +1,12 @@
 """Launches that are bound once, so that a call only swaps its arrays in and enqueues."""
 
+import copy
 import itertools
 import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.flags import Flags, Ticket
 from kernels_cl.runtime.kernel_objects import set_arguments
-from kernels_cl.runtime.launching import BoundLaunch, cut
+from kernels_cl.runtime.launching import PART_S, BoundLaunch, cut
 from kernels_cl.runtime.memories import place_of
 from kernels_cl.runtime.results import DeviceArray, Lease, Spares, data_on, pass_on
 from kernels_cl.runtime.session import BRIEF_S, Session, out_of_memory
@@ -165,6 +166,34 @@ class Executable:
             self.flags = self._commons.flags(session, len(checks))
             for kernel, _ in self._flagging:
                 kernel.set_arg(0, self.flags.buffer)
+
+    def stretched(
+        self,
+        launches: Mapping[int, Launch],
+        operands: Iterable[Operand],
+        label: Callable[[Any], object],
+    ) -> "Executable | None":
+        """With other grids and scalars in some launches, these operands for its ports, and a new
+        `label` for each old one. This one won't run again, unless the launches differ in more than
+        that, which gives None."""
+        if self.session.info.watchdog and self._seconds > PART_S:
+            return None
+        if not all(self.launches[n].launch.is_like(launch) for n, launch in launches.items()):
+            return None
+        other = copy.copy(self)
+        other.launches = list(self.launches)
+        for n, launch in launches.items():
+            other.launches[n] = self.launches[n].changed_to(launch, self.buffers)  # type: ignore[call-overload]
+        other._checks = [(label(old), bounds) for old, bounds in self._checks]
+        other._ports = [
+            port if port.operand is operand else Port(operand, port.uses, port.number)
+            for port, operand in zip(self._ports, operands, strict=True)
+        ]
+        other.inputs, other.outputs = (
+            other._ports[: len(self.inputs)],
+            other._ports[len(self.inputs) :],
+        )
+        return other
 
     def call(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Array] | None:
         """Run on device arrays that fit, and give the outputs. None for any other arguments."""

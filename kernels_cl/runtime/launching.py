@@ -16,15 +16,15 @@ from kernels_cl.runtime import queries
 from kernels_cl.runtime.eventless import submitter
 from kernels_cl.runtime.kernel_objects import set_arguments
 
-_PART_S = 0.1
+PART_S = 0.1
 """Windows ends a launch after 2 s, and an uncalibrated prediction can be far too short."""
 
 
 def cut(launch: Launch, predicted_s: float, device: DeviceInfo) -> Launch:
     """Into parts that a watchdog lets be, each with a group for every unit."""
-    if not device.watchdog or predicted_s <= _PART_S:
+    if not device.watchdog or predicted_s <= PART_S:
         return launch
-    parts = min(math.ceil(predicted_s / _PART_S), launch.groups // device.compute_units)
+    parts = min(math.ceil(predicted_s / PART_S), launch.groups // device.compute_units)
     kernel = _in_parts(launch.kernel) if parts > 1 else None
     return replace(launch, kernel=kernel, parts=parts) if kernel else launch
 

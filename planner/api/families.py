@@ -196,7 +196,7 @@ class Family:
         for draft in self._drafts_for(form, sizes):
             last, spare = next(reversed(self._sizes.values()), None), None
             if self._signature.growing and last and last.draft is draft:
-                spare = self._sizes.popitem()[1].runner.home
+                spare = self._sizes.popitem()[1].runner
             if self._is_limited and draft.held is None:
                 self._keep_only(draft)
             if runner := draft.runner(program, self._arena, spare):

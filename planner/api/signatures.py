@@ -1,5 +1,6 @@
 """How a plan is called: its arguments' names and containers, and the sizes that arrays give."""
 
+import itertools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -72,6 +73,12 @@ class Signature:
         """Among the arguments, and then among what is carried."""
         every = (leaf for each in (*self.given, *self.carried) for leaf in each.leaves)
         return [leaf for leaf in every if leaf.shape is not None]
+
+    @cached_property
+    def _repeats(self) -> list[bool]:
+        """Whether each of `arrays` is planned with the shape of the one before."""
+        texts = [repr(leaf.shape) for leaf in self.arrays]
+        return [False, *(a == b for a, b in itertools.pairwise(texts))]
 
     @cached_property
     def labels(self) -> list[str]:
@@ -163,7 +170,8 @@ class Signature:
         firsts: dict[str, int] = {}
         for position, (leaf, shape) in enumerate(zip(self.arrays, shapes, strict=True)):
             planned: Any = leaf.shape
-            if shape is None:
+            # The layers of a cache are many, and alike.
+            if shape is None or (self._repeats[position] and shape is shapes[position - 1]):
                 continue
             pairs = list(zip(planned, shape, strict=False))
             fixed = (agree(a, b, "call a plan") for a, b in pairs if type(a) is not Size)

@@ -41,9 +41,9 @@ class Runner:
         self.has_run = False
         self.meanwhile: Callable[[], None] | None = None
         """What the host does once a call is enqueued."""
-        self.sessions, self._buffers = sessions, buffers
+        self.sessions, self._buffers, self._given = sessions, buffers, launches or {}
         self.stations = [
-            self._bound(place, session, launches or {}, spare) if session else None
+            self._bound(place, session, spare) if session else None
             for place, session in enumerate(sessions)
         ]
         """The executable of each place, or None for the host."""
@@ -117,6 +117,26 @@ class Runner:
         other.stations = list(stations)
         return other
 
+    def stretched(
+        self, schedule: Schedule, launches: Mapping[int, Sequence[Launch]]
+    ) -> Self | None:
+        """In place of this one, which had its launches given too. It costs only what changes."""
+        changed: dict[int, Launch] = {}
+        for step, own in launches.items():
+            if own is not self._given[step]:
+                if len(own) != len(self._given[step]):
+                    return None
+                changed.update(enumerate(own, self.parts[step].start))
+        ports = *schedule.program.inputs.values(), *schedule.program.outputs.values()
+        steps = schedule.program.steps
+        home = self.home and self.home.stretched(changed, ports, lambda old: steps[old.number])
+        if home is None:
+            return None
+        other = self.on([home])
+        other.schedule, other._given = schedule, launches
+        other.has_run, other.meanwhile = False, None
+        return other
+
     def _end(self, place: int, name: str, ports: Sequence[Any]) -> End:
         session = self.sessions[place]
         if name not in self._ports:
@@ -124,18 +144,12 @@ class Runner:
         given = ports[self._ports.index(name)]
         return End(session, data_on(given, session) if session else given)
 
-    def _bound(
-        self,
-        place: int,
-        session: Session,
-        given: Mapping[int, Sequence[Launch]],
-        spare: Executable | None,
-    ) -> Executable:
+    def _bound(self, place: int, session: Session, spare: Executable | None) -> Executable:
         schedule, launches, routes = self.schedule, list[Launch](), list[Route]()
         program = schedule.program
         for task in (each for each in schedule.ordering.tasks if each.place == place):
             step, first, chosen = task.step, len(launches), schedule.choices[task.step].chosen
-            own = given.get(step) or at_calls(chosen.candidate.launches(), schedule, step)
+            own = self._given.get(step) or at_calls(chosen.candidate.launches(), schedule, step)
             route = Route(
                 task.queue, (), chosen.prediction.predicted_s / (len(own) or 1), program.steps[step]
             )

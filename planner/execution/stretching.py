@@ -10,7 +10,6 @@ from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.kernel import Launch
 from kernels_cl.needs import may_misfit, misfit_of
 from kernels_cl.offers import same_for
-from kernels_cl.runtime.executable import Executable
 from planner.choosing.menus import Choice, Menu
 from planner.execution.buffers import Arena, Buffers, Wanted, needs_of
 from planner.execution.runner import Runner, at_calls
@@ -55,8 +54,9 @@ class Stretchable:
         self.held: Buffers | None = None
         self._buffers: Buffers | None = None
 
-    def runner(self, program: Program, arena: Arena, spare: Executable | None) -> Runner | None:
-        """None if a step has no kernel at this size that makes do with the same buffers."""
+    def runner(self, program: Program, arena: Arena, spare: Runner | None) -> Runner | None:
+        """None if a step has no kernel at this size that makes do with the same buffers. `spare`
+        is one of its own that won't run again."""
         schedule, needs, launches = self.schedule, dict(self._needs), dict[int, list[Launch]]()
         for number, anchored in enumerate(self._anchored):
             step = program.steps[next(iter(anchored.launches))]
@@ -80,9 +80,12 @@ class Stretchable:
         if self._buffers is None or any(self._buffers[x] is not taken[x] for x in taken):
             self._buffers = Buffers(self.held | taken)
             self._buffers.stored = self.held.stored
-        spare = spare if spare is not None and spare.buffers is self._buffers else None
-        sized = replace(schedule, program=program)
-        return Runner(sized, [session], [self._buffers], arena.commons, launches, spare)
+        sized, home = replace(schedule, program=program), spare and spare.home
+        if not (spare and home and home.buffers is self._buffers):
+            return Runner(sized, [session], [self._buffers], arena.commons, launches)
+        return spare.stretched(sized, launches) or Runner(
+            sized, [session], [self._buffers], arena.commons, launches, home
+        )
 
     def has_kernel(self, key: str) -> bool:
         lists = (

@@ -10,7 +10,7 @@ from kernels_cl.dtypes import FLOAT_TYPES, HALF_TYPES
 from kernels_cl.generated.expression import Term, jumps
 from kernels_cl.operand import without_repeats
 from planner.ir.formulas import formula_of, is_map
-from planner.ir.graph import Graph, Node, base_of, view_of
+from planner.ir.graph import Graph, Node, base_of, view_of, views_down_to_base
 from planner.ir.layouts import is_known, view_of_constant
 from planner.ir.templates import is_open
 
@@ -80,11 +80,13 @@ def compact(node: Node) -> Any:
     return without_repeats(view_of_constant(node)) if is_known(node) else None
 
 
-def written_in_place(graph: Graph) -> set[Node]:
+def written_in_place(graph: Graph, by_products: bool = False) -> set[Node]:
     """The values that go straight to their place in a result or a concatenation. A slice of a
-    larger value would have to be copied there."""
+    larger value would have to be copied there. So has a product's, if it is reshaped and turned."""
     pieces = (x for node in graph.nodes if node.op == "concatenate" for x in node.inputs)
-    wanted = (*graph.outputs, *pieces)
+    wanted = [*graph.outputs, *pieces]
+    if by_products:
+        wanted = [x for x in wanted if {"view", "reshape"} - {y.op for y in views_down_to_base(x)}]
     return {base_of(x) for x in wanted if math.prod(x.shape) == math.prod(base_of(x).shape)}
 
 

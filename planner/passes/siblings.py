@@ -36,7 +36,7 @@ class SiblingProducts(OptimizationPass):
         estimator = graph.estimator
         if estimator is None or sum(node.op in _OPS for node in graph.nodes) < 2:
             return graph
-        uses, placed = graph.uses(), written_in_place(graph)
+        uses, placed = graph.uses(), written_in_place(graph, by_products=True)
         alike: dict[Hashable, list[Node]] = {}
         for node in graph.nodes:
             if _joinable(node) and node not in placed and uses[base_of(node.inputs[1])] == 1:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.kernel import Launch
 from kernels_cl.keys import bucket
+from kernels_cl.operand import Operand
 from planner.choosing.menus import Choice, Menu, fastest, menu_for
 from planner.ir.conditions import Condition
 from planner.ir.graph import Graph
@@ -25,6 +26,7 @@ from planner.scheduling.scheduler import scheduled
 
 Packing = tuple[Launch, ...]
 
+_SHARED = Problem, Operand
 _MOST_FORMS = 64
 _LEAST_GROWN = 64
 _WORTH_A_COPY = {True: 0.04, False: 0.005}
@@ -70,7 +72,7 @@ class Drafts:
         ones = {name: 1 for name, size in sizes.items() if size == 1}
         guards |= {(named_size(name) - 1, "=="): None for name in ones}
         program = resolved(program, ones)
-        form = Form(compiled_guards(guards), compiled(program, Problem) if program else None)
+        form = Form(compiled_guards(guards), compiled(program, _SHARED) if program else None)
         self._forms = [*self._forms[1 - _MOST_FORMS :], form]
         return form
 

@@ -71,6 +71,7 @@ def _matmul_integer(a: Any, b: Any, a_zero_point: Any = None, b_zero_point: Any 
     for part in _parts(right):
         weights = Quantised(b[part].T, _ONE, zeros, 0, 0, _ONE.dtype).by_rows
         assert weights is not None, "they are known, and by channel"
+        weights = weights._replace(format=weights.format._replace(whole=True))
         sums.append(as_type(product(left[..., part], weights), "int32"))
     return reduce(np.add, sums).reshape(shape)
 
