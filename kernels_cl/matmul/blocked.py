@@ -24,7 +24,7 @@ SOURCES = ("packed", "streamed", "inplace")
 _A_BYTES = 192 * 1024
 _B_BYTES = 256 * 1024
 _SUM_BYTES = 192 * 1024
-_DEPTH = 256
+_DEPTH, _LONE_DEPTH = 256, 2048
 _STREAMS = 16
 """How many rows of a matrix can be read side by side before prefetchers lose track."""
 
@@ -138,7 +138,7 @@ class Blocked(SplitCandidate):
         p = self.product
         rows = all(each.across == 1 for each in (p.a, p.out, *p.addends))
         is_plain = rows and (p.dtype, self.source, self.splits) == ("float32", "packed", 1)
-        return is_plain and p.k <= blocking.block_k
+        return is_plain and self.tile.rows > 1 and p.k <= blocking.block_k
 
     def _panels(self) -> Panels:
         return Panels(self.product, self.device, self.tile.vectors, self.tile.width)
@@ -188,6 +188,8 @@ def _blocking(p: Product, tile: Tile, source: str, splits: int, device: DeviceIn
 
     # The spare rows leave room for the vector by which each copy is padded.
     most_k = _STREAMS if wide else b_reals // block_n - 1
+    if (source, tile.rows) == ("packed", 1):
+        most_k = _LONE_DEPTH
     if a_copied:
         most_k = min(most_k, int(a_reals / a_spread) // block_m - 2 * tile.width)
     split_k = p.split_k(splits, 1)

@@ -35,6 +35,9 @@ INLINE void keep_tile(vec tile[TILE_M][VECTORS], vec *sums, int pitch, bool firs
         UNROLL for (int j = 0; j < VECTORS; j++) sums[i * pitch + j] = tile[i][j];
 }
 
+// A lone row waits for memory, which is fastest in several streams that lie far apart.
+#define STREAMS (TILE_M == 1 ? 4 : 1)
+
 // Adds `depth` terms to the tile at `sums`, or starts it. Only `rows` rows of `a` exist; the others
 // repeat the first. OpenCL C 1.2 has no generic pointers, so it is defined per pair of spaces.
 #define DEFINE_TILE(name, a_space, b_space)                                                      \
@@ -44,6 +47,10 @@ INLINE void keep_tile(vec tile[TILE_M][VECTORS], vec *sums, int pitch, bool firs
         long row_at[TILE_M];                                                                     \
         UNROLL for (int i = 0; i < TILE_M; i++) row_at[i] = i < rows ? i * a_down : 0;           \
         NEW_TILE(tile)                                                                           \
+        const int far = STREAMS > 1 ? depth / STREAMS : 0;                                       \
+        NO_UNROLL for (long k = 0; k < far; k++) UNROLL for (int s = 0; s < STREAMS; s++)        \
+            ADD_TERM(tile, a[(k + s * far) * a_across], b_space, b + (k + s * far) * b_down);    \
+        a += STREAMS * far * a_across, b += STREAMS * far * b_down, depth -= STREAMS * far;      \
         _Pragma("unroll 2") for (int k = 0; k < depth; k++, a += a_across, b += b_down) {        \
             UNROLL for (int j = 0; j < TILE_N; j += 64 / sizeof(real)) PREFETCH(b + b_ahead + j);\
             ADD_TERM(tile, a[row_at[i]], b_space, b);                                            \

@@ -2,7 +2,8 @@
 // dot product whose vectors run along k, so that no lane is wasted on columns that aren't there.
 //
 // A task takes COLUMNS columns, which it copies to private memory block_k terms at a time, and up
-// to MAX_ROWS rows, which it reads in place ROWS at a time. See cpu_task.h for tasks.
+// to MAX_ROWS rows, which it reads in place ROWS at a time. Those lie far apart, since memory is
+// half as fast again in several long streams as in one. See cpu_task.h for tasks.
 
 #include "types.h"
 #include "out_of_line.h"
@@ -52,23 +53,19 @@ OUT_OF_LINE void run_task(PRODUCT_ARGUMENTS, const Blocking blocking, const Task
             }
         }
 
-        NO_UNROLL for (int i0 = 0; i0 < task.rows; i0 += ROWS) {
+        const int apart = CEIL_DIV(task.rows, ROWS);
+        NO_UNROLL for (int i0 = 0; i0 < apart; i0++) {
             global const stored *rows[ROWS];
             vec tile[ROWS][COLUMNS];
             UNROLL for (int i = 0; i < ROWS; i++) {
-                rows[i] = a + (long)(task.row0 + MIN(i0 + i, task.rows - 1)) * p.a.down + k0;
+                rows[i] = a + (long)(task.row0 + MIN(i0 + i * apart, task.rows - 1)) * p.a.down + k0;
                 UNROLL for (int j = 0; j < COLUMNS; j++) tile[i][j] = 0;
             }
-            for (int v = 0; v < whole; v++) {
-                // With one column, the loads run far enough ahead by themselves.
-                UNROLL for (int i = 0; i < (COLUMNS > 1 ? ROWS : 0); i++)
-                    PREFETCH(rows[i] + v * WIDTH + ROWS * p.a.down);
-                ADD_TERMS(LOAD_VEC(rows[i] + v * WIDTH), v)
-            }
+            for (int v = 0; v < whole; v++) ADD_TERMS(LOAD_VEC(rows[i] + v * WIDTH), v)
             if (ragged) ADD_TERMS(gather(rows[i] + whole * WIDTH, 1, ragged), whole)
             UNROLL for (int i = 0; i < ROWS; i++)
                 UNROLL for (int j = 0; j < COLUMNS; j++)
-                    sums[i0 + i][j] += sum_of_lanes(tile[i][j]);
+                    sums[i0 + i * apart][j] += sum_of_lanes(tile[i][j]);
         }
     }
 

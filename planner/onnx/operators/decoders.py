@@ -214,14 +214,15 @@ def _group_query(
     lengths, total = seqlens_k.reshape(q.shape[0]) + 1, total_sequence_length.reshape(())
     is_full = (lengths == past + count) | ((lengths <= count) & (total == count))
     is_wrong = ~is_full.all() | (total != past + count)
-    nothing = take(np.array([-0.0], q.dtype), np.where(is_wrong, np.maximum(total, 1), 0), 0)
-
     if do_rotary:
         places = counted(past + count)[None, past:] if position_ids is None else position_ids
+        places = np.where(is_wrong, cos_cache.shape[0], places)
         turn = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos_cache.shape[1]}
         q, k = (_rotary(x, cos_cache, sin_cache, places, **turn) for x in (q, k))
+    else:
+        q = q + take(np.array([-0.0], q.dtype), np.where(is_wrong, np.maximum(total, 1), 0), 0)
     y, k, v = attention(
-        *(q + nothing, k, v, attention_bias, past_key, past_value),
+        *(q, k, v, attention_bias, past_key, past_value),
         scale=scale or None,
         is_causal=causal,
         softcap=softcap,

@@ -80,9 +80,12 @@ def test_group_query_attention(sizes, attributes, check, normal):
         check("GroupQueryAttention", each, THREE, num_heads=4, kv_num_heads=2, **attributes)
 
 
-def test_padding_inside_a_cache_raises(from_onnx, normal):
+@pytest.mark.parametrize("rotary", [0, 1])
+def test_padding_inside_a_cache_raises(rotary, from_onnx, normal):
     inputs, name = grouped(normal, 2, 1, 6), "com.microsoft.GroupQueryAttention"
-    plan = from_onnx(node_model(name, inputs, inputs, THREE, num_heads=4, kv_num_heads=2)[0])
+    inputs |= {"cos": normal(12, 8), "sin": normal(12, 8)} if rotary else {}
+    heads = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": rotary}
+    plan = from_onnx(node_model(name, inputs, inputs, THREE, **heads)[0])
     for wrong in ({"lengths": np.array([6, 3], np.int32)}, {"total": np.array(4, np.int32)}):
         with pytest.raises(pl.PlannerError, match="out of range"):
             plan(**inputs | wrong)
