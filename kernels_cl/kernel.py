@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -104,10 +105,13 @@ class Launch:
     def buffers(self) -> list[str]:
         return [argument for argument in self.arguments if isinstance(argument, str)]
 
-    def is_like(self, other: "Launch") -> bool:
-        """Whether they differ in their grids and scalars at most."""
-        is_same = self.kernel.key == other.kernel.key and self.parts == other.parts
-        return is_same and self.bounds == other.bounds and self.buffers == other.buffers
+    def scalars_since(self, old: "Launch") -> list[tuple[int, Any]] | None:
+        """Those that differ, with their places. None if more does than those and its groups."""
+        same = [(x.kernel.key, x.group_size, x.bounds, x.buffers) for x in (self, old)]
+        if same[0] != same[1]:
+            return None
+        pairs = enumerate(zip(self.arguments, old.arguments, strict=True))
+        return [(n, new) for n, (new, was) in pairs if new != was]
 
     def renamed(self, names: Mapping[str, str]) -> "Launch":
         """On other buffers. A name that `names` lacks stays."""

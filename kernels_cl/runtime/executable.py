@@ -169,21 +169,22 @@ class Executable:
 
     def stretched(
         self,
-        launches: Mapping[int, Launch],
+        changes: Iterable[tuple[Launch, Launch, Iterable[int]]],
         operands: Iterable[Operand],
         label: Callable[[Any], object],
     ) -> "Executable | None":
-        """With other grids and scalars in some launches, these operands for its ports, and a new
-        `label` for each old one. This one won't run again, unless the launches differ in more than
-        that, which gives None."""
-        if self.session.info.watchdog and self._seconds > PART_S:
+        """With these operands for its ports, and a new `label` for each old one. Each change has
+        what some launches are like, what they are to be like, and their indices.
+
+        This one won't run again, unless more changes than grids and scalars, which gives None."""
+        found = [(new, new.scalars_since(old), indices) for old, new, indices in changes]
+        is_cut = self.session.info.watchdog and self._seconds > PART_S
+        if is_cut or any(scalars is None for _, scalars, _ in found):
             return None
-        if not all(self.launches[n].launch.is_like(launch) for n, launch in launches.items()):
-            return None
+        for new, scalars, indices in found:
+            for n in indices:
+                self.launches[n].follow(new, scalars or ())
         other = copy.copy(self)
-        other.launches = list(self.launches)
-        for n, launch in launches.items():
-            other.launches[n] = self.launches[n].changed_to(launch, self.buffers)  # type: ignore[call-overload]
         other._checks = [(label(old), bounds) for old, bounds in self._checks]
         other._ports = [
             port if port.operand is operand else Port(operand, port.uses, port.number)

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import pyopencl as cl
 
@@ -39,16 +40,35 @@ def _in_parts(kernel: Kernel) -> Kernel | None:
 class BoundLaunch:
     """A launch with a kernel object of its own, so that its arguments stay set."""
 
-    __slots__ = ("_device", "_queue", "_submit", "global_size", "kernel", "launch", "local_size")
+    __slots__ = (
+        *("_device", "_launch", "_like", "_queue", "_submit"),
+        *("global_size", "kernel", "local_size"),
+    )
 
     def __init__(self, launch: Launch, kernel: cl.Kernel, device: DeviceInfo) -> None:
-        self.launch = launch
+        self._launch = launch
+        self._like: Launch | None = None
         self.kernel = kernel
         self.global_size = (launch.groups * launch.group_size,)
         self.local_size = (launch.group_size,)
         self._device = device
         self._queue: cl.CommandQueue | None = None
         self._submit: Callable[[], int] | None = None
+
+    @property
+    def launch(self) -> Launch:
+        if (like := self._like) is not None:
+            pairs = zip(self._launch.arguments, like.arguments, strict=True)
+            arguments = tuple(own if type(own) is str else new for own, new in pairs)
+            self._launch, self._like = replace(like, arguments=arguments), None
+        return self._launch
+
+    def follow(self, like: Launch, scalars: Sequence[tuple[int, Any]]) -> None:
+        """Takes the grid of a launch on other buffers, and those of its scalars that are new."""
+        set_arguments(self.kernel, scalars, {})
+        self._like, items = like, like.groups * like.group_size
+        if items != self.global_size[0]:
+            self.global_size, self._queue = (items,), None
 
     def changed_to(self, launch: Launch, buffers: Mapping[str, cl.Buffer]) -> "BoundLaunch | None":
         """With this one's kernel object, on the same buffers. None for another kernel."""
@@ -61,12 +81,12 @@ class BoundLaunch:
         set_arguments(self.kernel, [(n, new) for n, (new, was) in pairs if new != was], buffers)
         if (launch.groups, launch.group_size) != (old.groups, old.group_size):
             return BoundLaunch(launch, self.kernel, self._device)
-        self.launch = launch
+        self._launch = launch
         return self
 
     def submit(self, queue: cl.CommandQueue) -> None:
         """`enqueue` for a launch that nothing waits for. If it fails, pyopencl says why."""
-        if queue is not self._queue and self.launch.parts == 1:
+        if queue is not self._queue and self._launch.parts == 1:
             self._queue = queue
             self._submit = submitter(queue, self.kernel, *self.global_size, *self.local_size)
         if self._submit is None or self._submit():
@@ -74,7 +94,7 @@ class BoundLaunch:
 
     def enqueue(self, queue: cl.CommandQueue, wait_for: list[cl.Event] | None = None) -> cl.Event:
         try:
-            if self.launch.parts > 1:
+            if self._launch.parts > 1:
                 return self._enqueue_parts(queue, wait_for)
             return cl.enqueue_nd_range_kernel(
                 queue, self.kernel, self.global_size, self.local_size, None, wait_for

@@ -86,7 +86,7 @@ class Staged:
             results = [x if isinstance(x, Array) else calls.put(session, x) for x in results]
         elif call.out is None:
             results = [x.get() if isinstance(x, Array) else x for x in results]
-        return results, self._graph  # type: ignore[return-value]
+        return results, self._graph
 
     def finish(self) -> None:
         for _, _, engine in self._stages:

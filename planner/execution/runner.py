@@ -1,11 +1,12 @@
 """Binds a schedule's launches to its buffers, and runs its steps."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, Self
 
 from kernels_cl import host
+from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.errors import FaultError
 from kernels_cl.kernel import Launch
 from kernels_cl.runtime.executable import FORK, Commons, Executable, Route
@@ -18,6 +19,22 @@ from planner.scheduling.schedule import Schedule
 from planner.scheduling.transfers import Transfer
 
 
+class Fit:
+    """Of a kernel to the problem of some steps, with each step's names for its buffers."""
+
+    def __init__(
+        self, problem: Problem, candidate: Candidate, steps: Mapping[int, Mapping[str, str]]
+    ) -> None:
+        self.problem, self.scratch, self.steps = problem, candidate.scratch(), steps
+        every = candidate.launches()
+        self.packing = [each for each in every if each.once]
+        self.launches = [each for each in every if not each.once]
+
+    @cached_property
+    def renamed(self) -> Mapping[int, list[Launch]]:
+        return {n: [x.renamed(names) for x in self.launches] for n, names in self.steps.items()}
+
+
 class Runner:
     """`ports` are a call's inputs and then its outputs: device arrays in their planned layouts,
     or flat NumPy arrays where the first place is the host."""
@@ -28,11 +45,11 @@ class Runner:
         sessions: Sequence[Session | None],
         buffers: Sequence[Mapping[str, Any]],
         commons: Commons,
-        launches: Mapping[int, Sequence[Launch]] | None = None,
+        fits: Sequence[Fit] = (),
         spare: Executable | None = None,
     ) -> None:
-        """There are `buffers` for each place. `launches` are those of each step, if they aren't
-        the schedule's own."""
+        """There are `buffers` for each place. `fits` have the launches of each step, if they
+        aren't the schedule's own."""
         self.schedule, self.commons, self.lock = schedule, commons, commons.lock
         self.parts: dict[int, slice] = {}
         """Each step's launches, among those of its place."""
@@ -41,7 +58,7 @@ class Runner:
         self.has_run = False
         self.meanwhile: Callable[[], None] | None = None
         """What the host does once a call is enqueued."""
-        self.sessions, self._buffers, self._given = sessions, buffers, launches or {}
+        self.sessions, self._buffers, self._fits = sessions, buffers, fits
         self.stations = [
             self._bound(place, session, spare) if session else None
             for place, session in enumerate(sessions)
@@ -117,24 +134,22 @@ class Runner:
         other.stations = list(stations)
         return other
 
-    def stretched(
-        self, schedule: Schedule, launches: Mapping[int, Sequence[Launch]]
-    ) -> Self | None:
-        """In place of this one, which had its launches given too. It costs only what changes."""
-        changed: dict[int, Launch] = {}
-        for step, own in launches.items():
-            if own is not self._given[step]:
-                if len(own) != len(self._given[step]):
-                    return None
-                changed.update(enumerate(own, self.parts[step].start))
-        ports = *schedule.program.inputs.values(), *schedule.program.outputs.values()
-        steps = schedule.program.steps
-        home = self.home and self.home.stretched(changed, ports, lambda old: steps[old.number])
+    def stretched(self, schedule: Schedule, fits: Sequence[Fit]) -> Self | None:
+        """In place of this one, which has fits for the same steps. It costs only what changes."""
+        changes = []
+        for old, new in zip(self._fits, fits, strict=True):
+            if len(old.launches) != len(new.launches):
+                return None
+            pairs = zip(old.launches, new.launches, strict=True) if new is not old else ()
+            for n, pair in enumerate(pairs):
+                changes.append((*pair, [self.parts[step].start + n for step in new.steps]))
+        program = schedule.program
+        ports = *program.inputs.values(), *program.outputs.values()
+        home = self.home and self.home.stretched(changes, ports, lambda x: program.steps[x.number])
         if home is None:
             return None
         other = self.on([home])
-        other.schedule, other._given = schedule, launches
-        other.has_run, other.meanwhile = False, None
+        other.schedule, other._fits, other.has_run, other.meanwhile = schedule, fits, False, None
         return other
 
     def _end(self, place: int, name: str, ports: Sequence[Any]) -> End:
@@ -146,10 +161,14 @@ class Runner:
 
     def _bound(self, place: int, session: Session, spare: Executable | None) -> Executable:
         schedule, launches, routes = self.schedule, list[Launch](), list[Route]()
-        program = schedule.program
+        program, given = schedule.program, dict[int, list[Launch]]()
+        for fit in self._fits:
+            given |= fit.renamed
         for task in (each for each in schedule.ordering.tasks if each.place == place):
             step, first, chosen = task.step, len(launches), schedule.choices[task.step].chosen
-            own = self._given.get(step) or at_calls(chosen.candidate.launches(), schedule, step)
+            if (own := given.get(step)) is None:
+                names = schedule.memory.names[step]
+                own = [x.renamed(names) for x in chosen.candidate.launches() if not x.once]
             route = Route(
                 task.queue, (), chosen.prediction.predicted_s / (len(own) or 1), program.steps[step]
             )
@@ -163,9 +182,3 @@ class Runner:
         ports = ({}, {}) if place else (program.inputs, program.outputs)
         buffers = self._buffers[place]
         return Executable(session, launches, buffers, *ports, routes, tails, self.commons, spare)
-
-
-def at_calls(launches: Iterable[Launch], schedule: Schedule, step: int) -> list[Launch]:
-    """Those that run at each call, on the step's buffers."""
-    names = schedule.memory.names[step]
-    return [launch.renamed(names) for launch in launches if not launch.once]

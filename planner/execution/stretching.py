@@ -1,31 +1,19 @@
 """Runs one schedule at other sizes: the same kernels and buffers, with new grids and scalars."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from calibration.verdicts import from_outside
 from calibration.vetting import failure_once_vetted
-from kernels_cl.algorithm import Candidate, Problem
-from kernels_cl.kernel import Launch
+from kernels_cl.algorithm import Candidate
 from kernels_cl.needs import may_misfit, misfit_of
 from kernels_cl.offers import same_for
 from planner.choosing.menus import Choice, Menu
 from planner.execution.buffers import Arena, Buffers, Wanted, needs_of
-from planner.execution.runner import Runner, at_calls
+from planner.execution.runner import Fit, Runner
 from planner.execution.weights import Weights
 from planner.lowering import Program, Step
 from planner.scheduling.schedule import Schedule
-
-
-class _Fit(NamedTuple):
-    """Of a kernel to a problem."""
-
-    problem: Problem
-    packing: list[Launch]
-    scratch: Mapping[str, int]
-    launches: Mapping[int, list[Launch]]
-    """At each call, for each of the steps that have this problem."""
 
 
 class Stretchable:
@@ -44,11 +32,12 @@ class Stretchable:
             if (name := schedule.memory.names[step.number][role]) in self._needs
         }
         """The arena's name for each value of the program."""
-        alike: dict[tuple[int, int], list[int]] = {}
+        alike: dict[tuple[int, int], dict[int, Mapping[str, str]]] = {}
         for step, choice in zip(schedule.program.steps, schedule.choices, strict=True):
-            alike.setdefault((id(step.problem), id(choice.chosen)), []).append(step.number)
-        firsts = ((schedule.choices[steps[0]], steps) for steps in alike.values())
-        self._anchored = [self._fit(x.step.problem, x.chosen.candidate, own) for x, own in firsts]
+            own = alike.setdefault((id(step.problem), id(choice.chosen)), {})
+            own[step.number] = schedule.memory.names[step.number]
+        firsts = ((schedule.choices[min(steps)], steps) for steps in alike.values())
+        self._anchored = [Fit(x.step.problem, x.chosen.candidate, own) for x, own in firsts]
         self._fits = list(self._anchored)
         """For each group of steps, at the size that came last."""
         self.held: Buffers | None = None
@@ -57,18 +46,16 @@ class Stretchable:
     def runner(self, program: Program, arena: Arena, spare: Runner | None) -> Runner | None:
         """None if a step has no kernel at this size that makes do with the same buffers. `spare`
         is one of its own that won't run again."""
-        schedule, needs, launches = self.schedule, dict(self._needs), dict[int, list[Launch]]()
+        schedule, needs = self.schedule, dict(self._needs)
         for number, anchored in enumerate(self._anchored):
-            step = program.steps[next(iter(anchored.launches))]
+            step = program.steps[next(iter(anchored.steps))]
             if step.problem != (fit := self._fits[number]).problem:
                 if (found := self._fitted(step, anchored)) is None:
                     return None
                 fit = self._fits[number] = found
-            launches |= fit.launches
             for role, size_bytes in fit.scratch.items():
-                for each in fit.launches if size_bytes > anchored.scratch[role] else ():
-                    name = schedule.memory.names[each][role]
-                    needs[name] = max(needs[name], size_bytes)
+                for names in fit.steps.values() if size_bytes > anchored.scratch[role] else ():
+                    needs[names[role]] = max(needs[names[role]], size_bytes)
         for own, name in self._shared.items():
             if program.sizes[own] > needs[name]:
                 needs[name] = program.sizes[own]
@@ -80,17 +67,13 @@ class Stretchable:
         if self._buffers is None or any(self._buffers[x] is not taken[x] for x in taken):
             self._buffers = Buffers(self.held | taken)
             self._buffers.stored = self.held.stored
-        sized, home = replace(schedule, program=program), spare and spare.home
-        if not (spare and home and home.buffers is self._buffers):
-            return Runner(sized, [session], [self._buffers], arena.commons, launches)
-        return spare.stretched(sized, launches) or Runner(
-            sized, [session], [self._buffers], arena.commons, launches, home
-        )
+        sized, fits = replace(schedule, program=program), tuple(self._fits)
+        home = spare.home if spare and spare.home and spare.home.buffers is self._buffers else None
+        stretched = spare.stretched(sized, fits) if spare and home else None
+        return stretched or Runner(sized, [session], [self._buffers], arena.commons, fits, home)
 
     def has_kernel(self, key: str) -> bool:
-        lists = (
-            x for fit in self._anchored + self._fits for x in (fit.packing, *fit.launches.values())
-        )
+        lists = (fit.packing + fit.launches for fit in self._anchored + self._fits)
         return any(launch.kernel.key == key for launches in lists for launch in launches)
 
     def release(self, weights: bool, unless: "Stretchable") -> None:
@@ -98,12 +81,12 @@ class Stretchable:
         if self is not unless:
             self._buffers, self.held = None, None if weights else self.held
 
-    def _fitted(self, step: Step, anchored: _Fit) -> _Fit | None:
+    def _fitted(self, step: Step, anchored: Fit) -> Fit | None:
         if step.problem == anchored.problem:
             return anchored
         for candidate in self._candidates(step):
             if candidate.scratch().keys() <= anchored.scratch.keys():
-                fit = self._fit(step.problem, candidate, anchored.launches)
+                fit = Fit(step.problem, candidate, anchored.steps)
                 if fit.packing == anchored.packing:
                     return fit
         return None
@@ -126,8 +109,3 @@ class Stretchable:
         if (same := same_for(step.problem, place.measured, chosen)) and is_checked(same):
             yield same
         yield from filter(is_checked, (x.candidate for x in self._menu_for(step, choice).allowed))
-
-    def _fit(self, problem: Problem, candidate: Candidate, steps: Iterable[int]) -> _Fit:
-        launches = candidate.launches()
-        own = {step: at_calls(launches, self.schedule, step) for step in steps}
-        return _Fit(problem, [each for each in launches if each.once], candidate.scratch(), own)
