@@ -136,7 +136,8 @@ def _widening(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
 
 def _integers(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
     bits, block, whole = problem.format
-    if whole and (bits, problem.dtype) == (8, "float32") and block >= problem.a.shape[1]:
+    is_plain = (bits, problem.dtype) == (8, "float32") and block >= problem.a.shape[1]
+    if whole and is_plain and device.vector_bytes >= 4 * _INTEGER_TILE.width:
         yield Integers(problem, device, _INTEGER_TILE)
 
 

@@ -24,9 +24,11 @@ typedef JOIN(uint, WIDTH) words;
 typedef words loose_words __attribute__((aligned(4)));
 typedef JOIN(uchar, WIDTH) loose_octets __attribute__((aligned(1)));
 #define LOAD_WORDS(p) (*(global const loose_words *)(p))
+#define CONVERTED(x, type) __builtin_convertvector(x, type)
 #define LOAD_ZEROS(p) __builtin_convertvector(*(global const loose_octets *)(p), vec)
 #else
 #define LOAD_WORDS(p) JOIN(vload, WIDTH)(0, p)
+#define CONVERTED(x, type) convert_##type(x)
 #define LOAD_ZEROS(p) JOIN(convert_float, WIDTH)(JOIN(vload, WIDTH)(0, p))
 #endif
 
@@ -52,17 +54,19 @@ typedef JOIN(uchar, WIDTH) loose_octets __attribute__((aligned(1)));
 INLINE int8 pair_products(int8 x, int8 y) {
 #ifdef __AVX2__
     return __builtin_ia32_pmaddwd256(as_short16(x), as_short16(y));
-#else
-    const int16 each = convert_int16(as_short16(x)) * convert_int16(as_short16(y));
+#elif defined(__SPIR__)
+    const int16 each = CONVERTED(as_short16(x), int16) * CONVERTED(as_short16(y), int16);
     return each.even + each.odd;
+#else
+    return (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16);
 #endif
 }
 
 // Of each four terms, the even ones are a pair and so are the odd ones, as they lie in a word.
-INLINE void hold_rows(global const float *a, long count, int *held) {
+OUT_OF_LINE void hold_rows(global const float *a, long count, int8 *held) {
     NO_UNROLL for (long n = 0; n < count; n += 16) {
-        const int16 x = convert_int16(vload16(0, a + n));
-        vstore8((x.s014589cd & 0xffff) | x.s2367abef << 16, 0, held + n / 2);
+        const int8 x = CONVERTED(LOAD_VEC(a + n), int8), y = CONVERTED(LOAD_VEC(a + n + 8), int8);
+        held[n / 16] = ((int8)(x.s0145, y.s0145) & 0xffff) | (int8)(x.s2367, y.s2367) << 16;
     }
 }
 
@@ -70,7 +74,7 @@ OUT_OF_LINE void run_columns(NARROW_ARGUMENTS, const Task task, const int column
     int8 wide[DEPTH / 2][VECTORS], zero[VECTORS];
     vec sums[MAX_ROWS * VECTORS];
     FIND_COLUMNS(column0)
-    EACH_VECTOR zero[v] = convert_int8(ZERO(v, 0)) * 0x10001;
+    EACH_VECTOR zero[v] = CONVERTED(ZERO(v, 0), int8) * 0x10001;
     NO_UNROLL for (int k0 = 0; k0 < p.k; k0 += DEPTH) {
         const int pairs = MIN(DEPTH, p.k - k0) / 2;
         NO_UNROLL for (int n = 0; n < pairs; n += 2) EACH_VECTOR {
@@ -90,7 +94,7 @@ OUT_OF_LINE void run_columns(NARROW_ARGUMENTS, const Task task, const int column
                 EACH_ROW EACH_VECTOR tile[i][v] += pair_products((int8)(rows[i][n]), wide[n][v]);
             EACH_ROW EACH_VECTOR {
                 vec *sum = sums + (top + i) * VECTORS + v;
-                *sum = convert_float8(tile[i][v]) * SCALE(v, 0) + (k0 ? *sum : 0);
+                *sum = CONVERTED(tile[i][v], float8) * SCALE(v, 0) + (k0 ? *sum : 0);
             }
         }
     }
@@ -178,9 +182,9 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void narrow_cpu(NARROW_ARG
     FOR_EACH_TASK(index) {
         const Task task = task_of(index, p, blocking);
 #ifdef HELD
-        int held[HELD / 2];
+        int8 held[HELD / 16];
         hold_rows(a + (long)task.row0 * p.k, task.rows * p.k, held);
-#define AND_HELD , held
+#define AND_HELD , (const int *)held
 #else
 #define AND_HELD
 #endif

@@ -30,6 +30,7 @@ def under_oclgrind(tmp_path, *arguments):
         ("cpu", "matmul", "float32", 1e5, "blocked_6x8 dots", "blocked dots pack"),
         ("gpu", "narrow_matmul", "float32", 7e5, "narrow widen", "narrow_1x narrow_4x widen"),
         ("cpu", "narrow_matmul", "float32", 6e5, "narrow widening", "narrow_1x widening"),
+        ("cpu", "attention", "float32", 7e5, "rows", "rows_1"),
         ("gpu", "elementwise", "float32", 1e4, "tiles", "generated"),
         ("cpu", "elementwise", "float16", 1e4, "tiles", "generated"),
         ("gpu", "fused_reduce", "float32", 2e4, "rows columns two_pass", "generated"),
