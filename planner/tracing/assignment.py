@@ -11,7 +11,15 @@ from kernels_cl.dtypes import TYPES
 from planner.ir.graph import Node
 from planner.ir.views import along
 from planner.tracing.axes import broadcast_to, moveaxis
-from planner.tracing.indices import as_rows, basic_view, entries_of, first_axis, masked_view
+from planner.tracing.indices import (
+    are_numbers,
+    as_rows,
+    basic_view,
+    entries_of,
+    first_axis,
+    masked_view,
+    picked,
+)
 from planner.tracing.pointwise import arange, cast, mapped, result_type, where
 from planner.tracing.refusals import plain_target, unsupported
 from planner.tracing.selections import Selection
@@ -58,6 +66,9 @@ def assign(a: Traced, index: Any, value: Any, fold: str = "last") -> None:
     given = entries_of(a, index, Traced)
     view, arrays = basic_view(a, given, True)
     if arrays:
+        is_view = isinstance(value, Traced) and value.path and are_numbers(arrays)
+        if is_view and fold == "last" and picked(view, arrays).is_view_of_same(value):
+            return  # `u[i] += x` has written it already.
         _assign_at(view, arrays, first_axis(given, arrays), value, fold)
     elif fold != "last":
         ufunc = next(getattr(np, name) for name in FOLD_OF if FOLD_OF[name] == fold)

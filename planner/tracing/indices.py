@@ -16,6 +16,7 @@ from planner.ir.sizes import least
 from planner.ir.templates import is_open
 from planner.ir.views import TAKEN, Pick, View, along, broadcasting, fixed
 from planner.tracing.axes import broadcast_to, moveaxis
+from planner.tracing.memory import Picked
 from planner.tracing.refusals import unsupported
 from planner.tracing.selections import Selection
 from planner.tracing.traced import Recorder, Traced, implements, recorder_of, traced
@@ -31,16 +32,43 @@ def _getitem(a: Traced, index: Any) -> Any:
     view, arrays = basic_view(a, given, dotted)
     if not arrays:
         return view
-    a.recorder.has_turned = True
+    if are_numbers(arrays) and (dotted or view.ndim > len(arrays)):
+        return picked(view, arrays)
+    return _gathered(view, arrays, first_axis(given, arrays)).as_array(dotted)
+
+
+def are_numbers(arrays: Mapping[int, Any]) -> bool:
+    """NumPy takes such indices as it does ints, and gives a view."""
+    return all(isinstance(x, Traced) and x.is_scalar for x in arrays.values())
+
+
+def picked(view: Traced, arrays: Mapping[int, Traced]) -> Traced:
+    recorder, rest = view.recorder, [n for n in range(view.ndim) if n not in arrays]
+
+    def write(whole: Node, part: Node) -> Node:
+        index = tuple(arrays.get(n, slice(None)) for n in range(len(whole.shape)))
+        (target := Traced(recorder, whole))[index] = Traced(recorder, part)
+        return target.node
+
+    def read(whole: Node) -> Node:
+        return recorder.ruled(_gathered, Traced(recorder, whole), arrays, 0).node  # type: ignore[no-any-return]
+
+    first = (along(rest.index(n), m) if n in rest else fixed(0) for n, m in enumerate(view.shape))
+    shape, indices = tuple(view.shape[n] for n in rest), tuple(x.node for x in arrays.values())
+    return view.picked(Picked(tuple(first), shape, indices=indices, read=read, write=write))
+
+
+def _gathered(view: Traced, arrays: Mapping[int, Any], first: int) -> Traced:
+    view.recorder.has_turned = True
     if len(arrays) == 1:
         ((axis, indices),) = arrays.items()
         result = take(view, indices, axis)
     else:
         rows, indices = as_rows(view, arrays)
         result, axis = take(rows, indices, 0), 0
-    added, first = range(np.ndim(indices)), first_axis(given, arrays)
+    added = range(np.ndim(indices))
     moved = moveaxis(result, [axis + n for n in added], [first + n for n in added])
-    return moved.detached().as_array(dotted)
+    return moved.detached()
 
 
 def entries_of(a: Traced, index: Any, others: Any = ()) -> list[Any]:

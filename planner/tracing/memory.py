@@ -1,7 +1,7 @@
 """Which traced values would share their memory in NumPy. A write to one gives each a new node."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,18 @@ class Look:
         if self.view is None:
             return reshape_of(node, self.shape)
         return view_of(node, self.view, self.shape)
+
+
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class Picked(Look):
+    """By indices that only a call knows. Its `view` has 0 for them, and serves for the layout."""
+
+    indices: tuple[object, ...]
+    read: Callable[[Node], Node]
+    write: Callable[[Node, Node], Node]
+
+    def at(self, node: Node) -> Node:
+        return self.read(node)
 
 
 Path = tuple[Look, ...]
@@ -87,10 +99,13 @@ def _written(whole: Node, path: Sequence[Look], value: Node) -> Node:
     """The whole, with a value at the end of a path."""
     if not path:
         return value
+    if isinstance(path[0], Picked):
+        part = _written(path[0].at(whole), path[1:], value) if path[1:] else value
+        return path[0].write(whole, part)
     if path[0].view is None:
         return reshape_of(_written(path[0].at(whole), path[1:], value), whole.shape)
     view, shape, rest = identity(whole.shape), whole.shape, list(path)
-    while rest and rest[0].view is not None:
+    while rest and rest[0].view is not None and not isinstance(rest[0], Picked):
         view, shape = composed(view, rest[0].view), rest.pop(0).shape
     part = _written(view_of(whole, view, shape), rest, value)
     if 0 in shape:

@@ -47,7 +47,7 @@ def _part(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
     return x[(*[slice(None)] * shapes.axis(axis, np.ndim(x)), slice(start, stop))]
 
 
-@implements(np.diff)
+@implements(np.diff, views=True)
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     if n < 0:
         raise PlannerError(f"np.diff takes an order of 0 or more, not {n}.")

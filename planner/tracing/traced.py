@@ -35,7 +35,7 @@ from planner.ir.shapes import stretches
 from planner.ir.sizes import Sizes, named_size
 from planner.ir.templates import is_open, names_in
 from planner.ir.views import View
-from planner.tracing.memory import Look, Memory, Path
+from planner.tracing.memory import Look, Memory, Path, Picked
 from planner.tracing.refusals import (
     check_errstate,
     has_no_values,
@@ -295,6 +295,13 @@ class Traced(NDArrayOperatorsMixin):
             return self.recorder.add(reshape_of(self.node, shape)).as_array(not self.is_scalar)
         return self._sharing(Look(None, shape, is_doubtful=is_shared is None), None)
 
+    def picked(self, look: Picked) -> "Traced":
+        if self._scope is self.recorder.scope:
+            return self._sharing(look, True)
+        view = self.recorder.add(look.at(self.node)).as_array()
+        view._scope = self._scope  # Neither can change while a body is traced.
+        return view
+
     def detached(self) -> "Traced":
         """The same value, in memory of its own."""
         other = Traced(self.recorder, self.node).as_array(not self.is_scalar)
@@ -313,7 +320,8 @@ class Traced(NDArrayOperatorsMixin):
     def is_view_of_same(self, other: Any) -> bool:
         shares = type(other) is Traced and self._memory and other._memory is self._memory
         ours, theirs = (
-            [(x.view, x.shape) for x in y.path] for y in (self, other if shares else self)
+            [(x.view, x.shape, getattr(x, "indices", ())) for x in y.path]
+            for y in (self, other if shares else self)
         )
         return bool(shares) and ours == theirs
 
@@ -432,11 +440,7 @@ class Traced(NDArrayOperatorsMixin):
         if name == "device":
             return "cpu"  # The only one that NumPy's functions take.
         if name in _METHODS:
-            return (
-                partial(np.conjugate, self)
-                if "conj" in name
-                else partial(call, getattr(np, name), self)
-            )
+            return (lambda: self) if "conj" in name else partial(call, getattr(np, name), self)
         if not name.startswith("_") and hasattr(np.ndarray, name):
             unsupported(f"the array method .{name}")
         raise AttributeError(name)

@@ -63,6 +63,9 @@ u[u > 0] = 0; u[u < -1] *= -2; u[x[:, 0] > 0, 1:] = k[1:]
 m = x > 0; u[m] = np.sqrt(x[m]) + u[m]
 u[k] = x[0]; u[k, k] += 1; u[:, [0, -1]] = u[:, [-1, 0]]
 u[k[0]] = 3; u[:, k[1]] = x[:, 0]; u[np.eye(6, 9, dtype=bool)] = 9
+i, j = k.max(), k.min(); t = u[i]; u[i] = u[j]; u[j] = t * 2; u[0] += t
+i = k[0]; t = u[:, i].reshape(2, 3); t.T[1] = 0; u[i][i] += 5; u[i] *= 2; u[1, :3] = t[0]
+np.diff(u, 0)[0] = 1; u.conj()[1] = 2; np.conj(u)[2] = 3; np.diff(u)[3] = 4
 np.add.at(u, k, x[k]); np.maximum.at(u[0], k, x[1]); np.subtract.at(u, (k, -k), 1)
 np.fill_diagonal(u, [1, 2]); np.multiply(u, 2, out=u, where=k > 2); np.sum(x, 0, out=u[3])
 np.matmul(s, x, out=u); u[::2].sort(); u[1].fill(2); np.copyto(u, 0, where=u > 3)
