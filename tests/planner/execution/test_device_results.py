@@ -147,14 +147,14 @@ def test_a_dropped_plans_memory_goes_back_to_the_system(calibrated):
     script = """
 import numpy as np, psutil, planner as pl
 x, resident, kept = np.ones((8, 1024), np.float32), [], []
-for count in (1, 30, 30, 30):
+for count in (1, 30, 30):
     plan = pl.plan(lambda x: sum(x @ np.full((1024, 1024), n, "f") for n in range(count)), x)
     kept.append(plan(x))
     del plan
     resident.append(psutil.Process().memory_info().rss)
-# A runtime may release the last buffers on a thread of its own, a moment later.
-print((min(resident[2:]) - resident[0]) / (30 * 2**22))
+print((resident[-1] - resident[0]) / (30 * 2**22))
 """
+    run_python("-c", script)  # A compiler's memory stays, so the kernels are built beforehand.
     done = run_python("-c", script)
     assert float(done.stdout) < 0.75, done.stderr
 

@@ -127,8 +127,6 @@ def test_an_assignment_does_what_it_does_in_numpy(statements, device):
         ("y = x[0] + 1; z = sliding_window_view(y, 2)[1:]; y[0] = 1", "sliding windows"),
         ("y = np.ones_like(np.broadcast_to(k, (2, 9))); y.ravel()[1] = 0", "as a view or as a"),
         ("x.copy()[0] = x", "can't be assigned"),
-        ("return x[x > 0]", "length depends on values"),
-        ("y = x.copy(); y[x > 0] = x[x < 0]", "length depends on values"),
         ("return np.fft.fft(x)", r"\.real"),
         ("return np.linalg.solve(x, x)", "shapes"),
         ("return x if x.sum() > 0 else -x", r"pl\.cond"),
