@@ -159,6 +159,10 @@ class Candidate(ABC):
         """The memory that it allocates for itself, and keeps."""
         return 0
 
+    def streams(self) -> bool:
+        """Whether it reads its larger operand in a few long runs, which main memory serves best."""
+        return False
+
     def within(self, scratch_bytes: int) -> Self | None:
         """A form of it that needs no more scratch memory than this, if it has one."""
         return None

@@ -80,6 +80,9 @@ class Blocked(SplitCandidate):
             return "reads in place only float32 or float64 that is contiguous along its vectors"
         return None
 
+    def streams(self) -> bool:
+        return (self.source, self.tile.rows) == ("packed", 1)
+
     def scratch(self) -> Mapping[str, int]:
         partial = SplitCandidate.scratch(self)
         if self.source != "packed":

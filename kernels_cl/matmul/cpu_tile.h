@@ -47,7 +47,7 @@ INLINE void keep_tile(vec tile[TILE_M][VECTORS], vec *sums, int pitch, bool firs
         long row_at[TILE_M];                                                                     \
         UNROLL for (int i = 0; i < TILE_M; i++) row_at[i] = i < rows ? i * a_down : 0;           \
         NEW_TILE(tile)                                                                           \
-        const int far = STREAMS > 1 ? depth / STREAMS : 0;                                       \
+        const int far = STREAMS > 1 && b_down == TILE_N ? depth / STREAMS : 0;                   \
         NO_UNROLL for (long k = 0; k < far; k++) UNROLL for (int s = 0; s < STREAMS; s++)        \
             ADD_TERM(tile, a[(k + s * far) * a_across], b_space, b + (k + s * far) * b_down);    \
         a += STREAMS * far * a_across, b += STREAMS * far * b_down, depth -= STREAMS * far;      \

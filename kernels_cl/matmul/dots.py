@@ -40,6 +40,9 @@ class Dots(SplitCandidate):
             return "needs the larger operand to be contiguous along k"
         return None
 
+    def streams(self) -> bool:
+        return True
+
     def work(self) -> tuple[Work, ...]:
         p, blocking = self.product, self._blocking()
         groups = blocking.groups

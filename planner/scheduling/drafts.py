@@ -105,7 +105,11 @@ class Drafts:
         counts = Counter(menus)
         total_s = sum(n * fastest(menu.allowed).expected_s for menu, n in counts.items())
         worth_s = _WORTH_A_COPY[estimator.place.shares_memory] * total_s
-        kept = {x: self._thrifty(self._working(x), worth_s / n) for x, n in counts.items()}
+        kept = {x: self._working(x) for x in counts}
+        weight_bytes = sum(values.nbytes for values in program.constants.values())
+        if estimator.place.model.uncached_share(weight_bytes) > 0.5 and not estimator.memory_limit:
+            kept = {x: _streaming(menu) for x, menu in kept.items()}
+        kept = {x: self._thrifty(menu, worth_s / counts[x]) for x, menu in kept.items()}
         estimator.forget_all_but({menu.problem for menu in kept})
         place, limit, parallel = estimator.place, estimator.memory_limit, self._graph.parallel
         return scheduled(program, (place,), [kept[menu] for menu in menus], limit, parallel)
@@ -131,6 +135,18 @@ class Drafts:
                 return menu.without(passed)
             passed[option.name] = "would pack the weights in one more way"
         return menu
+
+
+def _streaming(menu: Menu) -> Menu:
+    """For weights that no cache holds. Most samples fit one, so the model sees no difference
+    between kernels that wait for memory. Of those that it can't tell apart, these win."""
+    best = fastest(menu.allowed)
+    near = (x for x in menu.allowed if x.prediction.low_s <= best.prediction.high_s)
+    names = {x.name for x in near if x.candidate.streams() and not x.guessed}
+    if not (names and any(x.constant for x in menu.problem.operands.values())):
+        return menu
+    others = (x.name for x in menu.ranked if x.name not in names)
+    return menu.without(dict.fromkeys(others, "would read its weights from memory more slowly"))
 
 
 def _best_packing(menu: Menu) -> Packing:
