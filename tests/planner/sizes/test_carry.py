@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import planner as pl
+from kernels_cl.runtime.executable import Executable
 from planner.execution import state
 from tests.helpers import assert_close
 
@@ -58,6 +59,16 @@ def test_appending_writes_only_what_is_appended(plan, normal, monkeypatch):
         planned(normal(1, 16))
     assert 0 < sum(moves) < 4 * 600 * 16
     assert len(planned._engine._sizes) < 12
+
+
+def test_a_cache_that_grows_keeps_its_launches(plan, normal, monkeypatch):
+    planned, past = plan(by_heads, X, pl.Spec((2, 8, "past")), carry={1: 1}), np.zeros((2, 8, 0))
+    bound, bind = [], Executable.__init__
+    monkeypatch.setattr(Executable, "__init__", lambda *given: bound.append(bind(*given)))
+    for n in (260, *[1] * 100):
+        wanted, past = by_heads((x := normal(n, 16)).astype(float), past)
+        np.testing.assert_allclose(planned(x), wanted, 1e-4, 1e-3)
+    assert len(bound) < 20
 
 
 def test_parameters_are_carried_in_their_containers(plan, normal):

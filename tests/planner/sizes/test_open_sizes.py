@@ -99,6 +99,15 @@ def test_all_sizes_share_each_packing_and_one_arena(plan, normal, function):
     assert planned._engine._arena.size_bytes <= 2 * 384 * 192 * 4
 
 
+def test_a_row_streams_weights_that_no_cache_holds(calibrated, normal, monkeypatch):
+    monkeypatch.setattr(type(calibrated), "uncached_share", lambda *_: 1.0)
+    w, x = normal(1024, 2048), normal(1, 1024)
+    planned = pl.plan(lambda x: x @ w, pl.Spec(("n", 1024)), device="cpu")
+    assert_close(planned(x), x.astype(float) @ w)
+    (choice,) = planned._engine._sizes[1,].runner.schedule.choices
+    assert choice.chosen.candidate.streams()
+
+
 def test_joined_weights_are_held_once(plan, normal):
     ws = [normal(96, 8) for _ in range(3)]
     planned = pl.plan(
