@@ -108,8 +108,10 @@ class Launch:
     def scalars_since(self, old: "Launch") -> list[tuple[int, Any]] | None:
         """Those that differ, with their places. None if more does than those and its groups."""
         same = [(x.kernel.key, x.group_size, x.bounds, x.buffers) for x in (self, old)]
-        if same[0] != same[1]:
-            return None
+        return self.arguments_since(old) if same[0] == same[1] else None
+
+    def arguments_since(self, old: "Launch") -> list[tuple[int, Any]]:
+        """Those that differ from another launch's of the same kernel, with their places."""
         pairs = enumerate(zip(self.arguments, old.arguments, strict=True))
         return [(n, new) for n, (new, was) in pairs if new != was]
 

@@ -100,13 +100,9 @@ class Integers(InRegisters):
         return None
 
     def work(self) -> tuple[Work, ...]:
-        (work,), rows = (
-            InRegisters.work(self),
-            min(self._blocking().block_m, self.problem.a.shape[0]),
-        )
-        return (
-            work._replace(per_group=(*work.per_group, rows * self.problem.a.shape[1]), flops=0),
-        )
+        (work,), (m, k) = InRegisters.work(self), self.problem.a.shape
+        held = min(self._blocking().block_m, m) * k
+        return (work._replace(per_group=(*work.per_group, held), flops=0),)
 
     def _most_rows(self) -> int:
         fitting = _MOST_HELD // self.problem.a.shape[1] // self.tile.rows * self.tile.rows

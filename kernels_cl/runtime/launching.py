@@ -77,8 +77,7 @@ class BoundLaunch:
             return self
         if launch.kernel.key != old.kernel.key:
             return None
-        pairs = enumerate(zip(launch.arguments, old.arguments, strict=True))
-        set_arguments(self.kernel, [(n, new) for n, (new, was) in pairs if new != was], buffers)
+        set_arguments(self.kernel, launch.arguments_since(old), buffers)
         if (launch.groups, launch.group_size) != (old.groups, old.group_size):
             return BoundLaunch(launch, self.kernel, self._device)
         self._launch = launch

@@ -20,6 +20,8 @@ class Look:
     shape: Shape
     is_doubtful: bool = False
     """NumPy may have made a copy, by a layout that isn't known."""
+    indices: tuple[Node, ...] = ()
+    """Those that only a call knows."""
 
     def at(self, node: Node) -> Node:
         if self.view is None:
@@ -29,9 +31,8 @@ class Look:
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
 class Picked(Look):
-    """By indices that only a call knows. Its `view` has 0 for them, and serves for the layout."""
+    """By its `indices`. Its `view` has 0 for them, and serves for the layout."""
 
-    indices: tuple[object, ...]
     read: Callable[[Node], Node]
     write: Callable[[Node, Node], Node]
 

@@ -320,7 +320,7 @@ class Traced(NDArrayOperatorsMixin):
     def is_view_of_same(self, other: Any) -> bool:
         shares = type(other) is Traced and self._memory and other._memory is self._memory
         ours, theirs = (
-            [(x.view, x.shape, getattr(x, "indices", ())) for x in y.path]
+            [(x.view, x.shape, x.indices) for x in y.path]
             for y in (self, other if shares else self)
         )
         return bool(shares) and ours == theirs

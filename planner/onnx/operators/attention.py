@@ -75,8 +75,12 @@ def attention(
         scores = as_type(stages[qk_matmul_output_mode], q.dtype)
     y = as_type(y, q.dtype)
     if is_flat:
-        y = y.transpose(0, 2, 1, 3).reshape(y.shape[0], queries, y.shape[1] * y.shape[3])
+        y = merged_heads(y)
     return y, k, v, *[scores] * (scores is not None)
+
+
+def merged_heads(y: Any) -> Any:
+    return y.transpose(0, 2, 1, 3).reshape(y.shape[0], y.shape[2], y.shape[1] * y.shape[3])
 
 
 def in_heads(x: Any, heads: int) -> Any:

@@ -22,6 +22,7 @@ from planner.onnx.operators.windows import (
     conflicting_pads,
     options_2d,
     sides_of,
+    window_of,
 )
 
 _Convolve = Callable[[Any, Any, Any, Sequence[Side], int], Any]
@@ -41,7 +42,7 @@ def _conv(
     strides: Numbers = None,
 ) -> Any:
     sides = auto_padded(
-        x, sides_of(x, _window(w, kernel_shape), strides, dilations, pads), auto_pad
+        x, sides_of(x, window_of(w, kernel_shape), strides, dilations, pads), auto_pad
     )
     return _convolved(x, w, bias, sides, group)
 
@@ -63,7 +64,7 @@ def _conv_transpose(
 ) -> Any:
     """Here a side's `after` counts the output padding off, and may be negative."""
     one_of("auto_pad", auto_pad, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
-    sides = sides_of(x, _window(w, kernel_shape), strides, dilations, pads)
+    sides = sides_of(x, window_of(w, kernel_shape), strides, dilations, pads)
     for axis, (side, length) in enumerate(zip(sides, x.shape[2:], strict=True)):
         extra = output_padding[axis] if output_padding else 0
         if output_shape or auto_pad.startswith("SAME"):
@@ -76,12 +77,6 @@ def _conv_transpose(
             raise conflicting_pads(auto_pad)
         sides[axis] = side._replace(after=side.after - extra)
     return _spread(x, w, bias, sides, group)
-
-
-def _window(w: Any, stated: Numbers) -> Sequence[int]:
-    if stated and tuple(stated) != w.shape[2:]:
-        raise PlannerError(f"kernel_shape={stated} doesn't match weights of {w.shape}")
-    return tuple(w.shape[2:])
 
 
 def _convolved(x: Any, w: Any, bias: Any, sides: Sequence[Side], groups: int) -> Any:

@@ -9,7 +9,7 @@ from costmodels import PlannerError
 from planner.api.operations.basic import concatenate
 from planner.ir.conditions import agree
 from planner.onnx.model import UnsupportedError
-from planner.onnx.operators.attention import attention, in_heads
+from planner.onnx.operators.attention import attention, in_heads, merged_heads
 from planner.onnx.operators.norms import layer_norm, rms_norm
 from planner.onnx.operators.registry import one_of, operator
 from planner.onnx.operators.values import alike, as_type, counted, take, widened
@@ -44,7 +44,7 @@ def _rotary(
     cos, sin = (np.expand_dims(each, axis) for each in (cos, sin))
     y = as_type(pairs * cos + np.flip(pairs, axis) * (sin * signs), x.dtype).reshape(*lead, width)
     y = concatenate([y, heads[..., width:]], 3) if width < heads.shape[3] else y
-    return y.transpose(0, 2, 1, 3).reshape(x.shape) if x.ndim == 3 else y
+    return merged_heads(y) if x.ndim == 3 else y
 
 
 @operator("com.microsoft.RotaryEmbedding")
@@ -121,10 +121,6 @@ def _skip_simplified_norm(
     return rms_norm(total, gamma, epsilon=epsilon), None, None, as_type(total, x.dtype)
 
 
-def _merged(y: Any) -> Any:
-    return y.transpose(0, 2, 1, 3).reshape(y.shape[0], y.shape[2], y.shape[1] * y.shape[3])
-
-
 def _refuse(others: Sequence[Any], what: str) -> None:
     if any(each is not None for each in others):
         raise UnsupportedError(f"its inputs for {what} aren't supported")
@@ -174,7 +170,7 @@ def _multi_head(
         raise PlannerError(f"its masks need {keys} keys, not {mask.shape[-1]}")
     options: dict[str, Any] = {"scale": scale or None, "is_causal": unidirectional}
     y, k, v = attention(q, k, v, mask, past_key, past_value, outputs=_WITHOUT_SCORES, **options)
-    return _merged(y), k, v
+    return merged_heads(y), k, v
 
 
 @operator("com.microsoft.GroupQueryAttention", limit="a cache that grows, and is full in each row")
@@ -229,4 +225,4 @@ def _group_query(
         left_window_size=local_window_size - 1 if local_window_size > 0 else -1,
         outputs=_WITHOUT_SCORES,
     )[:3]
-    return _merged(y), k, v
+    return merged_heads(y), k, v

@@ -14,7 +14,7 @@ from planner.ir import shapes
 from planner.onnx.operators.quantised import Quantised, product, quantize
 from planner.onnx.operators.registry import operator
 from planner.onnx.operators.values import along, as_type
-from planner.onnx.operators.windows import Numbers, auto_padded, sides_of
+from planner.onnx.operators.windows import Numbers, auto_padded, sides_of, window_of
 from planner.tracing import Traced
 
 _MOST_SUM = 2**24 // 255
@@ -92,17 +92,14 @@ def _conv_integer(
 ) -> Any:
     """As a product with the windows side by side, since some of `Conv`'s strategies round."""
     fits = x.ndim == w.ndim > 2 and group > 0 and not w.shape[0] % group
-    if (
-        not fits
-        or x.shape[1] != group * w.shape[1]
-        or tuple(kernel_shape or w.shape[2:]) != w.shape[2:]
-    ):
+    if not fits or x.shape[1] != group * w.shape[1]:
         raise PlannerError(
             f"weights of {w.shape} in {group} groups don't suit an input of {x.shape}"
         )
     if x_zero_point is not None and x_zero_point.size != 1:
         raise PlannerError(f"its input has one zero point, not {x_zero_point.shape}")
-    sides = auto_padded(x, sides_of(x, w.shape[2:], strides, dilations, pads), auto_pad)
+    window = window_of(w, kernel_shape)
+    sides = auto_padded(x, sides_of(x, window, strides, dilations, pads), auto_pad)
     x = np.pad(_centred(x, x_zero_point, 1), [(0, 0), (0, 0), *(side[3:] for side in sides)])
     lengths = [
         (n - each.span) // each.stride + 1 for n, each in zip(x.shape[2:], sides, strict=True)

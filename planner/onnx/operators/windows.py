@@ -27,6 +27,12 @@ class Side(NamedTuple):
         return self._replace(before=total - after, after=after)
 
 
+def window_of(w: Any, stated: Numbers) -> Sequence[int]:
+    if stated and tuple(stated) != w.shape[2:]:
+        raise PlannerError(f"kernel_shape={stated} doesn't match weights of {w.shape}")
+    return tuple(w.shape[2:])
+
+
 def sides_of(
     x: Any, window: Sequence[int], strides: Numbers, dilations: Numbers, pads: Numbers
 ) -> list[Side]:
