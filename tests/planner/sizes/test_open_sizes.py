@@ -274,8 +274,9 @@ def test_the_limit_on_memory_holds_at_each_size(plan, normal):
 
 
 def test_a_kernel_that_fails_at_a_new_size_gives_way(plan, normal, monkeypatch):
-    planned, bind = plan(lambda x: x @ W, ROWS), Session.bind
-    chosen = planned.at(n=64)._schedule.choices[0].chosen.candidate.launches()[-1].kernel
+    planned, twin, bind = plan(lambda x: x @ W, ROWS), plan(lambda x: x @ W, ROWS), Session.bind
+    twin(normal(63, 96))  # A plan from `at` may choose otherwise, since it spares no packing.
+    chosen = twin._engine._sizes[63,].runner.home.launches[-1].launch.kernel
 
     def failing(self, launch, *rest):
         if launch.kernel == chosen:
