@@ -25,21 +25,27 @@
 #define WORD(sums, row, n, factor) as_uint(HELD(sums, row, n) * (factor))
 #endif
 
-// `words` is by [chunk][row].
-INLINE void multiply_next(Sums *sums, const uint *words, Feed *feed, int *step) {
-    Words a;
-    EACH(i, 16) {
-        a.of[0][0][i] = high_part(words[i]);
-        if (PLANES == 2) a.of[PLANES - 1][0][i] = low_part(words[i]);
+// So many steps are issued before one wait.
+#define TOGETHER (WGMMA && PLANES == 1 ? OUTS : 1)
+
+// Each step goes to sums `apart` from the last one's, and takes `words` otherwise. Those are by
+// [chunk][row].
+INLINE void multiply_next(Sums *sums, const int apart, const uint *words, const bool adds,
+                          Feed *feed, int *step) {
+    Words a[TOGETHER];
+    EACH(n, apart ? 1 : TOGETHER) EACH(i, 16) {
+        a[n].of[0][0][i] = high_part(words[16 * n + i]);
+        if (PLANES == 2) a[n].of[PLANES - 1][0][i] = low_part(words[16 * n + i]);
     }
 #if WGMMA && PLANES == 2
     EACH(i, 32) sums->step[0][i] = 0;
 #endif
-    acquire(feed, *step);
-    start_step(sums, &a, feed->memory, STAGE_OF(*step));
-    fill(feed, *step + STAGES - 1);
-    end_step(sums, &a);
-    release(feed, (*step)++);
+    EACH(n, TOGETHER) acquire(feed, *step + n);
+    EACH(n, TOGETHER)
+        start_step(sums + n * apart, a + n * !apart, feed->memory, STAGE_OF(*step + n), adds || n);
+    EACH(n, TOGETHER) fill(feed, *step + n + LEAD);
+    EACH(n, TOGETHER) end_step(sums + n * apart, a + n * !apart, adds || n);
+    EACH(n, TOGETHER) release(feed, (*step)++);
 }
 
 // Four words of a query, from term `d` on.
@@ -63,6 +69,43 @@ INLINE void load_queries(uint *words, global const stored *q, int first, const i
         const uint4 x = run_of((global const element *)q + at, d, p);
         uint *to = words + 8 * run + row;
         to[0] = x.x, to[2] = x.y, to[4] = x.z, to[6] = x.w;
+    }
+}
+
+// In 16 bits, a row keeps its top until a score passes it by this much, so that most blocks fade
+// nothing. Far from 0, a top would round too coarsely for that way to take it off.
+#define SLACK 4
+#define FAR 512
+
+// Turns scores, which are yet to be multiplied by a positive scale, into weights.
+INLINE void weigh(Sums *scores, float scale, Sums *sums, float *tops, float *totals) {
+    float most[2];
+    bool is_moved = PLANES == 2;
+    EACH(row, 2) {
+        most[row] = HELD(*scores, row, 0);
+        EACH(n, 16) most[row] = fmax(most[row], HELD(*scores, row, n));
+        most[row] = product_of(most[row], scale);
+        is_moved |= !(most[row] <= tops[row] + SLACK) | !(fabs(tops[row]) < FAR);
+    }
+    float factor = scale * M_LOG2E_F, bases[2];
+    EACH(row, 2) bases[row] = -M_LOG2E_F * tops[row];
+    if (PLANES == 2 || in_any_lane(is_moved)) {
+        EACH(row, 2) {
+            float top = fmax(tops[row], most[row]);
+            top = fmax(top, from_lane(top, 1)), top = fmax(top, from_lane(top, 2));
+            const float shift = SHIFT_FOR(top), fading = EXP(tops[row] - shift);
+            // Not in one rounding, which wouldn't leave 0 of the top itself.
+            EACH(n, 16) HELD(*scores, row, n) = product_of(HELD(*scores, row, n), scale) - shift;
+            EACH(o, OUTS) EACH(n, 16) HELD(sums[o], row, n) *= fading;
+            tops[row] = top, totals[row] *= fading, bases[row] = 0;
+        }
+        factor = M_LOG2E_F;
+    }
+    EACH(row, 2) {
+        float total = 0;
+        EACH(n, 16)
+            total += HELD(*scores, row, n) = power_of_two(HELD(*scores, row, n) * factor + bases[row]);
+        totals[row] += total;
     }
 }
 
@@ -123,39 +166,30 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(
     q += START(q, batch);
     if (KEEPS_QUERIES) EACH(s, STEPS) load_queries(queries[s], q, mine, s, p);
 
-    Sums sums[OUTS];
+    Sums sums[OUTS], scores;
+    clear(&scores);
     EACH(o, OUTS) clear(sums + o);
     float tops[2] = {-INFINITY, -INFINITY}, totals[2] = {0, 0}, zeros[2] = {0, 0};
-    const int unhidden = p.masking == NO_MASK ? KEYS_FOR(first) : 0;
+    const int unhidden = p.masking == NO_MASK && p.scale > 0 ? KEYS_FOR(first) : 0;
     NO_UNROLL for (int key = 0, step = 0; step < feed.steps; key += KEYS) {
-        Sums scores;
-        clear(&scores);
-        EACH(s, STEPS) {
+        UNROLL for (int s = 0; s < STEPS; s += TOGETHER) {
             if (!KEEPS_QUERIES) load_queries(queries[s], q, mine, s, p);
-            multiply_next(&scores, queries[s], &feed, &step);
+            multiply_next(&scores, 0, queries[s], s > 0, &feed, &step);
         }
-        EACH(row, 2) EACH(n, 16) {
-            if (PLANES == 2) zeros[row] += 0 * HELD(scores, row, n);
-            HELD(scores, row, n) *= p.scale;
+        if (PLANES == 2) EACH(row, 2) EACH(n, 16) zeros[row] += 0 * HELD(scores, row, n);
+        float scale = p.scale;
+        if (key + KEYS > unhidden) {
+            EACH(row, 2) EACH(n, 16)
+                HELD(scores, row, n) = final_score(HELD(scores, row, n) * scale, mask, masks,
+                                                   MIN(mine + row, last), key + HELD_AS(n, lane), p);
+            scale = 1;
         }
-        if (key + KEYS > unhidden) EACH(row, 2) EACH(n, 16)
-            HELD(scores, row, n) = final_score(HELD(scores, row, n), mask, masks,
-                                               MIN(mine + row, last), key + HELD_AS(n, lane), p);
-        EACH(row, 2) {
-            float top = tops[row];
-            EACH(n, 16) top = fmax(top, HELD(scores, row, n));
-            top = fmax(top, from_lane(top, 1)), top = fmax(top, from_lane(top, 2));
-            const float shift = SHIFT_FOR(top), fading = EXP(tops[row] - shift);
-            float total = 0;
-            EACH(n, 16) total += HELD(scores, row, n) = EXP(HELD(scores, row, n) - shift);
-            tops[row] = top, totals[row] = totals[row] * fading + total;
-            EACH(o, OUTS) EACH(n, 16) HELD(sums[o], row, n) *= fading;
-        }
+        weigh(&scores, scale, sums, tops, totals);
         EACH(s, KEY_STEPS) {
             uint weights[16];
             EACH(chunk, 8) EACH(row, 2)
                 weights[2 * chunk + row] = WORD(scores, row, (8 * s + chunk) * PER_WORD, 1);
-            EACH(o, OUTS) multiply_next(sums + o, weights, &feed, &step);
+            EACH(o, OUTS / TOGETHER) multiply_next(sums + o, 1, weights, true, &feed, &step);
         }
     }
 

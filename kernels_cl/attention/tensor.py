@@ -75,8 +75,10 @@ class Tensor(GpuCandidate):
 
     def _kernel(self) -> Kernel:
         """A stage is so short that wgmma needs more of them in flight."""
-        stages = 8 // self.tile.planes if self.tile.instruction == "wgmma" else 4
-        sizes = {"WARPS": self.rows // 16, "BLOCKS": 1, "STAGES": stages, "WIDTH": self.width}
+        wgmma = self.tile.instruction == "wgmma"
+        stages, lead = (10, 6) if wgmma and self.tile.planes == 1 else (4, 3)
+        sizes = {"WARPS": self.rows // 16, "BLOCKS": 1, "WIDTH": self.width}
+        sizes |= {"STAGES": stages, "LEAD": lead}
         return kernel_of(self.tile, _SOURCE, f"d{self.width}_", **sizes)
 
     def _packing(self) -> Kernel:

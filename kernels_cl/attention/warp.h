@@ -12,10 +12,15 @@ INLINE float power_of_two(float x) {
     return x;
 }
 
-#ifdef FLOAT16
-INLINE uint pair_of(float low, float high) {
-    uint word;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-    return word;
+INLINE bool in_any_lane(bool holds) {
+    uint lanes;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }"
+                 : "=r"(lanes) : "r"((uint)holds));
+    return lanes;
 }
-#endif
+
+// Rounded, and not fused with a sum.
+INLINE float product_of(float x, float y) {
+    asm("mul.rn.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}

@@ -15,6 +15,7 @@ from costmodels import DeviceInfo
 from costmodels.errors import TooLargeError
 from kernels_cl.algorithm import Problem
 from kernels_cl.conv2d.geometry import Axis, Geometry, check_reach
+from kernels_cl.dtypes import HALF_TYPES
 from kernels_cl.epilogue import ADDENDS, Epilogue
 from kernels_cl.keys import AutotuneKey
 from kernels_cl.matmul.problem import MAX_LENGTH
@@ -28,6 +29,13 @@ FEW_CHANNELS = 3
 """They fill no vector, so an image's colours stay in their planes."""
 BOTH_LAYOUTS = ("strided", CHANNELS_LAST)
 NHWC = (0, 2, 3, 1)
+
+
+def has_channels_last(device: DeviceInfo, dtype: str) -> bool:
+    """Whether there are kernels that gain by that layout."""
+    if device.kind == "cpu":
+        return dtype == "float32"
+    return device.tensor_cores == "wgmma" and dtype in HALF_TYPES
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,12 @@ class Convolution(Problem):
     @property
     def reads_channels_last(self) -> bool:
         return self.channels_last and self.x.shape[1] > FEW_CHANNELS
+
+    def lies_in_runs(self, run: int) -> bool:
+        """Whether each pixel's channels are runs of this many, which start at multiples of it."""
+        x = self.x
+        steps = (x.strides[axis] for axis in (0, 2, 3) if x.shape[axis] > 1)
+        return x.strides[1] == 1 and math.gcd(x.offset, x.shape[1], *steps) % run == 0
 
     @property
     def groups(self) -> int:
@@ -297,7 +311,7 @@ class Conv2d(Convolution):
 
     def twins(self, device: DeviceInfo) -> Iterator[Self]:
         yield from super().twins(device)
-        if device.kind == "cpu" and self.dtype == "float32":
+        if has_channels_last(device, self.dtype):
             x, out = (Operand.dense(self.dtype, each.shape, NHWC) for each in (self.x, self.out))
             x = x if x.shape[1] > FEW_CHANNELS else self.x
             addends = tuple(out if each == self.out else each for each in self.addends)

@@ -1,9 +1,10 @@
-"""Split-K: which splits are worth offering, and the launch that adds the partial sums up."""
+"""Split-K: which splits are worth offering, and how the partial sums are added up."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Candidate
@@ -15,6 +16,8 @@ from kernels_cl.operand import ceil_div
 _GROUPS_PER_UNIT = (1, 2, 3, 4, 6, 8, 12, 16)
 _MAX_RESULTS = 2**21
 """Past this, writing and reading the partial sums costs more than an even load gains."""
+_MOST_JOINED = 8
+"""One group adds up all of a tile's parts."""
 
 
 def gpu_split_counts(
@@ -48,12 +51,33 @@ class SplitCandidate(Candidate):
     product: Product
     device: DeviceInfo
     splits: int
+    joins: bool = field(default=False, kw_only=True)
+    """Its groups add their parts up themselves, as `tensor/join.h` describes."""
+
+    @property
+    def finishes(self) -> bool:
+        """Whether its main launch writes the results."""
+        return self.splits == 1 or self.joins
+
+    @property
+    def counts(self) -> str | None:
+        return "counts" if self.joins else None
+
+    def joined(self, counts: Sequence[int], steps: int) -> Iterator[Self]:
+        """With as many of these splits as may join."""
+        most = dict.fromkeys(ceil_div(steps, ceil_div(steps, min(n, _MOST_JOINED))) for n in counts)
+        return (replace(self, splits=n, joins=True) for n in most if n > 1)
+
+    def named(self, product: Product, kernel: str) -> str:
+        if self.joins:
+            return f"{product.candidate_name(kernel, 1)}_joined{self.splits}"
+        return product.candidate_name(kernel, self.splits)
 
     def scratch(self) -> Mapping[str, int]:
         return {"partial": self.product.partial_bytes(self.splits)} if self.splits > 1 else {}
 
     def combine_work(self) -> tuple[Work, ...]:
-        if self.splits == 1:
+        if self.finishes:
             return ()
         p = self.product
         kernel, _, team, teams = self._combine()
@@ -64,7 +88,7 @@ class SplitCandidate(Candidate):
         return (Work(kernel.key, groups, counts, flops, arithmetic_of(p.dtype), moved, moved),)
 
     def combine_launches(self) -> tuple[Launch, ...]:
-        if self.splits == 1:
+        if self.finishes:
             return ()
         kernel, items, team, _ = self._combine()
         arguments = (None, None, *self.product.arguments(self.splits, 0)[2:])

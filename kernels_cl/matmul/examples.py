@@ -87,6 +87,7 @@ def cases(dtype: str) -> Iterator[Matmul]:
     # Ragged and whole tiles, one to many steps of k, vectors, and room for every kind of split.
     sizes = [(1, 1, 1), (131, 67, 37), (136, 132, 72), (37, 1, 1100), (1, 70, 260), (36, 4, 2084)]
     sizes += [(3, 2, 9001), (9, 261, 1), (70, 7, 19), (12, 20, 1060)]
+    sizes += [(136, 264, 600), (8, 24, 1304)]
     for (m, n, k), trans_a, trans_b in itertools.product(sizes, (False, True), (False, True)):
         yield dense_product(dtype, m, n, k, trans_a, trans_b)
 
@@ -95,7 +96,7 @@ def cases(dtype: str) -> Iterator[Matmul]:
     yield dense_product(dtype, 215, 270, 610, trans_a=True)
     yield dense_product(dtype, 5, 3, 0, addends=1)
 
-    shapes = itertools.cycle([(33, 20, 70), (21, 2, 2100), (2, 40, 33)])
+    shapes = itertools.cycle([(33, 20, 70), (21, 2, 2100), (2, 40, 33), (40, 72, 264)])
     for index, epilogue in enumerate(EXAMPLES):
         m, n, k = next(shapes)
         flip = index % 2 == 1
@@ -111,7 +112,7 @@ def cases(dtype: str) -> Iterator[Matmul]:
     ):
         yield _product(dense(19, 23), dense(23, 36), dense(19, 36), addends, EXAMPLES[1])
 
-    for m, n, k in ((19, 35, 23), (20, 2, 24)):
+    for m, n, k in ((19, 35, 23), (20, 2, 24), (24, 40, 16)):
         yield _product(dense(3, 1, m, k), dense(1, 2, k, n), dense(3, 2, m, n))
         yield _product(dense(m, k), dense(2, k, n), dense(2, m, n), (dense(m, 1),))
         yield _product(dense(m, k), dense(k, n).but(constant=True), dense(m, n))

@@ -19,9 +19,6 @@ typedef struct {
     int rows, columns, turned, loads;
 } Sides;
 
-// Tiles are visited in bands of this many rows, so that groups in flight share both operands.
-#define BAND 8
-
 // `words` is as loaded: by [block][chunk][row] for PAIRS, and by [row][chunk] otherwise. `left`
 // counts the terms from this lane's next one on.
 typedef struct {
@@ -94,31 +91,29 @@ INLINE float factor_of(const Reader *r, const int row, int term) {
 
 #include "tensor/loop.h"
 #include "tensor/results.h"
+#include "tensor/stash.h"
+#include "tensor/join.h"
+#include "tensor_tile.h"
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(PRODUCT_ARGUMENTS,
-                                                                      const Sides s) {
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(
+    PRODUCT_ARGUMENTS, global ulong *counts, const Sides s) {
     DECLARE_MEMORY(LOCAL_CHUNKS)
-    const uint item = get_local_id(0), group = get_group_id(0);
-    const uint tiles_m = CEIL_DIV(s.rows, TILE_M), tiles_n = CEIL_DIV(s.columns, TILE_N);
-    const uint tile = group % (tiles_m * tiles_n), layer = group / (tiles_m * tiles_n);
-    const int split = layer % p.splits, batch = layer / p.splits;
-    const uint band = tile / (BAND * tiles_n), in_band = tile % (BAND * tiles_n);
-    const uint band_rows = MIN(BAND, tiles_m - band * BAND);
-    const int row0 = (band * BAND + in_band % band_rows) * TILE_M;
-    const int column0 = in_band / band_rows * TILE_N, columns = tiles_n * TILE_N;
-    const int k0 = split * p.split_k, terms = MIN(p.split_k, p.k - k0);
+    const uint item = get_local_id(0);
+    const Tile t = tile_of(s.rows, s.columns, p);
+    const int columns = CEIL_DIV(s.columns, TILE_N) * TILE_N;
 
-    global const uint4 *lines = (global const uint4 *)b + START(b, batch);
-    lines += 8 * ((long)(k0 / STEP_TERMS) * PLANES * columns + column0);
-    Feed feed = open_feed(lines, columns, CEIL_DIV(terms, STEP_TERMS), memory, signals);
+    global const uint4 *lines = (global const uint4 *)b + START(b, t.batch);
+    lines += 8 * ((long)(t.k0 / STEP_TERMS) * PLANES * columns + t.column);
+    Feed feed = open_feed(lines, columns, CEIL_DIV(t.terms, STEP_TERMS), memory, signals);
+    open_count(counts, t.number);
 
-    a += START(a, batch);
+    a += START(a, t.batch);
     const int first = TERM_OF(0, item % 4);
     Reader reader;
-    reader.across = p.a.across, reader.terms = terms, reader.left = terms - first;
+    reader.across = p.a.across, reader.terms = t.terms, reader.left = t.terms - first;
     EACH(i, ROWS) {
-        const int row = row0 + ROW_OF(item, i);
-        reader.from[i] = (global const element *)AT(a, row < s.rows ? row : row0, k0 + first);
+        const int row = t.row + ROW_OF(item, i);
+        reader.from[i] = (global const element *)AT(a, row < s.rows ? row : t.row, t.k0 + first);
     }
     Sums sums;
     clear(&sums);
@@ -127,14 +122,5 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(PRODUCT_AR
     else if (s.loads == PAIRS) reader.loads = PAIRS, multiply_tile(&sums, &reader, &feed);
     else reader.loads = ELEMENTS, multiply_tile(&sums, &reader, &feed);
     stash(memory, &sums, s.turned, &reader, &feed);
-
-    SEEK_RESULTS(batch, split);
-    const int top = s.turned ? column0 : row0;
-    const Strip strip = strip_of(memory, s.turned, p.m - top);
-    const int row = top + strip.first, column = (s.turned ? row0 : column0) + strip.place;
-    if (column >= p.n) return;
-    if (p.splits > 1) store_partial(strip, PARTIAL_AT(row, column), p.n);
-    else
-        finish_strip(strip, AT(bias, row, column), AT(residual, row, column), AT(out, row, column),
-                     p, e);
+    deliver(a, b, bias, residual, out, partial, p, e, counts, t, s.turned, memory, &arrivals);
 }

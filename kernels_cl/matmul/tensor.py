@@ -9,9 +9,10 @@ from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.dtypes import ITEM_BYTES
 from kernels_cl.kernel import Launch
-from kernels_cl.matmul.combine import SplitCandidate, gpu_split_counts
+from kernels_cl.matmul.on_tile import OnTile
 from kernels_cl.matmul.problem import Matmul
 from kernels_cl.matmul.product import Matrix, Product
+from kernels_cl.matmul.staged import STAGES, Staged, takes
 from kernels_cl.operand import ceil_div, round_up
 from kernels_cl.tensor import tiles
 from kernels_cl.tensor.tiles import TensorTile, kernel_of
@@ -27,17 +28,12 @@ _ELEMENTS, _RUNS, _PAIRS = range(3)
 
 
 @dataclass(frozen=True, slots=True)
-class Tensor(SplitCandidate):
-    """`product` has contiguous rows of results, if it can. `sides` has the packed operand as B."""
-
-    strategy = "tensor"
-
-    sides: Product
-    tile: TensorTile
+class Tensor(OnTile):
+    """`sides` has the packed operand as B."""
 
     @property
     def name(self) -> str:
-        return self.sides.candidate_name(self.tile.name, self.splits)
+        return self.named(self.sides, self.tile.name)
 
     def rejected(self) -> str | None:
         return self.tile.cant_pack(self._lines())
@@ -46,26 +42,21 @@ class Tensor(SplitCandidate):
         old = self.product
         new, sides = (problem.swapped if x.swapped else problem.straight for x in (old, self.sides))
         alike = (new.k, new.out.across) == (old.k, old.out.across) and new.results <= old.results
-        return Tensor(new, self.device, self.splits, sides, self.tile) if alike else None
+        return replace(self, product=new, sides=sides) if alike else None
 
     def scratch(self) -> Mapping[str, int]:
-        return {**SplitCandidate.scratch(self), "lines": self.tile.packed_bytes(self._lines())}
+        return {**OnTile.scratch(self), "lines": self.tile.packed_bytes(self._lines())}
 
     def work(self) -> tuple[Work, ...]:
         p, sides, tile, lines = self.product, self.sides, self.tile, self._lines()
         steps, loads = p.split_k(self.splits, tile.k) // tile.k, _loads(sides, tile)
-        whole, groups = self.splits == 1, self.groups()
-        stored = p.results * self.splits / (groups * tile.m * tile.n)
+        groups = self.groups()
         counts = (
             steps,
             steps * sides.n / round_up(sides.n, tile.n),  # Zeros take less power, and less time.
             steps * (loads == _PAIRS),
             steps * (loads == _ELEMENTS),
-            stored,
-            stored * (p.n % 8 != 0 or (whole and not p.out_aligned)),
-            stored * (whole and not p.bare),
-            stored * whole * p.residuals,
-            stored * (whole and p.epilogue.transcendental),
+            *self.ending_counts(),
         )
         b_bytes = self._distinct() * sides.n * p.k * ITEM_BYTES[p.dtype]
         b_bytes = min(b_bytes, p.input_bytes)
@@ -88,13 +79,9 @@ class Tensor(SplitCandidate):
         split_k = p.split_k(self.splits, tile.k)
         rest = p.but(a=sides.a, b=packed).arguments(self.splits, split_k)[2:]
         shape = struct.pack("4i", sides.m, sides.n, sides.swapped != p.swapped, _loads(sides, tile))
-        arguments = ("b" if sides.swapped else "a", "lines", *rest, shape)
+        arguments = ("b" if sides.swapped else "a", "lines", *rest, self.counts, shape)
         main = Launch(kernel_of(tile, _SOURCE), self.groups(), tile.items, arguments)
         return (pack, main, *self.combine_launches())
-
-    def groups(self) -> int:
-        sides, tile = self.sides, self.tile
-        return sides.batches * ceil_div(sides.m, tile.m) * ceil_div(sides.n, tile.n) * self.splits
 
     def _pack(self, arguments: tuple[str | bytes, ...]) -> Launch:
         return self.tile.pack_launch(_PACK_SOURCE, self._lines(), arguments, self.sides.b_constant)
@@ -124,16 +111,15 @@ def _worth_packing(problem: Matmul, sides: Product, tile: TensorTile) -> bool:
     return tile.arithmetic == tiles.HALF and sides.n < 4 * sides.m and _loads(sides, tile) == _RUNS
 
 
-def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[Tensor]:
+def _candidates(problem: Matmul, device: DeviceInfo) -> Iterator[OnTile]:
+    results = problem.swapped if problem.straight.out.down == 1 else problem.straight
+    if takes(results):
+        for tile in tiles.staged_tiles(problem, device, STAGES):
+            yield from Staged(results, device, 1, results, tile).with_splits()
     for tile in tiles.tiles_for(problem, device, SIZES):
-        results = problem.swapped if problem.straight.out.down == 1 else problem.straight
         for sides in (problem.straight, problem.swapped):
             if _worth_packing(problem, sides, tile):
-                yield (whole := Tensor(results, device, 1, sides, tile))
-                if whole.rejected() is None and tile.n < 2 * max(sides.n, 32):
-                    most = tiles.MOST_GROUPS_PER_UNIT
-                    counts = gpu_split_counts(results, whole.groups(), tile.k, device, most)
-                    yield from (replace(whole, splits=splits) for splits in counts[1:])
+                yield from Tensor(results, device, 1, sides, tile).with_splits()
 
 
 ALGORITHM = Algorithm("matmul", Tensor.strategy, GPU_KINDS, _candidates)

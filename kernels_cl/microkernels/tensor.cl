@@ -17,8 +17,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(
     Sums sums;
     clear(&sums);
     NO_UNROLL for (int round = 0; round < rounds; round++) {
-        start_step(&sums, &words, memory, 0);
-        end_step(&sums, &words);
+        start_step(&sums, &words, memory, 0, true);
+        end_step(&sums, &words, true);
     }
     float total = 0;
     EACH(block, BLOCKS) EACH(i, TILE_N / 2) total += sums.of[block][i];

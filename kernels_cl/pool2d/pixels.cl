@@ -1,23 +1,28 @@
-// A work-item for each output, or on a CPU for a run of them. Neighbours take neighbouring columns.
+// A work-item for each output, or on a CPU for a run of them. Neighbours take neighbouring columns,
+// or on a GPU, channels where those come last.
 
 #include "types.h"
 #include "pool.h"
+
+// A GPU divides 32 bits several times as fast as 64.
+INLINE ulong digit_of(ulong *index, ulong base, ulong size) {
+    const ulong whole = *index;
+    *index = size >> 32 ? whole / base : (uint)whole / (uint)base;
+    return whole - *index * base;
+}
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void pixels(
     global const stored *x, global stored *out, const Pool p, const long run) {
     const ulong area = (ulong)p.rows.out * p.columns.out, size = p.images * p.channels * area;
     const ulong first = get_global_id(0) * run;
     for (ulong output = first; output < MIN(first + run, size); output++) {
-        ulong line, plane, image;
-        // A GPU divides 32 bits several times as fast as 64.
-        if (size >> 32) {
-            line = output / p.columns.out, plane = line / p.rows.out, image = plane / p.channels;
-        } else {
-            line = (uint)output / (uint)p.columns.out, plane = (uint)line / (uint)p.rows.out;
-            image = (uint)plane / (uint)p.channels;
-        }
-        const int column = output - line * p.columns.out, row = line - plane * p.rows.out;
-        const long channel = plane - image * p.channels;
+        ulong rest = output;
+        const bool is_last = ITEMS > 1 && p.out_strides[1] == 1;
+        long channel = is_last ? digit_of(&rest, p.channels, size) : 0;
+        const int column = digit_of(&rest, p.columns.out, size);
+        const int row = digit_of(&rest, p.rows.out, size);
+        if (!is_last) channel = digit_of(&rest, p.channels, size);
+        const ulong image = rest;
         const long origin = p.x_offset + (long)image * p.x_strides[0] + channel * p.x_strides[1];
 
         real result = NOTHING;

@@ -26,7 +26,9 @@ class Pixels(Candidate):
     def work(self) -> tuple[Work, ...]:
         problem, (rows, columns) = self.problem, self.problem.axes
         taps, mean = rows.taps * columns.taps, problem.pooling != "max"
-        spread = min(8, abs(columns.stride * columns.pitch) - 1)
+        is_last = self.items > 1 and problem.out.strides[1] == 1
+        apart = problem.x.strides[1] if is_last else columns.stride * columns.pitch
+        spread = min(8, max(0, abs(apart) - 1))
         each = (taps, rows.taps, 1, taps * spread, mean * (rows.taps + columns.taps), mean)
         counts = (self.run * n for n in each)
         return (problem.work(self._kernel().key, self._groups(), counts, problem.flops),)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from costmodels import DeviceInfo
 from kernels_cl.algorithm import Problem
 from kernels_cl.conv2d.geometry import Axis, Geometry, Pair
-from kernels_cl.conv2d.problem import NHWC
+from kernels_cl.conv2d.problem import NHWC, has_channels_last
 from kernels_cl.operand import Operand, scattered
 
 POOLINGS = ("max", "mean", "mean_with_padding")
@@ -88,7 +88,7 @@ class Pool2d(Problem):
         return replace(self, x=x, out=self.out.every((*planes, range(1), range(1))))
 
     def twins(self, device: DeviceInfo) -> Iterator[Self]:
-        if device.kind == "cpu" and self.dtype == "float32":
+        if has_channels_last(device, self.dtype):
             x, out = (Operand.dense(self.dtype, each.shape, NHWC) for each in (self.x, self.out))
             yield replace(self, x=x, out=out)
 

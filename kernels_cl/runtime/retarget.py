@@ -21,4 +21,6 @@ def retargeted(ptx: bytes, kernel: Kernel) -> bytes:
             "binary isn't PTX that can be given one. Set CLPLAN_TENSOR_CORES=mma.",
             kernel.key,
         )
+    if most := dict(kernel.defines).get("REGISTERS"):  # So that more groups fit a unit.
+        ptx = re.sub(rb"(?m)^\.reqntid", b".maxnreg %d\n.reqntid" % most, ptx)
     return ptx.replace(mark, b"")

@@ -1,7 +1,6 @@
 """Three ways to sort runs, which are then merged."""
 
 import math
-import struct
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,15 +9,15 @@ from typing import Self
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm, Candidate
-from kernels_cl.elements import Grid, items_of, part_counts
+from kernels_cl.elements import Grid, part_counts
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.operand import ceil_div
 from kernels_cl.sort.problem import Sort
+from kernels_cl.sort.select import Select
 
 _FOLDER = Path(__file__).parent
 _MOST_INSERTED = 128
-_BLOCK = 1024
-_CPU_CHUNK, _GPU_CHUNK = 2**12, 8
+_CHUNK = 2**12
 _SHORTEST_RADIX_RUN = 2**10
 _BUFFERS = ("even_runs", "odd_runs")
 
@@ -36,8 +35,7 @@ class Runs(Candidate):
         return self.strategy + f"_split{self._runs(0)}" * (self._merges > 0)
 
     def rejected(self) -> str | None:
-        length = self.problem.x.shape[1]
-        return f"takes rows of under 2³² elements, not {length:,}" if length >= 2**32 else None
+        return self.problem.too_long()
 
     def scratch(self) -> Mapping[str, int]:
         sizes = [self._level_bytes(level) for level in range(self._merges)]
@@ -47,9 +45,8 @@ class Runs(Candidate):
         p, (groups, _, each) = self.problem, self._grid()
         works = [p.work(self._kernel().key, groups, self._counts(each), p.flops)]
         for level in range(self._merges):
-            (groups, _, each), held = self._merge_grid(level), self._held(level + 1)
-            chunk, size_bytes = min(self._chunk, held), 2 * self._level_bytes(level)
-            counts = each * chunk, each, each * math.log2(1 + held), size_bytes / groups
+            (groups, _, each), size_bytes = self._merge_grid(level), 2 * self._level_bytes(level)
+            counts = *self._merge_counts(level, each), size_bytes / groups
             sizes = size_bytes, size_bytes
             works.append(Work(self._merging().key, groups, counts, 0, p.dtype, *sizes))
         return tuple(works)
@@ -65,17 +62,25 @@ class Runs(Candidate):
     def _counts(self, each: int) -> tuple[float, ...]:
         """Of the first launch, whose work-items take so many runs."""
 
+    def _merge_counts(self, level: int, each: int) -> tuple[float, ...]:
+        held = self._held(level + 1)
+        return each * min(self._chunk, held), each, each * math.log2(1 + held)
+
     def _grid(self) -> Grid:
-        return Grid.of(self.problem.x.shape[0] * self._runs(0), self.device)
+        return self._grid_of(self.problem.x.shape[0] * self._runs(0))
+
+    def _grid_of(self, tasks: int) -> Grid:
+        return Grid.of(tasks, self.device)
 
     def _kernel(self) -> Kernel:
-        sizes = {"ITEMS": self._grid().items, "BLOCK": _BLOCK}
-        return self.problem.kernel(_FOLDER / f"sort_{self.strategy}.cl", **sizes)
+        return self.problem.kernel(_FOLDER / f"sort_{self.strategy}.cl", **self._sizes())
+
+    def _sizes(self) -> dict[str, int]:
+        return {"ITEMS": Grid.of(1, self.device).items}
 
     def _launch(self, kernel: Kernel, grid: Grid, level: int, source: str, made: int) -> Launch:
-        p, x, scratch = self.problem, self.problem.x, self.scratch()
         runs = self.span << level, self._runs(level), self._held(level), self._chunk, grid.each
-        sorting = struct.pack("12q", x.offset, *x.strides, *x.shape, p.keep, p.descending, *runs)
+        scratch, sorting = self.scratch(), self.problem.pack(self.problem.x.shape[1], *runs)
         buffers = (name if name in scratch else None for name in (source, _BUFFERS[made % 2]))
         out = "out" if made == self._merges else None
         return Launch(kernel, grid.groups, grid.items, ("x", *buffers, out, sorting))
@@ -86,7 +91,8 @@ class Runs(Candidate):
 
     @property
     def _chunk(self) -> int:
-        return _CPU_CHUNK if self.device.kind == "cpu" else _GPU_CHUNK
+        """The entries that a task of a merger makes."""
+        return _CHUNK
 
     def _runs(self, level: int) -> int:
         return ceil_div(self.problem.x.shape[1], self.span << level)
@@ -100,10 +106,10 @@ class Runs(Candidate):
 
     def _merge_grid(self, level: int) -> Grid:
         chunks = ceil_div(self._held(level + 1), self._chunk)
-        return Grid.of(self.problem.x.shape[0] * self._runs(level + 1) * chunks, self.device)
+        return self._grid_of(self.problem.x.shape[0] * self._runs(level + 1) * chunks)
 
     def _merging(self) -> Kernel:
-        return self.problem.kernel(_FOLDER / "sort_merge.cl", ITEMS=Grid.of(1, self.device).items)
+        return self.problem.kernel(_FOLDER / "sort_merge.cl", **self._sizes())
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,8 +118,8 @@ class Insertion(Runs):
 
     @classmethod
     def offered(cls, problem: Sort, device: DeviceInfo) -> Iterator[Self]:
-        for span in _spans(problem, 16 * problem.keep, device):
-            yield cls(problem, device, span)
+        shortest = 16 * problem.keep if device.kind == "cpu" else problem.x.shape[1]
+        return (cls(problem, device, span) for span in _spans(problem, shortest, device))
 
     def rejected(self) -> str | None:
         if self.problem.keep > _MOST_INSERTED:
@@ -147,20 +153,43 @@ class Radix(Runs):
 
 
 @dataclass(frozen=True, slots=True)
-class Bitonic(Runs):
-    strategy = "bitonic"
+class Blocks(Runs):
+    strategy = "blocks"
 
     @classmethod
     def offered(cls, problem: Sort, device: DeviceInfo) -> Iterator[Self]:
-        yield cls(problem, device, min(_BLOCK, 1 << (problem.x.shape[1] - 1).bit_length()))
+        items, terms = _team(problem, device)
+        whole = 1 << (problem.x.shape[1] - 1).bit_length()
+        yield cls(problem, device, max(terms, min(items * terms, whole)))
 
     def _counts(self, each: int) -> tuple[float, ...]:
-        sizes = self.span.bit_length() - 1
-        return 1 + sizes * (sizes + 1) / 2, self._held(0) / self.span
+        rounds = math.log2(self.span)
+        return 1 + rounds, rounds**2, self._held(0) / self.span
+
+    def _merge_counts(self, level: int, each: int) -> tuple[float, ...]:
+        return math.log2(1 + self._held(level)), min(self._chunk, self._held(level + 1))
+
+    @property
+    def _chunk(self) -> int:
+        return math.prod(_team(self.problem, self.device))
 
     def _grid(self) -> Grid:
         runs = self.problem.x.shape[0] * self._runs(0)
-        return Grid(ceil_div(runs, _BLOCK // self.span), items_of(self.device), 1)
+        return self._grid_of(ceil_div(runs, self._chunk // self.span))
+
+    def _grid_of(self, tasks: int) -> Grid:
+        return Grid(tasks, _team(self.problem, self.device)[0], 1)
+
+    def _sizes(self) -> dict[str, int]:
+        return dict(zip(("ITEMS", "TERMS"), _team(self.problem, self.device), strict=True))
+
+    def _merging(self) -> Kernel:
+        return self.problem.kernel(_FOLDER / "sort_merge_blocks.cl", **self._sizes())
+
+
+def _team(problem: Sort, device: DeviceInfo) -> tuple[int, int]:
+    """The work-items of a block, and the entries of each."""
+    return min(256, 1 << device.max_group_size.bit_length() - 1), 32 // problem.x.item_bytes
 
 
 def _spans(problem: Sort, shortest: int, device: DeviceInfo) -> list[int]:
@@ -171,6 +200,7 @@ def _spans(problem: Sort, shortest: int, device: DeviceInfo) -> list[int]:
 
 ALGORITHMS = (
     Algorithm(Sort.op, Radix.strategy, ("cpu",), Radix.offered),
-    Algorithm(Sort.op, Bitonic.strategy, GPU_KINDS, Bitonic.offered),
+    Algorithm(Sort.op, Blocks.strategy, GPU_KINDS, Blocks.offered),
+    Algorithm(Sort.op, Select.strategy, GPU_KINDS, Select.offered),
     Algorithm(Sort.op, Insertion.strategy, ("cpu", *GPU_KINDS), Insertion.offered),
 )

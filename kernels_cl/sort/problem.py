@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,6 +34,15 @@ class Sort(OnElements):
     def flops(self) -> float:
         return self.x.size * math.log2(1 + self.keep)
 
+    def too_long(self) -> str | None:
+        length = self.x.shape[1]
+        return f"takes rows of under 2³² elements, not {length:,}" if length >= 2**32 else None
+
+    def pack(self, length: int, *runs: int) -> bytes:
+        """The `Sorting` struct, for rows of this length."""
+        x, order = self.x, (self.keep, self.descending)
+        return struct.pack("12q", x.offset, *x.strides, x.shape[0], length, *order, *runs)
+
     def compute(self, inputs: Mapping[str, NDArray[Any]], out: NDArray[Any]) -> NDArray[Any]:
         x, step = inputs["x"], -1 if self.descending else 1
         places = np.argsort(x[:, ::step], kind="stable")[:, ::step][:, : self.keep]
@@ -60,7 +70,7 @@ class Sort(OnElements):
 
 
 def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float) -> Sort:
-    elements = max(4.0, size_bytes / 512)
+    elements = max(4.0, size_bytes / 256)
     length = 1 + drawn_share(rng, elements)
     keep = length if rng.random() < 0.5 else drawn_share(rng, min(length, 200))
     shape = max(1, round(elements / length)), length
@@ -69,7 +79,8 @@ def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
 
 def cases(dtype: str) -> Iterator[Sort]:
     sizes = ((1, 1, 1), (70, 13, 13), (3, 300, 300), (2, 900, 7), (1, 5003, 5003), (1, 4500, 700))
-    for kind, (rows, length, keep) in itertools.product(types_of(dtype), (*sizes, (1, 9001, 3))):
+    selections = (1, 9001, 3), (1, 50_000, 120), (3, 90, 60)
+    for kind, (rows, length, keep) in itertools.product(types_of(dtype), (*sizes, *selections)):
         yield Sort(Operand.dense(kind, (rows, length)), keep)
         turned = Operand.dense(kind, (rows, length + 1), (1, 0))
         yield Sort(turned.every([range(rows), range(length, 0, -1)]), keep, descending=True)

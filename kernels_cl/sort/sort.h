@@ -29,6 +29,7 @@ typedef ulong Entry;
 
 #define SORT_ARGUMENTS \
     global const element *x, global Entry *from, global Entry *to, global long *out, const Sorting s
+#define ENDLESS ENTRY(~(key)0, ~(key)0)
 #define SIGN ((key)1 << (8 * sizeof(key) - 1))
 
 // It goes by the bits, since a device may take tiny floats for zeros.

@@ -6,7 +6,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void sort_insertion(SO
     FOR_TASKS(task, s.rows * s.runs, s.each) {
         const long row = task / s.runs, run = task % s.runs, count = elements_of(run, s.span, s);
         global Entry *kept = to + task * s.held;
-        Entry last = ENTRY(~(key)0, ~(key)0);
+        Entry last = ENDLESS;
         for (long i = 0; i < count; i++) {
             const Entry entry = entry_of(x, row, run * s.span + i, s);
             if (IS_BEFORE(last, entry)) continue;

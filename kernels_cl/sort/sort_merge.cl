@@ -1,4 +1,4 @@
-// Merges pairs of runs. A task makes `chunk` entries, and finds where those start by bisection.
+// Merges pairs of runs on a CPU. A task makes `chunk` entries, and finds where those start by bisection.
 
 #include "sort.h"
 

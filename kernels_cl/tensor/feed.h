@@ -1,4 +1,4 @@
-// Brings packed lines into local memory, a step to a stage, STAGES - 1 steps ahead of their use.
+// Brings packed lines into local memory, a step to a stage, LEAD steps ahead of their use.
 //
 // With wgmma, one work-item starts bulk copies, and each stage has two signals: that it is full,
 // and that all warps have done with it. No barrier then holds the warps in step, so some multiply
@@ -11,6 +11,11 @@ typedef struct {
     local uint4 *memory;
     local ulong *signals;
 } Feed;
+
+// A shorter one lets a warp get further ahead of the others.
+#ifndef LEAD
+#define LEAD (STAGES - 1)
+#endif
 
 #define STAGE_OF(step) ((uint)(step) % STAGES * STAGE_CHUNKS)
 
@@ -46,7 +51,7 @@ INLINE void fill(Feed *feed, int step) {
         EACH(plane, PLANES) EACH(i, CEIL_DIV(PLANE_CHUNKS, ITEMS))
             if (PLANE_CHUNKS % ITEMS == 0 || item + i * ITEMS < PLANE_CHUNKS)
                 START_COPY(feed->memory + STAGE_OF(step) + plane * PLANE_CHUNKS + i * ITEMS + item,
-                           feed->lines + plane * feed->plane + i * ITEMS + item);
+                           feed->lines + plane * feed->plane + i * ITEMS + item, true);
     }
     feed->lines += PLANES * feed->plane;
     COMMIT_COPIES;
@@ -76,6 +81,6 @@ INLINE Feed open_feed(global const uint4 *lines, int columns, int steps, local u
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 #endif
-    EACH(step, STAGES - 1) fill(&feed, step);
+    EACH(step, LEAD) fill(&feed, step);
     return feed;
 }

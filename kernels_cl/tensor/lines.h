@@ -24,6 +24,8 @@ typedef uint element;
 #define TERM_OF(chunk, lane) (((chunk) / 4 * 16 + (lane) * 4 + (chunk) % 4) * PER_WORD)
 #define CHUNK_AT(column, chunk) ((column) * 8 + ((chunk) ^ (column) % 8))
 
+#define EACH(index, count) UNROLL for (int index = 0; index < (count); index++)
+
 #define TF32_BITS 0xffffe000u
 #define RAISED 0x1p13f
 #define LOWERED (1 / (RAISED * RAISED))

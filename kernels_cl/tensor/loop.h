@@ -29,12 +29,12 @@ INLINE void multiply_tile(Sums *sums, Reader *reader, Feed *feed) {
         hold(sums, &a);
         WAIT_FOR_TURN(side);
 #endif
-        start_step(sums, &a, feed->memory, STAGE_OF(step));
+        start_step(sums, &a, feed->memory, STAGE_OF(step), true);
 #if IN_TURNS
         if (!side || step + 1 < feed->steps) GIVE_TURN(1 - side);
 #endif
-        fill(feed, step + STAGES - 1);
-        end_step(sums, &a);
+        fill(feed, step + LEAD);
+        end_step(sums, &a, true);
         release(feed, step);
     } while (++step < feed->steps);
 }

@@ -10,9 +10,37 @@
 #define DECLARE_MEMORY(chunks)            \
     local uint4 unaligned[(chunks) + 64]; \
     local ulong signals[2 * STAGES];      \
+    local ulong arrivals;                 \
     local uint4 *memory = unaligned + (-LOCAL_ADDRESS(unaligned) & 1023) / 16;
 
 #define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
+
+// A chunk that doesn't exist isn't read, and arrives as zeros.
+#define START_COPY(to, from, exists)                            \
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" \
+                 ::"r"(LOCAL_ADDRESS(to)), "l"(from), "r"((exists) ? 16 : 0))
+#define COMMIT_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
+#define WAIT_FOR_COPIES(left) asm volatile("cp.async.wait_group %0;" ::"n"(left) : "memory")
+
+#ifdef FLOAT16
+INLINE uint pair_of(float low, float high) {
+    uint word;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
+#endif
+
+INLINE void replace_if(global ulong *word, ulong old, ulong next) {
+    asm volatile("{ .reg .b64 x; atom.global.cas.b64 x, [%0], %1, %2; }"
+                 ::"l"(word), "l"(old), "l"(next) : "memory");
+}
+
+// Gives the old count. Whoever counts later sees what this work-item saw.
+INLINE ulong count_up(global ulong *word) {
+    ulong old;
+    asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;" : "=l"(old) : "l"(word) : "memory");
+    return old;
+}
 
 #if WGMMA
 
@@ -46,28 +74,37 @@ INLINE void wait_for(local ulong *signal, uint odd) {
 
 #define START_PRODUCTS asm volatile(HOPPER("wgmma.fence.sync.aligned;") ::: "memory")
 #define COMMIT_PRODUCTS asm volatile(HOPPER("wgmma.commit_group.sync.aligned;") ::: "memory")
-#define WAIT_FOR_PRODUCTS asm volatile(HOPPER("wgmma.wait_group.sync.aligned 0;") ::: "memory")
+#define WAIT_FOR_PRODUCTS(left) \
+    asm volatile(HOPPER("wgmma.wait_group.sync.aligned " #left ";") ::: "memory")
 
 // The compiler doesn't know that wgmma goes on using its registers, and mustn't move code past it.
 #define HOLD_WORD(x) asm volatile("" : "+r"(x)::"memory")
 #define HOLD_SUM(x) asm volatile("" : "+f"(x)::"memory")
 
-// d = a × two chunks of each of TILE_N lines from memory[at], plus d if `add`. The descriptor has
-// their address, 1,024 bytes between eights of lines, and the 128-byte swizzle.
+// Of the lines from memory[at]: their address, 8,192 bytes between blocks of 64, 1,024 between
+// eights, and the 128-byte swizzle.
+INLINE ulong described(local const uint4 *memory, uint at) {
+    const uint place = ((LOCAL_ADDRESS(memory) & 0x3ffff) / 16 | 512 << 16) + at;
+    return place | 64UL << 32 | 1UL << 62;
+}
+
+// d = a × two chunks of each of TILE_N lines from memory[at], plus d if `add`.
 INLINE void multiply_lines(float *d, const uint *a, local const uint4 *memory, uint at, int add) {
-    const uint place = ((LOCAL_ADDRESS(memory) & 0x3ffff) / 16 | 1 << 16) + at;
-    const ulong b = place | 64UL << 32 | 1UL << 62;
+    const ulong b = described(memory, at);
     // {wgmma}
+}
+
+// d += a × b, with both in local memory. Bit 0 of `turned` is for a, and bit 1 for b: each of its
+// lines then has one term of 64 rows or columns.
+INLINE void multiply_blocks(float *d, local const uint4 *memory, uint a_at, uint b_at,
+                            const int turned) {
+    const ulong a = described(memory, a_at), b = described(memory, b_at);
+    // {staged wgmma}
 }
 
 #else
 
 #define PUBLISH_STORES
-
-#define START_COPY(to, from) \
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(LOCAL_ADDRESS(to)), "l"(from))
-#define COMMIT_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
-#define WAIT_FOR_COPIES(left) asm volatile("cp.async.wait_group %0;" ::"n"(left) : "memory")
 
 #ifdef FLOAT16
 #define MMA "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"

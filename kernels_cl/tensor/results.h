@@ -1,68 +1,16 @@
 // How a tile's sums leave: through the local memory that held its lines.
 //
 // There they lie as the result does, by rows or `turned` by columns. A work-item takes a strip of
-// them across that direction, so that neighbours store neighbours. The kernel first defines
-// `factor_of`, which reads one term of a row again.
+// them across that direction, so that neighbours store neighbours. It is four wide where the
+// operands allow that, and one otherwise.
 
-#define SUMS_CHUNKS ((TILE_M + 4) * (TILE_N + 4) / 4)
+#define WIDTH_OF(turned) ((turned) ? TILE_M : TILE_N)
+#define PITCH(turned) (WIDTH_OF(turned) + SUMS_PADDING)
+#define SUMS_CHUNKS ((TILE_M + SUMS_PADDING) * (TILE_N + SUMS_PADDING) / 4)
 #define LOCAL_CHUNKS (STAGES * STAGE_CHUNKS > SUMS_CHUNKS ? STAGES * STAGE_CHUNKS : SUMS_CHUNKS)
 
-// A work-item finishes this many results together, so that it waits once for all their addends.
+// A work-item finishes this many lines together, so that it waits once for all their addends.
 #define IN_FLIGHT 8
-
-#if PLANES == 2
-
-// One sum by a plain loop. The feed has gone STAGES - 1 steps past its last.
-INLINE float plain_sum(const Reader *reader, const Feed *feed, const int row, int column) {
-    global const uint4 *lines = feed->lines - (feed->steps + STAGES - 1) * PLANES * feed->plane;
-    float sum = 0;
-    NO_UNROLL for (int step = 0; step < feed->steps && sum == sum; step++) {
-        NO_UNROLL for (int chunk = 0; chunk < 8; chunk++) {
-            global const uint *high = (global const uint *)(lines + CHUNK_AT(column, chunk));
-            EACH(lane, 4) {
-                const int term = step * STEP_TERMS + TERM_OF(chunk, lane);
-                sum += factor_of(reader, row, term) *
-                       unpacked(high[lane], high[4 * feed->plane + lane]);
-            }
-        }
-        lines += PLANES * feed->plane;
-    }
-    return sum;
-}
-
-// Split factors make a sum infinite or NaN if one of them is, or is too large to be raised. The
-// work-item then takes that sum again. `to` is where it stashed its first.
-INLINE void mend(local float *to, const Sums *sums, bool turned, const Reader *reader,
-                 const Feed *feed) {
-    float zero = 0;
-    EACH(block, BLOCKS) EACH(i, TILE_N / 2) zero += sums->of[block][i] * 0;
-    if (zero == 0) return;
-    EACH(row, ROWS) NO_UNROLL for (int i = 0; i < TILE_N / 4; i++) {
-        const int down = ROW_OF(0, row), across = i / 2 * 8 + i % 2;
-        local float *sum =
-            to + (turned ? across * (TILE_M + 4) + down : down * (TILE_N + 4) + across);
-        if (!is_finite(*sum)) *sum = plain_sum(reader, feed, row, get_local_id(0) % 4 * 2 + across);
-    }
-}
-
-#endif
-
-INLINE void stash(local uint4 *memory, const Sums *sums, bool turned, const Reader *reader,
-                  const Feed *feed) {
-    const uint item = get_local_id(0), row = ROW_OF(item, 0), column = item % 4 * 2;
-    local float2 *to = (local float2 *)memory;
-    to += (turned ? column * (TILE_M + 4) + row : row * (TILE_N + 4) + column) / 2;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    EACH(block, BLOCKS) EACH(eight, TILE_N / 8) EACH(i, 2) {
-        const float *d = sums->of[block] + 4 * eight;
-        if (turned) to[(8 * eight + i) * (TILE_M + 4) / 2 + 8 * block] = (float2)(d[i], d[i + 2]);
-        else to[(16 * block + i) * (TILE_N + 4) / 2 + 4 * eight] = (float2)(d[2 * i], d[2 * i + 1]);
-    }
-#if PLANES == 2
-    mend((local float *)to, sums, turned, reader, feed);
-#endif
-    barrier(CLK_LOCAL_MEM_FENCE);
-}
 
 // Every `teams`th of `count` lines from `first`, at one `place` in them.
 typedef struct {
@@ -79,8 +27,8 @@ INLINE Strip strip_of(local const uint4 *memory, bool turned, int lines) {
     strip.first = turned ? item / TILE_M : item / TILE_N;
     strip.teams = turned ? ITEMS / TILE_M : ITEMS / TILE_N;
     strip.count = CEIL_DIV(MIN(lines, turned ? TILE_N : TILE_M) - strip.first, strip.teams);
-    strip.sums = (local const float *)memory + strip.first * (width + 4) + strip.place;
-    strip.pitch = strip.teams * (width + 4);
+    strip.sums = (local const float *)memory + strip.first * PITCH(turned) + strip.place;
+    strip.pitch = strip.teams * PITCH(turned);
     return strip;
 }
 
@@ -108,5 +56,96 @@ INLINE void finish_strip(const Strip strip, global const stored *bias,
         bias += IN_FLIGHT * to_bias;
         residual += IN_FLIGHT * to_residual;
         out += IN_FLIGHT * to_out;
+    }
+}
+
+#define FOURS (TILE_M * TILE_N / 4 / ITEMS)
+#define FOURS_IN_FLIGHT MIN(FOURS, IN_FLIGHT)
+
+// A strip of FOURS fours, `apart` from each other.
+typedef struct {
+    int place, first, teams, apart;
+    local float4 *sums;
+} Fours;
+
+INLINE Fours fours_of(local uint4 *memory, bool turned) {
+    const uint item = get_local_id(0);
+    Fours own;
+    own.place = 4 * item & (WIDTH_OF(turned) - 1);
+    own.first = turned ? 4 * item / TILE_M : 4 * item / TILE_N;
+    own.teams = turned ? 4 * ITEMS / TILE_M : 4 * ITEMS / TILE_N;
+    own.apart = own.teams * PITCH(turned) / 4;
+    own.sums = (local float4 *)memory + (own.first * PITCH(turned) + own.place) / 4;
+    return own;
+}
+
+INLINE float4 plus(float4 x, float4 y) {
+    return (float4)(x.x + y.x, x.y + y.y, x.z + y.z, x.w + y.w);
+}
+
+INLINE bool is_in_fours(const Matrix m) {
+    return m.across == 0 || (m.across == 1 && !((m.offset | m.outer | m.inner | m.down) & 3));
+}
+
+INLINE bool takes_fours(const Product p) {
+    return p.out_aligned && is_in_fours(p.bias) && is_in_fours(p.residual);
+}
+
+// Lines past the `last` take its addends.
+INLINE void add_fours(float4 *x, global const stored *from, const Matrix m, const Fours own,
+                      int line, int last) {
+    if (m.across) {
+        EACH(u, FOURS_IN_FLIGHT) {
+            const long at = MIN(line + u * own.teams, last) * m.down + own.place;
+            x[u] = plus(x[u], LOAD_ALIGNED4(from + at));
+        }
+    } else {
+        EACH(u, FOURS_IN_FLIGHT) {
+            const float y = LOAD(from + MIN(line + u * own.teams, last) * m.down);
+            x[u] = plus(x[u], (float4)(y, y, y, y));
+        }
+    }
+}
+
+INLINE void store_four(float4 x, global stored *to) {
+#ifdef FLOAT16
+    *(global uint2 *)to = (uint2)(pair_of(x.x, x.y), pair_of(x.z, x.w));
+#else
+    *(global float4 *)to = x;
+#endif
+}
+
+#define EACH_OF_FOUR(f, v, ...) \
+    (float4)(f(v.x, __VA_ARGS__), f(v.y, __VA_ARGS__), f(v.z, __VA_ARGS__), f(v.w, __VA_ARGS__))
+
+// The pointers are to the tile's first result, which is `lines` and `places` from the edges. Smooth
+// activations have a loop of their own, since so many copies of them would be slow to compile.
+INLINE void finish_fours(const Fours own, int lines, int places, global const stored *bias,
+                         global const stored *residual, global stored *out, const Product p,
+                         const Epilogue e) {
+    if (own.place >= places) return;
+    const int count = MIN(FOURS, CEIL_DIV(lines - own.first, own.teams));
+    const long to_out = own.teams * p.out.down;
+    out += own.first * p.out.down + own.place;
+    NO_UNROLL for (int n = 0; n < count; n += FOURS_IN_FLIGHT) {
+        const int line = own.first + n * own.teams;
+        float4 x[FOURS_IN_FLIGHT];
+        EACH(u, FOURS_IN_FLIGHT) {
+            const float4 y = own.sums[(n + u) * own.apart];
+            x[u] = (float4)(y.x * e.alpha, y.y * e.alpha, y.z * e.alpha, y.w * e.alpha);
+        }
+        if (e.has_bias) add_fours(x, bias, p.bias, own, line, lines - 1);
+        if (e.has_residual) add_fours(x, residual, p.residual, own, line, lines - 1);
+        if (e.activation == CLIP)
+            EACH(u, FOURS_IN_FLIGHT) x[u] = EACH_OF_FOUR(clip, x[u], e.low, e.high);
+        if (e.activation > CLIP) EACH(u, FOURS_IN_FLIGHT) own.sums[(n + u) * own.apart] = x[u];
+        else EACH(u, FOURS_IN_FLIGHT) if (n + u < count) store_four(x[u], out + (n + u) * to_out);
+    }
+    NO_UNROLL for (int n = 0; e.activation > CLIP && n < count; n++) {
+        float4 x = own.sums[n * own.apart];
+        if (e.activation == GELU) x = (float4)(gelu(x.x), gelu(x.y), gelu(x.z), gelu(x.w));
+        else if (e.activation == SILU) x = (float4)(silu(x.x), silu(x.y), silu(x.z), silu(x.w));
+        else x = EACH_OF_FOUR(activate, x, e);
+        store_four(x, out + n * to_out);
     }
 }

@@ -14,6 +14,7 @@
     (((item) / 32 * BLOCKS + (row) / 2) * 16 + (item) % 32 / 4 * 2 + (row) % 2)
 #define PLANE_CHUNKS (8 * TILE_N)
 #define STAGE_CHUNKS (PLANES * PLANE_CHUNKS)
+#define SUMS_PADDING 4
 
 // `of` is by [block][column / 8][row][column % 2].
 typedef struct {
@@ -27,8 +28,6 @@ typedef struct {
 typedef struct {
     uint of[PLANES][BLOCKS][16];
 } Words;
-
-#define EACH(index, count) UNROLL for (int index = 0; index < (count); index++)
 
 #if WGMMA
 
@@ -45,29 +44,33 @@ INLINE void hold(Sums *sums, Words *a) {
     }
 }
 
-INLINE void start_step(Sums *sums, Words *a, local uint4 *memory, int stage) {
+// Unless it `adds`, the step replaces the sums.
+INLINE void start_step(Sums *sums, Words *a, local uint4 *memory, int stage, const bool adds) {
     hold(sums, a);
     START_PRODUCTS;
     EACH(block, BLOCKS) EACH(product, 2 * PLANES - 1) EACH(pair, 4) {
         const int a_low = PLANES == 2 && product == 0, b_low = product == 1;
         multiply_lines(sums->RUNNING[block], a->of[a_low][block] + 4 * pair, memory,
-                       stage + b_low * PLANE_CHUNKS + 2 * pair, !a_low || pair > 0);
+                       stage + b_low * PLANE_CHUNKS + 2 * pair,
+                       product > 0 || pair > 0 || (adds && PLANES == 1));
     }
     COMMIT_PRODUCTS;
 }
 
-INLINE void end_step(Sums *sums, Words *a) {
-    WAIT_FOR_PRODUCTS;
+INLINE void end_step(Sums *sums, Words *a, const bool adds) {
+    WAIT_FOR_PRODUCTS(0);
     hold(sums, a);
 #if PLANES == 2
-    EACH(block, BLOCKS) EACH(i, TILE_N / 2) sums->of[block][i] += sums->step[block][i] * LOWERED;
+    EACH(block, BLOCKS) EACH(i, TILE_N / 2)
+        sums->of[block][i] = (adds ? sums->of[block][i] : 0) + sums->step[block][i] * LOWERED;
 #endif
 }
 
 #else
 
-INLINE void start_step(Sums *sums, Words *a, local uint4 *memory, int stage) {
+INLINE void start_step(Sums *sums, Words *a, local uint4 *memory, int stage, const bool adds) {
     const uint lane = get_local_id(0) % 32;
+    if (!adds) EACH(block, BLOCKS) EACH(i, TILE_N / 2) sums->of[block][i] = 0;
     EACH(eight, TILE_N / 8) {
         uint b[PLANES][8];
         EACH(plane, PLANES) EACH(run, 2) {
@@ -89,7 +92,7 @@ INLINE void start_step(Sums *sums, Words *a, local uint4 *memory, int stage) {
     }
 }
 
-INLINE void end_step(Sums *sums, Words *a) {}
+INLINE void end_step(Sums *sums, Words *a, const bool adds) {}
 
 #endif
 

@@ -17,6 +17,8 @@ bfloat16 is one more, with the tiles of float16."""
 
 Sizes = Mapping[str, Sequence[tuple[int, int]]]
 """The rows and columns of a kernel's tiles, by mode."""
+Stages = Mapping[tuple[int, int], int]
+"""Those of a staged kernel, each with its stages."""
 
 _LINE_BYTES = 128
 _MAX_LINES = 2**28
@@ -24,6 +26,8 @@ _MAX_LINES = 2**28
 MOST_GROUPS_PER_UNIT = 4
 """For split-K. No more of these large groups fit a unit."""
 _STAGES = 4
+_LOCAL_BYTES, _REGISTERS = 224 * 2**10, 2**16
+"""Of a unit that has wgmma."""
 _PACK_ITEMS = 256
 
 
@@ -81,6 +85,9 @@ class TensorTile:
     def packed_bytes(self, lines: int) -> int:
         return lines * self.planes * _LINE_BYTES
 
+    def joining_scratch(self, groups: int, splits: int) -> dict[str, int]:
+        return {"partial": 4 * groups * self.m * self.n, "counts": 8 * groups // splits}
+
     def work(self, plain: Work, steps: float, source_bytes: float, lines: int) -> Work:
         """`plain` counts no loads, and has `source_bytes` in its working set for the lines."""
         loaded = plain.groups * steps * (self.m + self.planes * self.n) * _LINE_BYTES
@@ -119,29 +126,57 @@ def kernel_of(tile: TensorTile, source: Path, prefix: str = "", **more: int) -> 
     wgmma = tile.instruction == "wgmma"
     defines = {"WGMMA": int(wgmma), "WARPS": tile.items // 32, "BLOCKS": tile.blocks}
     defines |= {"TILE_N": tile.n, "PLANES": tile.planes, "STAGES": _STAGES, **more}
+    forms = {"wgmma": _from_registers, "staged wgmma": _from_memory} if wgmma else {}
     return Kernel(
         prefix + tile.name,
         source,
         tile.dtype,
         tuple(defines.items()),
-        pasted=(("wgmma", _wgmma(tile)),) * wgmma,
+        pasted=tuple((name, form(tile)) for name, form in forms.items()),
         ptx_target="sm_90a" * wgmma,
     )
+
+
+def staged_kernel(tile: TensorTile, source: Path, prefix: str, sizes: Stages) -> Kernel:
+    """Two groups share a unit if their stages fit, so that one multiplies while the other stores."""
+    stages = sizes[tile.m, tile.n]
+    sharing = 1 + (2 * stages * (tile.m + tile.n) * _LINE_BYTES < _LOCAL_BYTES)
+    registers = min(255, _REGISTERS // (sharing * tile.items))
+    return kernel_of(tile, source, prefix, STAGES=stages, REGISTERS=registers)
+
+
+def staged_tiles(problem: Problem, device: DeviceInfo, sizes: Stages) -> list[TensorTile]:
+    """Of `staged.h`."""
+    is_offered = device.tensor_cores == "wgmma" and problem.dtype in HALF_TYPES
+    return [_tile("wgmma", problem.dtype, *each) for each in sizes if is_offered]
 
 
 _tile = cache(TensorTile)
 
 
-def _wgmma(tile: TensorTile) -> str:
-    """The body of `multiply_lines` in `ptx.h`, which names each register."""
+def _from_registers(tile: TensorTile) -> str:
+    """The body of `multiply_lines` in `ptx.h`."""
+    inputs = [*(f'"r"(a[{index}])' for index in range(4)), '"l"(b)', '"r"(add)']
+    return _wgmma(tile, inputs, ", 0" * (tile.mode in HALF_TYPES))
+
+
+def _from_memory(tile: TensorTile) -> str:
+    """That of `multiply_blocks`."""
+    inputs, ways = ['"l"(a)', '"l"(b)', '"r"(1)'], range(4 * (tile.mode in HALF_TYPES))
+    forms = (_wgmma(tile, inputs, f", {n % 2}, {n // 2}") for n in ways)
+    return " ".join(f"if (turned == {n}) {form}" for n, form in enumerate(forms))
+
+
+def _wgmma(tile: TensorTile, inputs: Sequence[str], layouts: str) -> str:
+    """The instruction names each register."""
     count = tile.n // 2
-    *sums, a0, a1, a2, a3, b, add = (f"%{index}" for index in range(count + 6))
+    names = [f"%{index}" for index in range(count + len(inputs))]
+    sums, (*a, b, add) = ", ".join(names[:count]), names[count:]
+    rows = f"{{{', '.join(a)}}}" if a[1:] else a[0]
     factor = {HALF: "f16", "bfloat16": "bf16"}.get(tile.mode, TF32)
-    shape, options = f"m64n{tile.n}k{tile.k // 4}.f32.{factor}.{factor}", ", 0" * (factor != TF32)
     instruction = (
-        f"{{ .reg .pred p; setp.ne.b32 p, {add}, 0; wgmma.mma_async.sync.aligned.{shape} "
-        f"{{{', '.join(sums)}}}, {{{a0}, {a1}, {a2}, {a3}}}, {b}, p, 1, 1{options}; }}"
+        f"{{ .reg .pred p; setp.ne.b32 p, {add}, 0; wgmma.mma_async.sync.aligned.m64n{tile.n}"
+        f"k{tile.k // 4}.f32.{factor}.{factor} {{{sums}}}, {rows}, {b}, p, 1, 1{layouts}; }}"
     )
     outputs = ", ".join(f'"+f"(d[{index}])' for index in range(count))
-    inputs = ", ".join(f'"r"(a[{index}])' for index in range(4))
-    return f'asm volatile(HOPPER("{instruction}") : {outputs} : {inputs}, "l"(b), "r"(add));'
+    return f'asm volatile(HOPPER("{instruction}") : {outputs} : {", ".join(inputs)});'

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from costmodels import DeviceInfo
+from kernels_cl.conv2d.problem import has_channels_last
 from planner.ir.formulas import copy_of, is_map
 from planner.ir.graph import Access, Graph, Node, Prices
 from planner.ir.views import identity
@@ -19,7 +21,7 @@ class ChannelsLast(OptimizationPass):
     def apply(self, graph: Graph) -> Graph:
         """It gives way to pins and limits: fewer kernels take that layout, and it needs copies."""
         graph, estimator = with_channels_last(graph, ()), graph.estimator
-        if estimator is None or estimator.device.kind != "cpu" or estimator.is_constrained:
+        if estimator is None or estimator.is_constrained:
             return graph
         runs = list(_runs(graph, estimator))
         trial = with_channels_last(graph, {node for run in runs for node in run})
@@ -51,8 +53,9 @@ def with_channels_last(graph: Graph, chosen: Collection[Node]) -> Graph:
     return graph.rewritten(marked)
 
 
-def _may_turn(node: Node) -> bool:
-    is_image = len(node.shape) == 4 and node.dtype == "float32" and node.shape[2:] != (1, 1)
+def _may_turn(node: Node, device: DeviceInfo) -> bool:
+    is_image = len(node.shape) == 4 and node.shape[2:] != (1, 1)
+    is_image = is_image and has_channels_last(device, node.dtype)
     return is_image and (node.op in ("conv2d", "pool2d", "concatenate") or is_map(node))
 
 
@@ -69,7 +72,8 @@ def _images_read(node: Node) -> Iterator[Node]:
 def _runs(graph: Graph, estimator: Prices) -> Iterator[list[Node]]:
     """Sets of two or more images that follow from each other, with a convolution among them. Each
     has kernels for that layout."""
-    images = set(filter(_may_turn, graph.nodes)) if graph.has("conv2d") else set()
+    nodes = graph.nodes if graph.has("conv2d") else ()
+    images = {node for node in nodes if _may_turn(node, estimator.device)}
     images -= set(graph.outputs[len(graph.outputs) - graph.carried :])  # They may grow in place.
     links = [(x, y) for x in graph.nodes if x in images for y in _images_read(x) if y in images]
     runs = {

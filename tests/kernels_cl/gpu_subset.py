@@ -18,9 +18,9 @@ GPU_SUBSET = (
     *(f"implicit_{form}64x64x16_4x4" for form in ("", "complex_")),
     *("direct_8x4", "direct_4x1", "depthwise", "pointwise", "im2col", "winograd", "col2im"),
     *("item", "group", "two_pass", "tiles", "rows", "columns", "pixels"),
-    *("bitonic", "insertion", "owners", "histogram", "sorted", "narrow", "widen"),
+    *("blocks", "select", "insertion", "owners", "histogram", "sorted", "narrow", "widen"),
 )
-_INNER = ("tiled_32x32", "tiled_64x64x8", "blocked_6x", "bitonic")
+_INNER = ("tiled_32x32", "tiled_64x64x8", "blocked_6x", "blocks")
 
 
 def as_gpu(info):

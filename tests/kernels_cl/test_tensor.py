@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import groupby
 from types import SimpleNamespace
 
 import numpy as np
@@ -41,23 +42,31 @@ def flops_of(candidate):
     return sum(work.flops for work in candidate.work())
 
 
+def way_of(candidate):
+    return "staged" in candidate.name, candidate.splits > 1, candidate.joins
+
+
+def kernel_in(candidate):
+    return next(x.kernel.name for x in candidate.launches() if "mma_" in x.kernel.name)
+
+
 @each_instruction
 @each_type
 @each_operation
 def test_every_kernel_and_every_case(emulating, cpu, instruction, operation, dtype):
-    """The kernels take turns on the cases, whole and split."""
+    """The kernels take turns on the cases: whole, split and joined."""
     device, turns = with_tensor_cores(cpu, instruction), Counter()
     for problem in cases_of(operation, dtype, device):
         found = [x for x in on_tensor_cores(every_form(problem, device)) if flops_of(x) < 2e8]
-        for split in (False, True):
-            if mine := [each for each in found if (each.splits > 1) == split]:
-                chosen = min(mine, key=lambda each: turns[each.launches()[1].kernel.name, split])
-                turns[chosen.launches()[1].kernel.name, split] += 1
-                assert_all_right(emulating, problem, [chosen])
+        for _, mine in groupby(sorted(found, key=way_of), way_of):
+            chosen = min(mine, key=lambda each: turns[kernel_in(each), way_of(each)])
+            turns[kernel_in(chosen), way_of(chosen)] += 1
+            assert_all_right(emulating, problem, [chosen])
     kernels = [build.launch.kernel for build in builds_of(operation, dtype, device).values()]
-    own = "implicit" if "conv" in operation.name else instruction
-    wanted = {x.name for x in kernels if x.entry == "tensor" and x.name.startswith(own)}
+    is_conv = "conv" in operation.name
+    wanted = {x.name for x in kernels if "mma_" in x.name and ("implicit" in x.name) == is_conv}
     assert {name for name, _ in turns} == wanted
+    assert any(joins for _, (_, _, joins) in turns)
 
 
 @pytest.mark.parametrize(

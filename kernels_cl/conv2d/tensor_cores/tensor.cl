@@ -9,6 +9,7 @@
 #include "epilogue.h"
 #include "matmul/product.h"
 #include "conv2d/windows.h"
+#include "places.h"
 #include "tensor_slots.h"
 #include "tensor/lines.h"
 #include "tensor/ptx.h"
@@ -16,10 +17,6 @@
 #include "tensor/feed.h"
 
 #define PLACES (RAGGED ? 2 : 1)
-
-typedef struct {
-    int channel, column, row;
-} Place;
 
 typedef struct {
     global const element *x;
@@ -30,25 +27,6 @@ typedef struct {
     int k0, y0[ROWS], x0[ROWS];
     element terms[ROWS][2][RUN_TERMS];
 } Reader;
-
-// A phase may have no taps.
-INLINE Place place_of(uint term, const Place sizes) {
-    Place place;
-    place.channel = take(&term, sizes.channel);
-    place.column = take(&term, sizes.column + !sizes.column);
-    place.row = term;
-    return place;
-}
-
-INLINE void advance(Place *place, const Place step, const Place sizes) {
-    place->channel += step.channel;
-    const bool next_tap = place->channel >= sizes.channel;
-    place->channel -= next_tap ? sizes.channel : 0;
-    place->column += step.column + next_tap;
-    const bool next_row = place->column >= sizes.column;
-    place->column -= next_row ? sizes.column : 0;
-    place->row += step.row + next_row;
-}
 
 INLINE void fetch(Reader *r) {
     const Windows w = r->w;
@@ -86,10 +64,12 @@ INLINE float factor_of(const Reader *r, const int row, int term) {
 
 #include "tensor/loop.h"
 #include "tensor/results.h"
+#include "tensor/stash.h"
+#include "tensor/join.h"
 
 // `slot_steps` is the room that each set of taps has among the packed weights.
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(CONV_ARGUMENTS,
-                                                                      const int slot_steps) {
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(
+    CONV_ARGUMENTS, global ulong *counts, const int slot_steps) {
     DECLARE_MEMORY(LOCAL_CHUNKS)
     // Groups that read the same inputs or write the same rows follow each other.
     const uint item = get_local_id(0), pixels = w.images * w.y.phase_outputs * w.x.phase_outputs;
@@ -100,6 +80,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(CONV_ARGUM
     const Phase y = phase_of(w.y, take(&rest, w.y.phases));
     const uint pixel0 = take(&rest, CEIL_DIV(pixels, TILE_M)) * TILE_M;
     const int split = take(&rest, p.splits), group = rest, k0 = split * p.split_k;
+    const uint tiles = columns / TILE_N * w.x.phases * w.y.phases * CEIL_DIV(pixels, TILE_M);
+    const uint tile = get_group_id(0) - (group * (p.splits - 1) + split) * tiles;
 
     const Place sizes = {CEIL_DIV(w.channels, RUN_TERMS) * RUN_TERMS, x.taps, x.taps ? y.taps : 0};
     const int slot = (group * SLOTS(w.y) + SLOT(w.y, y)) * SLOTS(w.x) + SLOT(w.x, x);
@@ -107,6 +89,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(CONV_ARGUM
     lines += 8 * ((long)(slot * slot_steps + k0 / STEP_TERMS) * PLANES * columns + m0);
     const int terms = MIN(p.split_k, sizes.channel * x.taps * y.taps - k0);
     Feed feed = open_feed(lines, columns, CEIL_DIV(terms, STEP_TERMS), memory, signals);
+    open_count(counts, tile);
 
     Reader reader;
     reader.x = (global const element *)b, reader.w = w, reader.down = p.b.down;
@@ -121,12 +104,14 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(CONV_ARGUM
     clear(&sums);
     multiply_tile(&sums, &reader, &feed);
     stash(memory, &sums, true, &reader, &feed);
+    const Fours own = fours_of(memory, true);
+    if (counts && !joined(own, partial, counts, tile, split, p.splits, &arrivals)) return;
 
     const Spot spot = spot_of(pixel0 + item % TILE_M, y, x, w);
     if (!spot.exists) return;
     const Strip strip = strip_of(memory, true, p.m - m0);
     const int m = m0 + strip.first;
-    if (p.splits > 1)
+    if (p.splits > 1 && !counts)
         store_partial(strip, partial + PARTIAL_PLANE(split, spot.image, group, m) + spot.pixel,
                       p.n);
     else

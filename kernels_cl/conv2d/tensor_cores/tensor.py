@@ -37,14 +37,15 @@ class OnTensorCores(Sliding):
             if whole.rejected() is None and tile.n < 2 * max(problem.product.m, 32):
                 padded = problem.product.but(k=whole._steps() * tile.k)
                 most = tiles.MOST_GROUPS_PER_UNIT
-                for splits in gpu_split_counts(padded, whole._groups(), tile.k, device, most)[1:]:
-                    yield replace(whole, splits=splits)
+                counts = gpu_split_counts(padded, whole._groups(), tile.k, device, most)
+                yield from (replace(whole, splits=splits) for splits in counts[1:])
+                yield from whole.joined(counts, whole._steps())
 
     resized = Sliding.with_tile_for
 
     @property
     def name(self) -> str:
-        return self.product.candidate_name(self._kernel().name, self.splits)
+        return self.named(self.product, self._kernel().name)
 
     def rejected(self) -> str | None:
         if not self.ragged and (channels := self.problem.channels) % self.tile.k:
@@ -52,13 +53,14 @@ class OnTensorCores(Sliding):
         return self.tile.cant_pack(self._lines())
 
     def scratch(self) -> Mapping[str, int]:
-        return {**Sliding.scratch(self), "lines": self.tile.packed_bytes(self._lines())}
+        joining = self.tile.joining_scratch(self._groups(), self.splits) if self.joins else {}
+        return {**Sliding.scratch(self), **joining, "lines": self.tile.packed_bytes(self._lines())}
 
     def work(self) -> tuple[Work, ...]:
         problem, p, tile, lines = self.problem, self.product, self.tile, self._lines()
         columns, longest = problem.axes[1], ceil_div(self._steps(), self.splits)
         steps = max(1.0, longest * problem.mean_terms / p.k)
-        whole, stored = self.splits == 1, p.m / ceil_div(p.m, tile.n)
+        whole, stored = self.finishes, p.m / ceil_div(p.m, tile.n)
         counts = (
             longest,
             steps,
@@ -69,6 +71,8 @@ class OnTensorCores(Sliding):
             stored * (whole and not p.bare),
             stored * whole * p.residuals,
             stored * (whole and p.epilogue.transcendental),
+            self.joins,
+            self.joins * self.splits,
         )
         plain = self.main_work(self._kernel().key, self._groups(), counts, 0, 0)
         w_bytes = problem.w.unique_bytes
@@ -84,7 +88,7 @@ class OnTensorCores(Sliding):
         columns, steps = (struct.pack("i", x) for x in (round_up(p.m, tile.n), self._steps()))
         pack = self._pack((*weight_arguments(problem, p), "lines", columns, steps))
         split_k = ceil_div(self._steps(), self.splits) * tile.k
-        given = (*arguments(problem, p, "lines", "x", self.splits, split_k), steps)
+        given = (*arguments(problem, p, "lines", "x", self.splits, split_k), self.counts, steps)
         main = Launch(self._kernel(), self._groups(), tile.items, given)
         return (pack, main, *self.combine_launches())
 

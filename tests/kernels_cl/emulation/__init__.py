@@ -81,7 +81,7 @@ class Emulating(Session):
 def _built(kernel, scalar_bytes, fault):
     source = source_of(kernel.path).replace(_REAL, _PTX).replace(_REAL_WARP, _WARP)
     source = (for_bfloat16 if kernel.dtype == "bfloat16" else str)(source.replace(*fault))
-    source = re.sub(r"\((uint2|uint4|float2)\)\(", r"MAKE(\1, ", source)
+    source = re.sub(r"\((uint2|uint4|float2|float4)\)\(", r"MAKE(\1, ", source)
     arguments = (
         f"*({_TYPES_BY_BYTES[size]} *)given[{index}]" if size else f"given[{index}]"
         for index, size in enumerate(scalar_bytes)

@@ -11,10 +11,12 @@ typedef struct {
     const uint *a, *b;
     int add;
     ulong digest;
+    bool is_staged;
+    int turned;
 } Operands;
 
 static struct {
-    int started, landed, groups, ends[8], issued;
+    int started, landed, groups, ends[16], issued, committed, earlier;
     uint4 *to[256], values[256];
     Operands operands[32];
 } lanes[MOST_ITEMS];
@@ -27,12 +29,12 @@ typedef struct {
     struct { void *to; const void *from; int bytes; } copy[2];
 } Signal;
 
-static Signal all_signals[16];
+static Signal all_signals[32];
 static int at_turn[2];
 
 #define DECLARE_MEMORY(chunks)                                   \
     uint4 *memory = shared;                                      \
-    static ulong signals[2 * STAGES];                            \
+    static ulong signals[2 * STAGES], arrivals;                  \
     ME.started = ME.landed = ME.groups = ME.issued = 0;          \
     if (item_now == 0) {                                         \
         memset(shared, 0xff, sizeof(uint4) * (chunks));          \
@@ -85,24 +87,44 @@ static void WAIT_FOR_TURN(int side) {
 
 #define PREFETCH(pointer) (void)*(volatile const element *)(pointer)
 
-static void START_COPY(uint4 *to, const uint4 *from) {
+static void START_COPY(uint4 *to, const void *from, bool exists) {
     ME.to[ME.started % 256] = to;
-    ME.values[ME.started++ % 256] = *from;
+    ME.values[ME.started++ % 256] = exists ? *(const uint4 *)from : (uint4){0};
     memset(to, 0xff, sizeof *to);
 }
 
-#define COMMIT_COPIES ME.ends[ME.groups++ % 8] = ME.started
+#define COMMIT_COPIES ME.ends[ME.groups++ % 16] = ME.started
 
 static void WAIT_FOR_COPIES(int left) {
-    for (; ME.groups > left && ME.landed < ME.ends[(ME.groups - left - 1) % 8]; ME.landed++)
+    for (; ME.groups > left && ME.landed < ME.ends[(ME.groups - left - 1) % 16]; ME.landed++)
         *ME.to[ME.landed % 256] = ME.values[ME.landed % 256];
 }
 
 #define PUBLISH_STORES
 #define START_PRODUCTS
-#define COMMIT_PRODUCTS
+#define COMMIT_PRODUCTS ME.earlier = ME.committed, ME.committed = ME.issued
 #define HOLD_WORD(x)
 #define HOLD_SUM(x)
+
+#ifdef FLOAT16
+static uint pair_of(float low, float high) {
+    half pair[2];
+    vstore_half(low, 0, pair), vstore_half(high, 1, pair);
+    return *(uint *)pair;
+}
+
+#undef LOAD_ALIGNED4
+#define LOAD_ALIGNED4(p) four_at((const uint2 *)(p))
+
+static float4 four_at(const uint2 *p) {
+    const uint2 words = *p;
+    const half *x = (const half *)&words;
+    return (float4){vload_half(0, x), vload_half(1, x), vload_half(2, x), vload_half(3, x)};
+}
+#endif
+
+static void replace_if(ulong *word, ulong old, ulong new) { *word = *word == old ? new : *word; }
+static ulong count_up(ulong *word) { return (*word)++; }
 
 static double term_of(const uint *words, int k) {
     if (PER_WORD == 2) return vload_half(k, (const half *)words);
@@ -126,12 +148,12 @@ static float add_products(float c, const double *row, const double *column) {
 
 // Lane 4 g + t has words t and t + 4 of rows g and g + 8, as (g, t), (g + 8, t), (g, t + 4) and
 // (g + 8, t + 4). Of every eight columns, its sums are for those rows in turn, at 2 t and 2 t + 1.
-static void multiply(int index, uint b[][8], int count) {
+static void multiply(int index, uint a[][8], uint b[][8], int count) {
     double rows[16][8 * PER_WORD], column[8 * PER_WORD];
     for (int row = 0; row < 16; row++) {
         uint words[8];
         for (int k = 0; k < 8; k++)
-            words[k] = WARP[row % 8 * 4 + k % 4].operands[index].a[k / 4 * 2 + row / 8];
+            words[k] = a ? a[row][k] : WARP[row % 8 * 4 + k % 4].operands[index].a[k / 4 * 2 + row / 8];
         for (int k = 0; k < 8 * PER_WORD; k++) rows[row][k] = term_of(words, k);
     }
     for (int n = 0; n < count; n++) {
@@ -144,34 +166,57 @@ static void multiply(int index, uint b[][8], int count) {
     }
 }
 
-// Column n starts 128 n bytes after `lines`. Bits 7 to 9 of an address flip its bits 4 to 6.
-static ulong read_lines(uint b[][8], const uint *lines) {
+// Row n starts 128 n bytes after `lines`. Where they are turned, term k of 64 rows does, and the
+// next 64 follow after 8,192 bytes. Bits 7 to 9 of an address flip its bits 4 to 6.
+static ulong read_lines(uint to[][8], const uint *lines, bool turned, int first, int count) {
     ulong digest = 0;
-    for (int n = 0; n < TILE_N; n++) {
-        for (int k = 0; k < 8; k++) {
-            const size_t address = (size_t)lines + 128 * n + 4 * k;
-            digest = 31 * digest + (b[n][k] = *(const uint *)(address ^ (address >> 3 & 0x70)));
+    for (int n = first; n < first + count; n++) {
+        for (int k = 0; k < 16; k++) {
+            const size_t address =
+                (size_t)lines + (turned ? n / 64 * 8192 + 128 * k + n % 64 * 2 : 128 * n + 2 * k);
+            ushort *part = (ushort *)to[n - first] + k;
+            digest = 31 * digest + (*part = *(const ushort *)(address ^ (address >> 3 & 0x70)));
         }
     }
     return digest;
 }
 
+static ulong read_both(uint a[][8], uint b[][8], const Operands own) {
+    const ulong digest = read_lines(b, own.b, own.turned & 2, 0, TILE_N);
+    if (!own.is_staged) return digest;
+    return digest + read_lines(a, own.a, own.turned & 1, item_now / 32 % 4 * 16, 16);
+}
+
+static void issue(Operands own) {
+    uint a[16][8], b[TILE_N][8];
+    own.digest = item_now % 32 ? 0 : read_both(a, b, own);
+    ME.operands[ME.issued++] = own;
+}
+
 static void multiply_lines(float *d, const uint *a, const uint4 *memory, uint at, int add) {
-    const uint4 *lines = memory + at;
-    uint b[TILE_N][8];
-    const ulong digest = item_now % 32 ? 0 : read_lines(b, &lines->x);
-    ME.operands[ME.issued++] = (Operands){d, a, &lines->x, add, digest};
+    issue((Operands){d, a, &memory[at].x, add});
+}
+
+static void multiply_blocks(float *d, const uint4 *memory, uint a_at, uint b_at, int turned) {
+    issue((Operands){d, &memory[a_at].x, &memory[b_at].x, 1, .is_staged = true, .turned = turned});
 }
 
 static void wgmma(void) {
-    uint b[TILE_N][8];
-    for (int index = 0; index < ME.issued; index++) {
-        faults += read_lines(b, ME.operands[index].b) != ME.operands[index].digest;
-        multiply(index, b, TILE_N);
+    uint a[16][8], b[TILE_N][8];
+    for (int index = 0; index < ME.earlier; index++) {
+        faults += read_both(a, b, ME.operands[index]) != ME.operands[index].digest;
+        multiply(index, ME.operands[index].is_staged ? a : NULL, b, TILE_N);
     }
 }
 
-#define WAIT_FOR_PRODUCTS as_warp(wgmma), ME.issued = 0
+// For all groups of products, or for all but the last.
+static void WAIT_FOR_PRODUCTS(int left) {
+    if (!left) ME.earlier = ME.committed;
+    as_warp(wgmma);
+    ME.committed = ME.issued -= ME.earlier;
+    memmove(ME.operands, ME.operands + ME.earlier, ME.issued * sizeof(Operands));
+    ME.earlier = 0;
+}
 
 // Lanes 8 i to 8 i + 7 name the rows of matrix i. Lane 4 g + t gets word t of each one's row g.
 static void ldmatrix(void) {
@@ -190,7 +235,7 @@ static void mma(void) {
     uint b[8][8];
     for (int n = 0; n < 8; n++)
         for (int k = 0; k < 8; k++) b[n][k] = WARP[4 * n + k % 4].operands->b[k / 4];
-    multiply(0, b, 8);
+    multiply(0, NULL, b, 8);
 }
 
 static void multiply_words(float *d, const uint *a, const uint *b) {

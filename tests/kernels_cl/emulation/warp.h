@@ -14,8 +14,12 @@ static float from_lane(float x, int bits) {
 
 static float power_of_two(float x) { return x < -126 ? 0 : exp2f(x); }
 
-static uint pair_of(float low, float high) {
-    half pair[2];
-    vstore_half(low, 0, pair), vstore_half(high, 1, pair);
-    return *(uint *)pair;
+static bool in_any_lane(bool holds) {
+    offered[item_now] = holds;
+    as_warp(nothing);
+    for (int lane = 0; lane < 32; lane++) holds |= offered[item_now / 32 * 32 + lane] != 0;
+    as_warp(nothing);
+    return holds;
 }
+
+static float product_of(float x, float y) { return x * y; }
