@@ -43,7 +43,7 @@ def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
         return math.exp(rng.uniform(math.log(low), math.log(high)))
 
     batches = round(spread(2, 256)) if rng.random() < 0.1 else 1
-    short = int(spread(1, 160)) if rng.random() < 0.55 else None
+    short = int(spread(0.7, 160)) or 1 if rng.random() < 0.55 else None
     long_k = spread(1, 1000) if rng.random() < 0.15 else 1
     short_k = int(spread(4, 128)) if short is None and long_k == 1 and rng.random() < 0.3 else None
     m, n, k = spread(1, 8), spread(1, 8), spread(0.5, 6) * long_k
@@ -87,7 +87,7 @@ def cases(dtype: str) -> Iterator[Matmul]:
     # Ragged and whole tiles, one to many steps of k, vectors, and room for every kind of split.
     sizes = [(1, 1, 1), (131, 67, 37), (136, 132, 72), (37, 1, 1100), (1, 70, 260), (36, 4, 2084)]
     sizes += [(3, 2, 9001), (9, 261, 1), (70, 7, 19), (12, 20, 1060)]
-    sizes += [(136, 264, 600), (8, 24, 1304)]
+    sizes += [(136, 264, 600), (8, 24, 1304), (75, 1, 4584), (1, 70, 264)]
     for (m, n, k), trans_a, trans_b in itertools.product(sizes, (False, True), (False, True)):
         yield dense_product(dtype, m, n, k, trans_a, trans_b)
 
@@ -96,7 +96,7 @@ def cases(dtype: str) -> Iterator[Matmul]:
     yield dense_product(dtype, 215, 270, 610, trans_a=True)
     yield dense_product(dtype, 5, 3, 0, addends=1)
 
-    shapes = itertools.cycle([(33, 20, 70), (21, 2, 2100), (2, 40, 33), (40, 72, 264)])
+    shapes = itertools.cycle([(33, 20, 70), (21, 2, 2100), (2, 40, 33), (40, 72, 264), (21, 1, 40)])
     for index, epilogue in enumerate(EXAMPLES):
         m, n, k = next(shapes)
         flip = index % 2 == 1
@@ -112,7 +112,7 @@ def cases(dtype: str) -> Iterator[Matmul]:
     ):
         yield _product(dense(19, 23), dense(23, 36), dense(19, 36), addends, EXAMPLES[1])
 
-    for m, n, k in ((19, 35, 23), (20, 2, 24), (24, 40, 16)):
+    for m, n, k in ((19, 35, 23), (20, 2, 24), (24, 40, 16), (20, 1, 24)):
         yield _product(dense(3, 1, m, k), dense(1, 2, k, n), dense(3, 2, m, n))
         yield _product(dense(m, k), dense(2, k, n), dense(2, m, n), (dense(m, 1),))
         yield _product(dense(m, k), dense(k, n).but(constant=True), dense(m, n))

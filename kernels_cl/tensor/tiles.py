@@ -138,7 +138,7 @@ def kernel_of(tile: TensorTile, source: Path, prefix: str = "", **more: int) -> 
 
 
 def staged_kernel(tile: TensorTile, source: Path, prefix: str, sizes: Stages) -> Kernel:
-    """Two groups share a unit if their stages fit, so that one multiplies while the other stores."""
+    """Two groups share a unit if their stages fit. One then multiplies while the other stores."""
     stages = sizes[tile.m, tile.n]
     sharing = 1 + (2 * stages * (tile.m + tile.n) * _LINE_BYTES < _LOCAL_BYTES)
     registers = min(255, _REGISTERS // (sharing * tile.items))

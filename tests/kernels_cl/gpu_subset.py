@@ -13,7 +13,7 @@ from kernels_cl.runtime.session import session_of
 
 # One tile of each kind: plain, uneven loads, slices, float64. And every other kernel's source.
 GPU_SUBSET = (
-    *("tiled_128x64", "tiled_128x48", "tiled_32x32", "tiled_64x64x8", "skinny"),
+    *("tiled_128x64", "tiled_128x48", "tiled_32x32", "tiled_64x64x8", "skinny", "vector"),
     *(f"implicit_{form}{tile}" for form in ("", "complex_") for tile in ("128x64", "32x32")),
     *(f"implicit_{form}64x64x16_4x4" for form in ("", "complex_")),
     *("direct_8x4", "direct_4x1", "depthwise", "pointwise", "im2col", "winograd", "col2im"),

@@ -39,7 +39,7 @@ def under_oclgrind(tmp_path, *arguments):
         ("gpu", "attention", "float32", 7e6, "tiled_64x64_skipping", "flags tiled"),
         ("cpu", "attention", "float32", 7e5, "tiled_4x8", "tiled"),
         ("gpu", "scan", "float32", 2e3, "item group", "scan_lines scan_teams"),
-        ("gpu", "sort", "float64", 7e4, "blocks select", "sort_blocks sort_merge_blocks sort_select"),
+        ("gpu", "sort", "float64", 7e4, "blocks select", "sort_merge_blocks sort_select"),
         ("cpu", "sort", "float32", 7e4, "radix insertion", "sort_radix sort_merge"),
         ("gpu", "scatter", "float64", 4e3, "owners histogram sorted", "scatter_join"),
         ("gpu", "pool2d", "float32", 1e5, "pixels", "pixels"),
