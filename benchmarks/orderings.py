@@ -54,17 +54,13 @@ def _cases() -> Iterator[Case]:
     for shape in _SORTS:
         yield "sort", str(shape), np.sort, lambda x: torch.sort(x, stable=True)[0], [normal(shape)]
     for shape, k in _TOPS:
-        both = partial(_top, k=k), lambda x, k=k: torch.topk(x, k)[1]
+        both = partial(pl.top_k, k=k), partial(torch.topk, k=k)
         yield "top-k", f"{k} of {shape}", *both, [normal(shape)]
     for count, width, rows in _SCATTERS:
         base, terms = (normal((n, width) if width > 1 else n) for n in (rows, count))
         both = _added, lambda base, index, terms: base.index_add(0, index, terms)
         given = [base, rng.integers(rows, size=count), terms]
         yield "scatter-add", f"{count}×{width} into {rows}", *both, given
-
-
-def _top(x: Any, k: int) -> Any:
-    return np.argsort(-x, kind="stable")[..., :k]
 
 
 def _added(base: Any, index: Any, terms: Any) -> Any:
@@ -81,10 +77,8 @@ def _row(
     given = list(map(plans["ours"].put, arrays))
     tensors = [torch.from_numpy(x).to("cpu" if on_cpu else "cuda") for x in arrays]
     out = plans["ours"](*given)
-    results = out.get(), theirs(*tensors).cpu().numpy()
-    if op == "top-k":  # PyTorch orders ties as it likes.
-        results = tuple(np.take_along_axis(arrays[0], each, -1) for each in results)
-    if not (error := relative_error(*results)) < 1e-3:
+    got, expected = (x[0] if op == "top-k" else x for x in (out, theirs(*tensors)))
+    if not (error := relative_error(got.get(), expected.cpu().numpy())) < 1e-3:
         raise SystemExit(f"{op} {name} differs from PyTorch's result by {error:.1e}.")
 
     def run(plan: pl.Plan) -> list[Run]:
