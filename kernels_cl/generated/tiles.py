@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import ne
 from typing import ClassVar
 
 from costmodels import DeviceInfo, Work
@@ -54,6 +55,13 @@ class Tiles(OneSweep):
     @property
     def name(self) -> str:
         return "tiles" if self.sweep.along else "tiles_across"
+
+    def resized(self, problem: Elementwise) -> "Tiles | None":
+        """Where only offsets differ, as they do when a cache is appended to."""
+        layouts = ([x.strides for x in (*p.inputs, p.out)] for p in (problem, self.sweep.problem))
+        if problem.space != self.sweep.problem.space or ne(*layouts):
+            return None
+        return Tiles(replace(self.sweep, problem=problem))
 
 
 def _candidates(problem: Elementwise, device: DeviceInfo) -> Iterator[Tiles]:

@@ -78,6 +78,8 @@ class Port:
         self.operand = operand
         self.uses, self.number = uses, number
         self.spares: tuple[Spares, int] | None = None
+        self.mark: object = ()
+        """That of the array which its kernels were given last."""
         self.shape, self.dtype = operand.shape, np.dtype(operand.dtype)
         self.size, self.size_bytes, self.strides, self.offset, self._plain = _in_bytes(operand)
 
@@ -170,10 +172,10 @@ class Executable:
     def stretched(
         self,
         changes: Iterable[tuple[Launch, Launch, Iterable[int]]],
-        operands: Iterable[Operand],
+        operands: Mapping[int, Operand],
         label: Callable[[Any], object],
     ) -> "Executable | None":
-        """With these operands for its ports, and a new `label` for each old one. Each change has
+        """With these operands for some ports, and a new `label` for each old one. Each change has
         what some launches are like, what they are to be like, and their indices.
 
         This one won't run again, unless more changes than grids and scalars, which gives None."""
@@ -186,14 +188,11 @@ class Executable:
                 self.launches[n].follow(new, scalars or ())
         other = copy.copy(self)
         other._checks = [(label(old), bounds) for old, bounds in self._checks]
-        other._ports = [
-            port if port.operand is operand else Port(operand, port.uses, port.number)
-            for port, operand in zip(self._ports, operands, strict=True)
-        ]
-        other.inputs, other.outputs = (
-            other._ports[: len(self.inputs)],
-            other._ports[len(self.inputs) :],
-        )
+        other._ports = ports = list(self._ports)
+        for n, operand in operands.items():
+            if ports[n].operand is not operand:
+                ports[n] = Port(operand, ports[n].uses, n)
+        other.inputs, other.outputs = ports[: len(self.inputs)], ports[len(self.inputs) :]
         return other
 
     def call(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Array] | None:
@@ -284,9 +283,12 @@ class Executable:
             tickets = () if part else self.tickets(waited)
             wait_for: list[cl.Event] = []
             for array, port in zip(arrays, self._ports, strict=False):
-                data = data_on(array, session)
+                if (mark := getattr(array, "mark", None)) is port.mark:
+                    continue
+                data, port.mark = data_on(array, session), ()
                 for kernel, index in port.uses:
                     kernel.set_arg(index, data)
+                port.mark = mark or ()
                 for event in array.events:
                     if event is not self._last:
                         wait_for.append(event)
@@ -311,7 +313,8 @@ class Executable:
             queue.flush()  # Until then, another queue may wait for the event for ever.
             self._last = session.last_event = event
             for array in arrays[len(self.inputs) :]:
-                array.events[:] = (event,)
+                if getattr(array, "mark", None) is None:
+                    array.events[:] = (event,)
         return tickets
 
     def _pause(self, queue: cl.CommandQueue) -> None:

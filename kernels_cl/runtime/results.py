@@ -40,6 +40,9 @@ class DeviceArray(Array):
     """A pyopencl array that NumPy can read. Reading it raises the fault of a call behind it."""
 
     lease: Lease | None = None
+    mark: object = None
+    """Tells apart those that only a plan has, and only uses in its main queue. They need no events,
+    and a port that had one before needn't be given it again."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)

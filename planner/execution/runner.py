@@ -144,7 +144,10 @@ class Runner:
             for n, pair in enumerate(pairs):
                 changes.append((*pair, [self.parts[step].start + n for step in new.steps]))
         program = schedule.program
-        ports = *program.inputs.values(), *program.outputs.values()
+        inputs, outputs = (list(x.values()) for x in (program.inputs, program.outputs))
+        # Nothing asks how a carried array's port lies.
+        ports = dict(enumerate(inputs[: len(inputs) - program.carried]))
+        ports.update(enumerate(outputs[: len(outputs) - program.carried], len(inputs)))
         home = self.home and self.home.stretched(changes, ports, lambda x: program.steps[x.number])
         if home is None:
             return None

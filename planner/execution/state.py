@@ -7,6 +7,7 @@ buffer. So nothing has changed until `commit`.
 import contextlib
 import threading
 from collections.abc import Sequence
+from operator import attrgetter, le
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,62 +27,79 @@ class _Held(NamedTuple):
     operand: Operand
     memory: Any
     """Flat bytes: a NumPy array, or a device array."""
-    session: Session | None = None
+    session: Session | None
 
 
 class State:
+    """The layers of a cache are many and alike, so it keeps lists, and compares them whole."""
+
     def __init__(self, count: int) -> None:
         self.lock: Any = threading.RLock() if count else contextlib.nullcontext()
         """Calls that carry something take turns."""
-        self._held: list[_Held | None] = [None] * count
+        self._operands: list[Operand | None] = [None] * count
+        self._memories: list[Any] = [None] * count
+        self._sessions: list[Session | None] = [None] * count
         self._spares: list[Any] = [None] * count
 
     @property
     def shapes(self) -> list[Shape | None]:
         """None where a value has yet to start as zeros."""
-        return [each and each.operand.shape for each in self._held]
+        return [each and each.shape for each in self._operands]
 
     def reset(self, values: Sequence[NDArray[Any] | None]) -> None:
         """The arrays are its own from now on, and in C order."""
-        self._held = [
-            x if x is None else _Held(Operand.dense(x.dtype.name, x.shape), x.ravel().view("u1"))
-            for x in values
-        ]
+        self._operands, self._memories, self._sessions = (
+            [x if x is None else Operand.dense(x.dtype.name, x.shape) for x in values],
+            [x if x is None else x.ravel().view("u1") for x in values],
+            [None] * len(values),
+        )
 
     def values(self) -> list[NDArray[Any] | None]:
         """Copies, on the host."""
-        return [each and np.array(each.operand.view(_on_host(each))) for each in self._held]
+        every = map(self._held, range(len(self._operands)))
+        return [each and np.array(each.operand.view(_on_host(each))) for each in every]
 
     def ports(self, program: Program, session: Session | None) -> tuple[list[Any], list[Any]]:
         """The carried inputs and outputs of a call, as a runner takes them."""
-        first = len(program.inputs) - len(self._held), len(program.outputs) - len(self._held)
-        inputs = list(program.inputs.items())[first[0] :]
-        outputs = list(program.outputs.items())[first[1] :]
+        if not (count := len(self._operands)):
+            return [], []
+        names, written = list(program.inputs)[-count:], list(program.outputs)[-count:]
+        inputs, outputs = (list(x.values())[-count:] for x in (program.inputs, program.outputs))
+        is_as_left = inputs == self._operands and self._sessions.count(session) == count
+        if is_as_left and names == written:
+            needed = {each: each.buffer_bytes for each in set(outputs)}
+            if all(map(le, map(needed.get, outputs), map(attrgetter("size"), self._memories))):
+                return self._memories, self._memories
         before, after = [], []
-        for n, ((name, given), (written, result)) in enumerate(zip(inputs, outputs, strict=True)):
-            needed = (result if name == written else given).buffer_bytes
-            before.append(self._placed(n, given, needed, session))
-            if name != written and _size(self._spares[n]) < result.buffer_bytes:
+        for n, (given, result) in enumerate(zip(inputs, outputs, strict=True)):
+            in_place = names[n] == written[n]
+            before.append(
+                self._placed(n, given, (result if in_place else given).buffer_bytes, session)
+            )
+            if not in_place and _size(self._spares[n]) < result.buffer_bytes:
                 self._spares[n] = _allocated(result.buffer_bytes, self._spares[n], session)
-            after.append(before[-1] if name == written else self._spares[n])
+            after.append(before[-1] if in_place else self._spares[n])
         return before, after
 
     def commit(
         self, program: Program, session: Session | None, ports: tuple[list[Any], list[Any]]
     ) -> None:
-        results = list(program.outputs.values())[len(program.outputs) - len(self._held) :]
-        triples = list(zip(*ports, self._spares, strict=True))
-        for _, new, _ in triples if session else ():
-            new.events.clear()  # All work on it is in the main queue.
+        count, triples = len(self._operands), zip(*ports, self._spares, strict=True)
         # In one statement, so that Ctrl-C leaves the old state or the new one.
-        self._held, self._spares = (
-            [_Held(x, new, session) for x, new in zip(results, ports[1], strict=True)],
+        self._operands, self._memories, self._sessions, self._spares = (
+            list(program.outputs.values())[len(program.outputs) - count :],
+            list(ports[1]),
+            [session] * count,
             [spare if new is old else old for old, new, spare in triples],
         )
 
+    def _held(self, n: int) -> _Held | None:
+        operand = self._operands[n]
+        return operand and _Held(operand, self._memories[n], self._sessions[n])
+
     def _placed(self, n: int, wanted: Operand, needed: int, session: Session | None) -> Any:
         """The same values in this layout, in a buffer of so many bytes at least."""
-        held = self._held[n]
+        held = self._held(n)
         is_there = held and held.session is session and held.memory.size >= needed
         if held and is_there and (held.operand == wanted or held.operand.same_places(wanted)):
             return held.memory
@@ -91,13 +109,15 @@ class State:
         memory = _allocated(size_bytes, None, session)
         if wanted.size and session and held and held.session:
             copy_between(session, held.memory, memory, Elementwise.copy(held.operand, wanted))
+            memory.events.clear()
         elif wanted.size:
             flat = np.zeros(wanted.buffer_bytes, np.uint8) if session else memory
             wanted.view(flat)[...] = held.operand.view(held.memory) if held else 0
             if session:
                 session.link.write(data_on(memory, session), flat)
         # Zeros aren't kept, since a call that is refused mustn't fix their shape.
-        self._held[n] = held and _Held(wanted, memory, session)
+        if held:
+            self._operands[n], self._memories[n], self._sessions[n] = wanted, memory, session
         return memory
 
 
@@ -110,7 +130,7 @@ def _allocated(size_bytes: int, outgrown: Any, session: Session | None) -> Any:
     if session is None:
         return np.empty(size_bytes, np.uint8)
     array = DeviceArray(session.queue, size_bytes, np.uint8, data=session.buffer(size_bytes))
-    array.lease = Lease(array.base_data, session)
+    array.lease, array.mark = Lease(array.base_data, session), object()
     return array
 
 

@@ -32,6 +32,8 @@ class Stretchable:
             if (name := schedule.memory.names[step.number][role]) in self._needs
         }
         """The arena's name for each value of the program."""
+        self._sizes, self._sized = schedule.program.sizes, self._needs
+        """Those of the values at the size that came last, and what they need."""
         alike: dict[tuple[int, int], dict[int, Mapping[str, str]]] = {}
         for step, choice in zip(schedule.program.steps, schedule.choices, strict=True):
             own = alike.setdefault((id(step.problem), id(choice.chosen)), {})
@@ -46,7 +48,11 @@ class Stretchable:
     def runner(self, program: Program, arena: Arena, spare: Runner | None) -> Runner | None:
         """None if a step has no kernel at this size that makes do with the same buffers. `spare`
         is one of its own that won't run again."""
-        schedule, needs = self.schedule, dict(self._needs)
+        if program.sizes is not self._sizes:
+            self._sizes, self._sized = program.sizes, dict(self._needs)
+            for own, name in self._shared.items():
+                self._sized[name] = max(self._sized[name], program.sizes[own])
+        schedule, needs = self.schedule, dict(self._sized)
         for number, anchored in enumerate(self._anchored):
             step = program.steps[next(iter(anchored.steps))]
             if step.problem != (fit := self._fits[number]).problem:
@@ -56,9 +62,6 @@ class Stretchable:
             for role, size_bytes in fit.scratch.items():
                 for names in fit.steps.values() if size_bytes > anchored.scratch[role] else ():
                     needs[names[role]] = max(needs[names[role]], size_bytes)
-        for own, name in self._shared.items():
-            if program.sizes[own] > needs[name]:
-                needs[name] = program.sizes[own]
 
         session = schedule.places[0].session()
         if self.held is None:

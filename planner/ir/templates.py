@@ -107,6 +107,9 @@ class _Source:
         own = list(map(self.of, parts))
         if not any(own):
             return None
+        if all(x is None or x in self._given for x in own):  # Only equal parts have become one.
+            pairs = zip(own, parts, strict=True)
+            return self.given(make(*(self._given[x] if x else part for x, part in pairs)))
         listed = "".join(f"{x or self.given(part)}, " for x, part in zip(own, parts, strict=True))
         return self._line(f"{'' if make is _tuple else self.given(make)}({listed})")
 

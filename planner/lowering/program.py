@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from kernels_cl.algorithm import Problem
@@ -26,8 +27,7 @@ class Value(NamedTuple):
         return self.as_(self.operand.broadcast_to(shape))
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     number: int
     problem: Problem
     buffers: Mapping[str, str]

@@ -2,9 +2,9 @@
 any more has the right values outside the written region."""
 
 from collections.abc import Container, Hashable, Mapping
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.lib.stride_tricks import as_strided
 
 from kernels_cl.operand import Operand

@@ -51,7 +51,7 @@ def with_transfers(
         earlier.update(n for out in step.writes for n in writers.get((out, place), ()))
         after = tuple(sorted(earlier))
         buffers = {role: local(name, place) for role, name in step.buffers.items()}
-        steps[number] = replace(step, buffers=buffers, after=after)
+        steps[number] = Step(step.number, step.problem, buffers, after, step.names)
         for out in step.writes:
             writers.setdefault((out, place), []).append(number)
     for name in program.outputs:
