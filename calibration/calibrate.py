@@ -16,6 +16,7 @@ from calibration.fitting import fitted_to, fitted_under, refitted
 from calibration.locking import alone
 from calibration.microbenchmarks import Microbenchmarks
 from calibration.passes import sample_in_passes
+from calibration.residence import resident_ns
 from calibration.sgemm import measure_sgemm
 from calibration.switching import switch_ns
 from calibration.verdicts import verdicts_of
@@ -98,7 +99,8 @@ def calibrate_device(
                 again = micro.figures(lambda: None)
                 figures = replace(profile.figures.best_of(again), **micro.overheads())
                 switch = switch_ns(bench, visits, taken, figures)
-                profile = replace(profile, figures=replace(figures, switch_ns=switch))
+                staying = resident_ns(session, micro.empty_run)
+                profile = replace(profile, figures=replace(figures, switch_ns=switch, **staying))
                 # Coefficients are relative to the figures, so what else was sampled is refitted.
                 others = set(samples) - set(trials)
             elif not profile.figures.reference_rate:  # It is from before there were refreshes.

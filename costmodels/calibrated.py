@@ -77,6 +77,9 @@ class CalibratedCostModel(BackendCostModel):
     def switch_ns(self) -> float:
         return self._figures.switch_ns
 
+    def resident_ns(self) -> tuple[float, float]:
+        return self._figures.resident_ns, self._figures.meeting_ns
+
     def concurrent_queues(self) -> int:
         return self._figures.queues
 

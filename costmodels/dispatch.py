@@ -23,6 +23,8 @@ class Overheads(NamedTuple):
     roundtrip_s: float
     switch_s: float = 0.0
     """What each launch but the first takes longer than it does when it is repeated."""
+    resident_s: float = 0.0
+    meeting_s: float = 0.0
 
     @property
     def between_s(self) -> float:
@@ -45,6 +47,20 @@ class Overheads(NamedTuple):
         """A call of just these launches, and the wait for it."""
         total_s = self.call_s + self.stream_s(costs) + self.roundtrip_s
         return Prediction.of(total_s, costs, self.dispatch_s)
+
+
+def resident_spans(
+    overheads: Overheads, costs: Sequence[LaunchCost], opens: Sequence[bool]
+) -> list[Span]:
+    """Of launches that are one kernel. Those of a phase share the device."""
+    spans, start_s, end_s, busy_s = [], 0.0, overheads.resident_s, 0.0
+    for cost, is_first in zip(costs, opens, strict=True):
+        if is_first:
+            start_s, busy_s = end_s + overheads.meeting_s, 0.0
+        busy_s += cost.device_s * cost.fill
+        end_s = max(end_s, start_s + max(cost.device_s, busy_s))
+        spans.append(Span(start_s, end_s))
+    return spans
 
 
 class Dispatcher:

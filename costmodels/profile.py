@@ -54,6 +54,8 @@ class Figures:
     reference_bw: Amount = 0.0
     flags_ns: Amount = 0.0
     switch_ns: Amount = 0.0
+    resident_ns: Amount = 0.0
+    meeting_ns: Amount = 0.0
 
     def streaming(self, size_bytes: float) -> tuple[float, float]:
         """The seconds of one pass over a working set, and the share of it that no cache holds."""

@@ -24,6 +24,7 @@ def scaled_profile(profile: Profile, by: Factors) -> Profile:
         bandwidth=Curve(sizes, rates),
         function_ns={name: each / by.clock for name, each in figures.function_ns.items()},
         switch_ns=figures.switch_ns / by.clock,
+        meeting_ns=figures.meeting_ns / by.clock,
         reference_rate=figures.reference_rate * rate,
         reference_bw=figures.reference_bw * rates[-1] / figures.bandwidth.y[-1],
     )

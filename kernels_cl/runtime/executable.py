@@ -5,6 +5,7 @@ import itertools
 import struct
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -15,10 +16,13 @@ import pyopencl as cl
 from pyopencl.array import Array
 from pyopencl.tools import ImmediateAllocator
 
+from costmodels import PlannerWarning
+from kernels_cl.errors import KernelError
 from kernels_cl.faults import Bounds
 from kernels_cl.kernel import Launch
 from kernels_cl.keys import bucket
 from kernels_cl.operand import Operand
+from kernels_cl.resident.steps import Resident, Turn
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.flags import Flags, Ticket
 from kernels_cl.runtime.kernel_objects import set_arguments
@@ -105,6 +109,17 @@ def _in_bytes(operand: Operand) -> tuple[int, int, tuple[int, ...], int, bool]:
     return size, size_bytes, strides, operand.offset * operand.item_bytes, plain
 
 
+def _resident(session: Session, *steps: Any) -> Resident | None:
+    try:
+        return Resident(session, *steps)
+    except KernelError as error:
+        if error.kernel_key is not None:
+            raise
+        message = f"The plan's steps aren't one kernel on {session.info}, so it is slower. {error}"
+        warnings.warn(message, PlannerWarning, stacklevel=2)
+        return None
+
+
 class Executable:
     """A call is enqueued under one lock. It forks from the session's main queue, and joins it."""
 
@@ -119,10 +134,12 @@ class Executable:
         tails: Sequence[int] = (),
         commons: Commons | None = None,
         spare: "Executable | None" = None,
+        turns: Sequence[Turn] = (),
     ) -> None:
         """`tails` are the launches on other queues that nothing on the main queue waits for.
 
         `spare` is one on the same buffers that won't run again. Its kernel objects are taken over.
+        With `turns`, a whole call is one resident kernel.
         """
         self.session, self._commons = session, commons or Commons()
         self.lock = self._commons.lock
@@ -146,6 +163,10 @@ class Executable:
             for index, argument in enumerate(bound.launch.arguments):
                 if argument in ports:
                     uses[str(argument)].append((bound.kernel, index))
+        self.resident = resident = _resident(session, launches, turns, buffers) if turns else None
+        if resident:
+            for name in ports.intersection(resident.buffer_places):
+                uses[name].append((resident.kernel, resident.buffer_places[name]))
         named = enumerate((*inputs.items(), *outputs.items()))
         self._ports = [Port(operand, uses[name], number) for number, (name, operand) in named]
         self.inputs, self.outputs = self._ports[: len(inputs)], self._ports[len(inputs) :]
@@ -155,23 +176,27 @@ class Executable:
         self._seconds, self._pauses = 0.0, set[int]()
         self._behind: cl.Event | None = None
         self._checks = checks = list[tuple[object, Bounds]]()
-        self._flagging: list[tuple[cl.Kernel, int]] = []
+        self._flagging: list[tuple[cl.Kernel, int, int]] = []
+        """Each with the place of its first two arguments, and of its first flag."""
         for index, (bound, route) in enumerate(zip(self.launches, routes, strict=False)):
             if (self._seconds + route.seconds) // BRIEF_S > self._seconds // BRIEF_S:
                 self._pauses.add(index)
             self._seconds += route.seconds
             if bound.launch.bounds:
-                self._flagging.append((bound.kernel, len(checks)))
+                self._flagging.append((bound.kernel, 0, len(checks)))
+                if resident:
+                    place = resident.place_of(index, 0)
+                    self._flagging.append((resident.kernel, place, len(checks)))
                 checks += ((route.label, bounds) for bounds in bound.launch.bounds)
         self.flags: Flags | None = None
         if checks:
             self.flags = self._commons.flags(session, len(checks))
-            for kernel, _ in self._flagging:
-                kernel.set_arg(0, self.flags.buffer)
+            for kernel, place, _ in self._flagging:
+                kernel.set_arg(place, self.flags.buffer)
 
     def stretched(
         self,
-        changes: Iterable[tuple[Launch, Launch, Iterable[int]]],
+        changes: Iterable[tuple[Launch, Launch, Sequence[int]]],
         operands: Mapping[int, Operand],
         label: Callable[[Any], object],
     ) -> "Executable | None":
@@ -186,6 +211,9 @@ class Executable:
         for new, scalars, indices in found:
             for n in indices:
                 self.launches[n].follow(new, scalars or ())
+            if self.resident:
+                for n in indices if new.bounds else indices[:1]:
+                    self.resident.follow(n, new.groups, scalars or ())
         other = copy.copy(self)
         other._checks = [(label(old), bounds) for old, bounds in self._checks]
         other._ports = ports = list(self._ports)
@@ -265,8 +293,8 @@ class Executable:
         if self.flags is None:
             return ()
         ticket, first = self.flags.issue(self._checks, waited)
-        for kernel, own in self._flagging:
-            set_arguments(kernel, [(1, struct.pack("i", first + own))], {})
+        for kernel, place, own in self._flagging:
+            set_arguments(kernel, [(place + 1, struct.pack("i", first + own))], {})
         return (ticket,)
 
     def run(
@@ -295,7 +323,9 @@ class Executable:
             if not self.launches:
                 return tickets
             session.last_event = None
-            if part is None and (self._queues > 1 or (waited and self._pauses)):
+            if part is None and self.resident:
+                event = self.resident.enqueue(queue, wait_for or None)
+            elif part is None and (self._queues > 1 or (waited and self._pauses)):
                 event = self._fork_and_join(wait_for, self._pauses if waited else ())
             else:
                 launches = self.launches[part] if part else self.launches

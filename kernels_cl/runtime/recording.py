@@ -29,13 +29,16 @@ class RecordedLaunch(BoundLaunch):
 
 
 def recording(executable: Executable) -> Executable:
-    """On the same buffers and kernels. The caller holds the lock, and drains the queues."""
+    """On the same buffers and kernels. The caller holds the lock, and drains the queues.
+
+    A resident kernel keeps no times, so its steps are launched one by one."""
     session, profiling = executable.session, cl.command_queue_properties.PROFILING_ENABLE
     other = copy.copy(executable)
     other.session = Session(
         session.info, cl.CommandQueue(session.context, session.queue.device, profiling)
     )
     other.launches = [RecordedLaunch(x.launch, x.kernel, session.info) for x in executable.launches]
+    other.resident = None
     return other
 
 

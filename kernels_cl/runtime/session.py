@@ -1,6 +1,7 @@
 """A device in use: its one context, its main queue and its built programs."""
 
 import copy
+import hashlib
 import logging
 import re
 import threading
@@ -137,6 +138,21 @@ class Session:
             if kernel.key not in self._programs:
                 self._programs[kernel.key] = self._stored(kernel) or self._compiled(kernel)
             return self._programs[kernel.key]
+
+    def binary_of(self, kernel: Kernel) -> bytes:
+        return self._binary(self.program(kernel))
+
+    def kernel_in(self, binary: bytes, entry: str) -> cl.Kernel:
+        """Of a program that isn't stored. The driver's own cache keeps its machine code."""
+        key = hashlib.sha256(binary).hexdigest()
+        try:
+            with self._lock, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                if key not in self._programs:
+                    program = cl.Program(self.context, [self.queue.device], [binary])
+                    self._programs[key] = program.build(devices=[self.queue.device])
+            return new_kernel(self._programs[key], entry)
+        except cl.Error as error:
+            raise KernelError(f"The driver refused it: {error}") from error
 
     def has_binary(self, kernel: Kernel) -> bool:
         return kernel.key in self._programs or binaries.load(self.info, kernel) is not None

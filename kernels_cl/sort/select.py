@@ -51,7 +51,8 @@ class Select(Candidate):
             groups, span = p.x.shape[0] * runs, length / runs
             counts = span, span * min(1, level), span * p.keep, p.keep, p.keep**2
             size_bytes = p.x.shape[0] * length * p.x.item_bytes * min(2, 1 + level)
-            works.append(Work(self._kernel().key, groups, counts, 0, p.dtype, *[size_bytes] * 2))
+            sizes = size_bytes, size_bytes
+            works.append(Work(self._kernel().key, groups, counts, 0, p.dtype, *sizes))
         return tuple(works)
 
     def launches(self) -> tuple[Launch, ...]:

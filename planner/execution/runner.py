@@ -9,6 +9,7 @@ from kernels_cl import host
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.errors import FaultError
 from kernels_cl.kernel import Launch
+from kernels_cl.resident.steps import Turn, can_stay
 from kernels_cl.runtime.executable import FORK, Commons, Executable, Route
 from kernels_cl.runtime.flags import Ticket
 from kernels_cl.runtime.moves import End, move
@@ -184,4 +185,21 @@ class Runner:
         tails = [self.parts[step].stop - 1 for step in schedule.ordering.tails]
         ports = ({}, {}) if place else (program.inputs, program.outputs)
         buffers = self._buffers[place]
-        return Executable(session, launches, buffers, *ports, routes, tails, self.commons, spare)
+        turns = self._turns(launches) if schedule.openers and all(map(can_stay, launches)) else ()
+        return Executable(
+            session, launches, buffers, *ports, routes, tails, self.commons, spare, turns
+        )
+
+    def _turns(self, launches: Sequence[Launch]) -> list[Turn]:
+        """A launch that checks values has flags of its own, and so a form."""
+        schedule, turns = self.schedule, list[Turn]()
+        fits = {step: id(fit) for fit in self._fits for step in fit.steps}
+        constants = {name: values.nbytes for name, values in schedule.program.constants.items()}
+        for step, part in self.parts.items():
+            alike = fits.get(step) or id(schedule.choices[step].chosen)
+            for n, launch in enumerate(launches[part]):
+                read = [name for name in launch.buffers if name in constants and not launch.bounds]
+                weights = max(read, key=constants.__getitem__, default=None)
+                form = alike, n, step * bool(launch.bounds)
+                turns.append(Turn(form, n > 0 or step in schedule.openers, weights))
+        return turns

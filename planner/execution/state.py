@@ -44,7 +44,7 @@ class State:
     @property
     def shapes(self) -> list[Shape | None]:
         """None where a value has yet to start as zeros."""
-        return [each and each.shape for each in self._operands]
+        return [None if x is None else x.shape for x in self._operands]
 
     def reset(self, values: Sequence[NDArray[Any] | None]) -> None:
         """The arrays are its own from now on, and in C order."""
@@ -68,7 +68,9 @@ class State:
         is_as_left = inputs == self._operands and self._sessions.count(session) == count
         if is_as_left and names == written:
             needed = {each: each.buffer_bytes for each in set(outputs)}
-            if all(map(le, map(needed.get, outputs), map(attrgetter("size"), self._memories))):
+            if all(
+                map(le, map(needed.__getitem__, outputs), map(attrgetter("size"), self._memories))
+            ):
                 return self._memories, self._memories
         before, after = [], []
         for n, (given, result) in enumerate(zip(inputs, outputs, strict=True)):
@@ -87,7 +89,7 @@ class State:
         count, triples = len(self._operands), zip(*ports, self._spares, strict=True)
         # In one statement, so that Ctrl-C leaves the old state or the new one.
         self._operands, self._memories, self._sessions, self._spares = (
-            list(program.outputs.values())[len(program.outputs) - count :],
+            list[Operand | None](program.outputs.values())[len(program.outputs) - count :],
             list(ports[1]),
             [session] * count,
             [spare if new is old else old for old, new, spare in triples],
@@ -95,7 +97,7 @@ class State:
 
     def _held(self, n: int) -> _Held | None:
         operand = self._operands[n]
-        return operand and _Held(operand, self._memories[n], self._sessions[n])
+        return None if operand is None else _Held(operand, self._memories[n], self._sessions[n])
 
     def _placed(self, n: int, wanted: Operand, needed: int, session: Session | None) -> Any:
         """The same values in this layout, in a buffer of so many bytes at least."""

@@ -1,7 +1,7 @@
 """Everything that is decided about a program, as plain data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from costmodels import Prediction
@@ -10,7 +10,10 @@ from planner.choosing.places import Place
 from planner.lowering import Program
 from planner.scheduling.memory import Memory, assign, check_fit
 from planner.scheduling.order import Ordering, Slot, Task, ordered
+from planner.scheduling.residence import may_stay, phase_openers
 from planner.scheduling.timeline import Timeline, timeline
+
+_WORTH_STAYING = 1.1
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Schedule:
     memory: Memory
     prediction: Prediction
     memory_limit: int | None
+    openers: frozenset[int] = frozenset()
+    """Where a call is one resident kernel, the steps that open its phases."""
 
     @classmethod
     def of(
@@ -38,9 +43,16 @@ class Schedule:
         memory = assign(program, choices, ordering.tasks)
         check_fit(memory, [each.info for each in places], memory_limit)
         prediction = timeline(program, places, choices, ordering, memory).prediction
-        return cls(
-            program, tuple(places), tuple(choices), ordering, memory, prediction, memory_limit
-        )
+        parts = tuple(places), tuple(choices), ordering, memory
+        own = cls(program, *parts, prediction, memory_limit)
+        if len(places) == 1 and not own.forks and may_stay(choices, places[0]):
+            order = [task.step for task in ordering.tasks]
+            other = replace(own, openers=phase_openers(program, choices, order, memory))
+            if other.openers:
+                other = replace(other, prediction=other.timeline().prediction)
+            if _WORTH_STAYING * other.prediction.predicted_s < prediction.predicted_s:
+                return other
+        return own
 
     @property
     def tasks(self) -> list[Task]:
@@ -62,7 +74,7 @@ class Schedule:
     def timeline(self, expected: bool = False) -> Timeline:
         """By the model alone, or as `expected` after tuning."""
         parts = self.program, self.places, self.choices, self.ordering, self.memory
-        return timeline(*parts, expected)
+        return timeline(*parts, expected, self.openers)
 
     def boundary_s(self, on_host: Sequence[bool]) -> float:
         """What a call adds when these inputs are NumPy arrays. If all are, so are the outputs."""

@@ -15,6 +15,7 @@ from planner.scheduling.launch_budget import within_budget
 from planner.scheduling.memory import assign, excess_bytes
 from planner.scheduling.order import Slot, ordered
 from planner.scheduling.queues import on_queues
+from planner.scheduling.residence import may_stay, staying
 from planner.scheduling.schedule import Schedule
 
 _WORTH_QUEUES = 1.1
@@ -29,7 +30,8 @@ def scheduled(
     slots: Sequence[Slot] = (),
 ) -> Schedule:
     """Each step takes its fastest candidate, unless the whole gains by another: one with fewer
-    launches, with less scratch memory, or that leaves more of the device to other queues.
+    launches, with less scratch memory, that can be part of a resident kernel, or that leaves more
+    of the device to other queues.
 
     With several places, `slots` says where each step runs.
     """
@@ -42,6 +44,12 @@ def scheduled(
     except PlannerError:
         choices = _within_memory(program, places, choices, slots, memory_limit)
         serial = Schedule.of(program, places, choices, slots, memory_limit)
+    if not serial.openers and len(places) == 1 and may_stay(choices, places[0]):
+        with contextlib.suppress(PlannerError):
+            if others := staying(choices):
+                resident = Schedule.of(program, places, others, slots, memory_limit)
+                if resident.openers and _expected_s(resident) < _expected_s(serial):
+                    serial = resident
     if parallel and len(places) == 1 and places[0].model.concurrent_queues() > 1:
         choices, slots = on_queues(program, choices, places[0])
         # Branches that run at once can't share memory, which may then not suffice.

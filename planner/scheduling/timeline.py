@@ -1,11 +1,11 @@
 """Predicts when each step of a schedule runs, by following the host as it dispatches them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from costmodels import Prediction
-from costmodels.dispatch import Dispatcher
+from costmodels.dispatch import Dispatcher, resident_spans
 from costmodels.simulation import Span
 from costmodels.work import LaunchCost
 from kernels_cl.host import HOST
@@ -34,11 +34,13 @@ def timeline(
     ordering: Ordering,
     memory: Memory,
     expected: bool = False,
+    openers: Container[int] = (),
 ) -> Timeline:
     home, forks = places[0].overheads, any(FORK in task.waits for task in ordering.tasks)
     dispatcher, costs, launches = Dispatcher(), list[LaunchCost](), dict[int, range]()
     dispatcher.host_s = home.fork_s / 2 * forks
     cold_s: dict[int, float] = {}
+    opens: list[bool] = []
     # All CPU devices and NumPy run on the same cores.
     cores = max(os.cpu_count() or 1, *(x.info.compute_units * x.is_on_cores for x in places))
     for task in ordering.tasks:
@@ -71,10 +73,11 @@ def timeline(
                 dispatcher.launch(overheads, queue, cost.device_s, waits, resource, share)
         launches[task.step] = range(len(costs), len(costs) + 1 + len(others))
         costs += first, *others
+        opens += task.step in openers, *[True] * len(others)
     if not costs:
         return Timeline({}, places[0].model.predict(()))
 
-    spans = dispatcher.spans()
+    spans = resident_spans(home, costs, opens) if openers else dispatcher.spans()
     end_s = max(span.end_s for span in spans)
     if ordering.tails:
         dispatcher.wait(home, [launches[step][-1] for step in ordering.tails])
@@ -90,7 +93,8 @@ def timeline(
     total_s = call_s + end_s + home.roundtrip_s
     if places[0].info.kind != HOST and any(choice.menu.problem.may_fault for choice in choices):
         total_s += 1e-9 * places[0].model.flags_overhead_ns()
-    return Timeline(steps, Prediction.of(total_s, costs, home.dispatch_s))
+    between_s = home.meeting_s if openers else home.dispatch_s
+    return Timeline(steps, Prediction.of(total_s, costs, between_s))
 
 
 def _weight_bytes(choice: Choice, memory: Memory) -> float:

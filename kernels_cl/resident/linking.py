@@ -1,0 +1,108 @@
+"""Writes the PTX of a resident kernel: `frame.ptx`, with the body of a kernel for each form."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from kernels_cl.errors import KernelError
+from kernels_cl.kernel import Launch, source_of
+from kernels_cl.operand import round_up
+
+ITEMS, GROUPS_PER_UNIT = 256, 3
+ROW_BYTES = 64
+_REGISTERS = 2**16 // (ITEMS * GROUPS_PER_UNIT) // 8 * 8
+
+_ENTRY = re.compile(r"(?:\.visible\s+)?\.entry\s+\w+\s*\(([^)]*)\)[^{]*\{")
+_HEADER = re.compile(r"(?m)^\s*\.(?:version|target|address_size)\b.*")
+_SHARED = re.compile(r"\.shared\s+\.align\s+(\d+)\s+\.[a-z](\d+)\s+([\w$]+)(?:\[(\d+)\])?\s*;")
+_DEFINED = re.compile(r"\.func\s*(?:\([^)]*\))?\s*([\w$]+)|\.b8\s+([\w$]+)\[\d+\]\s*=")
+_OF_THE_GRID = re.compile(r"%(?:n?ctaid\.x|ntid\.x|envreg|\w*cluster|gridid)|\bbar(?:rier)?\.")
+_WAITS_ITSELF = re.compile(r"\b(?:mbarrier|cp\.async|exit)\b")
+
+
+class _Body(NamedTuple):
+    header: str
+    beside: str
+    """Its module's functions and tables."""
+    parameters: list[str]
+    text: str
+    shared_bytes: int
+
+
+def linked(forms: Sequence[tuple[Launch, bytes]], steps: int, buffers: int) -> bytes:
+    """Each form is a launch with the PTX of its kernel. The parameters are the frame's four, the
+    buffers, and then each form's arguments that name none."""
+    bodies = [_body(n, launch, ptx.decode()) for n, (launch, ptx) in enumerate(forms)]
+    pointers = [f".param .u64 .ptr .global .align 1 buffer{n}" for n in range(buffers)]
+    labels = ", ".join(f"FORM{n}" for n in range(len(forms)))
+    parts = {
+        "header": "\n".join([bodies[0].header, *(each.beside for each in bodies)]),
+        "parameters": ",\n".join([*pointers, *(x for each in bodies for x in each.parameters)]),
+        "bodies": f"FORMS: .branchtargets {labels};\nbrx.idx %own_form, FORMS;\n"
+        + "".join(each.text for each in bodies),
+        "pool_bytes": max(16, *(each.shared_bytes for each in bodies)),
+        "group_bytes": 4 * len(forms),
+        "steps": steps,
+        "items": ITEMS,
+        "registers": _REGISTERS,
+        "row_bytes": ROW_BYTES,
+    }
+    frame = source_of(Path(__file__).with_name("frame.ptx"))
+    return re.sub(r"\{(\w+)\}", lambda found: str(parts[found[1]]), frame).encode()
+
+
+def _body(number: int, launch: Launch, ptx: str) -> _Body:
+    """It takes its group's number and its buffers from the frame, and all bodies share their local
+    memory. What a step has written reaches the next through no read-only cache."""
+    ptx = re.sub(r"//.*|\0", "", ptx).partition(".metadata_section")[0]
+    shared_bytes = 0
+    for alignment, bits, name, count in _SHARED.findall(ptx):
+        start = round_up(shared_bytes, int(alignment))
+        ptx = _renamed(_SHARED.sub("", ptx, count=1), name, f"pool+{start}")
+        shared_bytes = start + int(bits) // 8 * int(count or 1)
+    for name in {function or table for function, table in _DEFINED.findall(ptx)}:
+        ptx = _renamed(ptx, name, f"{name}_{number}")
+    if (entry := _ENTRY.search(ptx)) is None:
+        raise KernelError(f"The driver's binary of {launch.kernel.name} isn't PTX.")
+    end = _closing_brace(ptx, entry.end())
+    text, beside = ptx[entry.end() : end], _HEADER.sub("", ptx[: entry.start()] + ptx[end + 1 :])
+
+    parameters, slots = [], iter(range(len(launch.arguments)))
+    for n, (declared, given) in enumerate(zip(entry[1].split(","), launch.arguments, strict=True)):
+        name = declared.split()[-1].partition("[")[0]
+        if isinstance(given, str):
+            load = rf"ld\.param(\.[ub]64\s+%\w+,\s*)\[{re.escape(name)}\]"
+            text = re.sub(load, rf"ld.shared\1[pointers+{8 * next(slots)}]", text)
+        else:
+            parameters.append(_renamed(declared.strip(), name, f"form{number}_{n}"))
+            text = _renamed(text, name, f"form{number}_{n}")
+    changes = {
+        r"%ctaid\.x": "%own_group",
+        r"%nctaid\.x|%envreg6\b": "%own_groups",
+        r"%ntid\.x": str(launch.group_size),
+        r"%envreg[03]\b": "0",
+        r"\bld\.global\.nc\b": "ld.global",
+        r"\bret;": "bra RAN;",
+    }
+    for old, new in changes.items():
+        text = re.sub(old, new, text)
+    barrier = re.compile(r"\b(bar(?:rier)?\.sync)\s+0;")
+    if odd := _OF_THE_GRID.search(barrier.sub("", text) + beside) or _WAITS_ITSELF.search(text):
+        raise KernelError(f"The PTX of {launch.kernel.name} has {odd[0]}.")
+    text = barrier.sub(rf"\1 1, {launch.group_size};", text)
+    idle = f"setp.ge.u32 %own_p, %own_item, {launch.group_size};\n@%own_p bra RAN;"
+    header = "\n".join(each.strip() for each in _HEADER.findall(ptx))
+    return _Body(header, beside, parameters, f"FORM{number}:\n{idle}\n{{{text}}}\n", shared_bytes)
+
+
+def _renamed(text: str, name: str, new: str) -> str:
+    return re.sub(rf"(?<![\w$]){re.escape(name)}(?![\w$])", new, text)
+
+
+def _closing_brace(text: str, start: int) -> int:
+    depth = 1
+    for brace in re.compile("[{}]").finditer(text, start):
+        if not (depth := depth + (1 if brace[0] == "{" else -1)):
+            return brace.start()
+    return len(text)
