@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -38,6 +39,7 @@ _SPINS_S = 0.3
 def main(
     device: str = "cpu",
     model: Annotated[list[str] | None, typer.Option(help="135M, 1B, 7B or MiniLM.")] = None,
+    weights: Annotated[list[str] | None, typer.Option(help="Only int8, or int4.")] = None,
     compiled: Annotated[bool, typer.Option(help="On a GPU, also time torch.compile.")] = True,
 ) -> None:
     dtype = "float32" if device.startswith("cpu") else "float16"
@@ -51,7 +53,7 @@ def main(
         config, arrays = random_llama(*_SHAPES[name], dtype)
         plans = {
             kind or dtype: planned(config, arrays, device=info.id, weights=kind)
-            for kind in (None, "int8", "int4")
+            for kind in (None, *(weights or ("int8", "int4")))
         }
         entrants = {kind: partial(generated, plan) for kind, plan in plans.items()}
         if info.kind == "cpu":
@@ -88,12 +90,16 @@ def random_llama(
     }
     shapes |= dict.fromkeys(["model.embed_tokens", "lm_head"][: 2 - is_tied], (words, width))
 
-    def random(shape: tuple[int, ...]) -> np.ndarray:
-        x = (rng.random(shape, np.float32) - 0.5) * (12 / shape[-1]) ** 0.5
-        return (x + (len(shape) == 1)).astype(dtype)
+    def random(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        x = np.empty(shape, dtype)
+        for part in np.array_split(x, 64):
+            part[...] = (rng.random(part.shape, np.float32) - 0.5) * (12 / shape[-1]) ** 0.5
+        return x + 1 if len(shape) == 1 else x
 
     shapes["model.norm"] = (width,)
-    return config, {f"{name}.weight": random(shape) for name, shape in shapes.items()}
+    with ThreadPoolExecutor() as pool:
+        arrays = pool.map(random, shapes.values(), rng.spawn(len(shapes)))
+    return config, {f"{name}.weight": x for name, x in zip(shapes, arrays, strict=True)}
 
 
 def _from_onnx(config: peers.Config, arrays: peers.Arrays, info: Any) -> dict[str, peers.Generate]:

@@ -19,6 +19,7 @@ from kernels_cl.dtypes import BFLOAT16, ITEM_BYTES
 from kernels_cl.epilogue import Epilogue
 from kernels_cl.generated.expression import Expression
 from kernels_cl.operand import Operand, Shape
+from planner.common.threads import in_parts
 from planner.ir import spelling
 from planner.ir.calculations import Calculation
 from planner.ir.conditions import Condition
@@ -233,7 +234,8 @@ def glimpse_of(values: NDArray[Any]) -> Hashable:
 
 def same_bits(a: NDArray[Any], b: NDArray[Any]) -> bool:
     bits = f"u{a.itemsize}"
-    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
+    is_alike = (a.dtype, a.shape) == (b.dtype, b.shape)
+    return is_alike and all(in_parts(np.array_equal, a.view(bits), b.view(bits)))
 
 
 def view_of(source: Node, view: View, shape: Shape) -> Node:

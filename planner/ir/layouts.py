@@ -1,5 +1,6 @@
 """The layouts of the arrays that users bring."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from costmodels import PlannerError
 from kernels_cl.conv2d.problem import NHWC
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.opencl import Array
+from planner.common.threads import in_parts
 from planner.ir.graph import Node, Spec, type_name, views_down_to_base
 from planner.ir.sizes import named_size
 from planner.ir.templates import is_open
@@ -71,7 +73,7 @@ def aligned_copy(array: NDArray[Any], dtype: str) -> NDArray[Any]:
     operand = operand_like(array).but(dtype=dtype)
     memory = np.empty(operand.buffer_bytes + ALIGNMENT, np.uint8)
     copy = operand.view(memory[-memory.ctypes.data % ALIGNMENT :])
-    np.copyto(copy, array, "unsafe")
+    in_parts(partial(np.copyto, casting="unsafe"), copy, array)
     return copy
 
 

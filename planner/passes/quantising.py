@@ -3,6 +3,7 @@ results, and it is done once, to the source graph."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from costmodels import PlannerError
 from kernels_cl.narrow import Format, Narrow
 from kernels_cl.narrow.packing import PANEL
+from planner.common.threads import in_parts
 from planner.ir.graph import Graph, Node, constant, glimpse_of, same_bits
 from planner.ir.layouts import aligned_copy, is_known, view_of_constant
 from planner.ir.views import TAKEN
@@ -21,7 +23,6 @@ from planner.tracing.traced import recorder_of
 
 FORMATS = {"int8": Format(8, 128), "int4": Format(4, 32)}
 _FEWEST_TERMS = 32
-_AT_ONCE = 2**18
 _REFITS = 3
 
 
@@ -64,27 +65,29 @@ def narrow_of(rows: NDArray[Any], format: Format) -> Narrow:
     """Each block's range, with 0 in it, is divided evenly. Its scale is then refitted."""
     if rows.dtype == np.float64:
         raise PlannerError("weights= takes factors in float32 or 16 bits, not float64. Use astype.")
-    top, parts, step = 2**format.bits - 1, [], max(1, _AT_ONCE // rows.shape[1])
-    for start in range(0, len(rows), step):
-        part = np.array(rows[start : start + step], np.float32, order="C")
-        part = np.pad(part, [(0, 0), (0, -part.shape[1] % format.block)])
-        blocks = part.reshape(len(part), -1, format.block)
-        low, high = (each(blocks, -1, keepdims=True, initial=0) for each in (np.min, np.max))
-        if not np.isfinite([low, high]).all():
-            raise PlannerError("weights= can't quantise a factor that holds a NaN or an infinity.")
-        scales = (high / top - low / top).astype(np.float64)
-        zeros = np.rint(-low / np.where(scales > 0, scales, 1)).astype(np.float32)
-        for refit in range(_REFITS, -1, -1):
-            kept = scales.astype(rows.dtype)
-            steps = np.rint(blocks / np.where(kept > 0, kept, 1).astype(np.float32))
-            steps = np.clip(steps, -zeros, top - zeros)
-            if refit:
-                sums = [np.einsum("ijk,ijk->ij", steps, x)[..., None] for x in (blocks, steps)]
-                scales = np.where(np.isfinite(sums[0]), sums[0] / np.maximum(sums[1], 1), scales)
-        codes = (steps + zeros).astype(np.uint8).reshape(len(part), -1)[:, : rows.shape[1]]
-        parts.append((codes, kept[..., 0], zeros[..., 0]))
+    parts = in_parts(partial(_coded, format), rows, axis=0)
     codes, scales, zeros = (np.concatenate(each) for each in zip(*parts, strict=True))
     return Narrow.of(codes, scales, zeros, format)
+
+
+def _coded(format: Format, rows: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    top, part = 2**format.bits - 1, np.array(rows, np.float32, order="C")
+    part = np.pad(part, [(0, 0), (0, -part.shape[1] % format.block)])
+    blocks = part.reshape(len(part), -1, format.block)
+    low, high = (each(blocks, -1, keepdims=True, initial=0) for each in (np.min, np.max))
+    if not np.isfinite([low, high]).all():
+        raise PlannerError("weights= can't quantise a factor that holds a NaN or an infinity.")
+    scales = (high / top - low / top).astype(np.float64)
+    zeros = np.rint(-low / np.where(scales > 0, scales, 1)).astype(np.float32)
+    for refit in range(_REFITS, -1, -1):
+        kept = scales.astype(rows.dtype)
+        steps = np.rint(blocks / np.where(kept > 0, kept, 1).astype(np.float32))
+        np.minimum(np.maximum(steps, -zeros, out=steps), top - zeros, out=steps)
+        if refit:
+            sums = [np.einsum("ijk,ijk->ij", steps, x)[..., None] for x in (blocks, steps)]
+            scales = np.where(np.isfinite(sums[0]), sums[0] / np.maximum(sums[1], 1), scales)
+    codes = (steps + zeros).astype(np.uint8).reshape(len(part), -1)[:, : rows.shape[1]]
+    return codes, kept[..., 0], zeros[..., 0]
 
 
 class _Stored:
