@@ -33,7 +33,7 @@ class _Body(NamedTuple):
 def linked(forms: Sequence[tuple[Launch, bytes]], steps: int, buffers: int) -> bytes:
     """Each form is a launch with the PTX of its kernel. The parameters are the frame's four, the
     buffers, and then each form's arguments that name none."""
-    bodies = [_body(n, launch, ptx.decode()) for n, (launch, ptx) in enumerate(forms)]
+    bodies = [_body(n, launch, ptx.decode("latin-1")) for n, (launch, ptx) in enumerate(forms)]
     pointers = [f".param .u64 .ptr .global .align 1 buffer{n}" for n in range(buffers)]
     labels = ", ".join(f"FORM{n}" for n in range(len(forms)))
     parts = {

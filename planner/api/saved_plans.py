@@ -168,6 +168,7 @@ def _entry(item: Node | Graph, index: Mapping[Node, int]) -> dict[str, Any]:
     entry = {
         x.name: value for x in fields(item) if (value := getattr(item, x.name)) is not x.default
     }
+    entry.pop("contractions", None)
     if isinstance(loop := entry.get("attributes"), Loop):
         entry["attributes"] = _entry(loop.body, index), loop.turns, loop.is_tested
     if "value" in entry:

@@ -255,6 +255,14 @@ def reshape_of(source: Node, shape: Shape) -> Node:
     return Node("reshape", shape, source.dtype, (source,))
 
 
+class Contraction(NamedTuple):
+    """An `einsum` of many operands, which has been traced in one of its orders."""
+
+    subscripts: str
+    nodes: tuple[Node, ...]
+    """The operands, and then the result."""
+
+
 class Prices(Protocol):
     """What a pass may ask about the device that a graph is being planned for."""
 
@@ -308,6 +316,8 @@ class Graph:
     conditions: tuple[Condition, ...] = ()
     found: tuple[Finding, ...] = ()
     """The first outputs are the values of these, and aren't returned. `stages` cuts it there."""
+    contractions: tuple[Contraction, ...] = field(default=(), compare=False)
+    """They aren't saved, and hold only while their nodes are the graph's."""
     estimator: Prices | None = field(default=None, compare=False)
     successors: dict[Node, Node] | None = field(default=None, compare=False)
     """Within one pass, what stands for each node that `replaced` has changed."""
@@ -362,7 +372,12 @@ class Graph:
             tuple(placed)[len(self.inputs) :],
             tuple(map(made.__getitem__, self.outputs)),
         )
-        return replace(self, nodes=nodes, outputs=outputs)
+        contractions = tuple(
+            Contraction(subscripts, tuple(map(made.__getitem__, own)))
+            for subscripts, own in self.contractions
+            if all(each in made for each in own)
+        )
+        return replace(self, nodes=nodes, outputs=outputs, contractions=contractions)
 
     def pruned(self) -> "Graph":
         """Without the nodes that no output depends on."""

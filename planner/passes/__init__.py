@@ -9,6 +9,7 @@ from planner.passes.base import OptimizationPass
 from planner.passes.channels import ChannelsLast
 from planner.passes.concatenations import ConcatenationFusion
 from planner.passes.constants import ConstantFolding
+from planner.passes.contractions import ContractionOrder
 from planner.passes.dead_code import DeadCodeElimination
 from planner.passes.epilogues import EpilogueFusion
 from planner.passes.fusion import Fusion
@@ -29,6 +30,7 @@ __all__ = [
     "CommonSubexpressions",
     "ConcatenationFusion",
     "ConstantFolding",
+    "ContractionOrder",
     "DeadCodeElimination",
     "EpilogueFusion",
     "Fusion",
@@ -50,6 +52,7 @@ def default_passes() -> list[OptimizationPass]:
         CommonSubexpressions(),
         ConstantFolding(),
         ActivationMatching(),
+        ContractionOrder(),
         AttentionFusion(),
         ViewSinking(),
         ScaleFolding(),

@@ -76,6 +76,8 @@ def heading(schedule: Schedule) -> str:
         f"Plan on {' and '.join(str(place.info) for place in schedule.places)}\n"
         f"predicted time {format_seconds(total.predicted_s)} ({interval}), "
         f"peak memory {format_bytes(schedule.memory.peak_bytes)}"
+        + ", as one resident kernel"
+        * bool(schedule.openers)
     )
 
 

@@ -99,6 +99,7 @@ def trace(
         calculations=tuple(recorder.calculations),
         conditions=tuple(conditions.values()),
         found=tuple(recorder.found),
+        contractions=tuple(recorder.contractions),
     )
     if recorder.has_bodies and any(
         x.op == "input" and not x.is_number for x in graph.pruned().uses().keys() - set(inputs)

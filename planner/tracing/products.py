@@ -1,9 +1,10 @@
 """Products of traced values. Each becomes a matmul, between views."""
 
 import math
-import operator
 import re
 from collections.abc import Hashable, Sequence
+from itertools import combinations
+from operator import contains
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from costmodels import PlannerError
 from kernels_cl.dtypes import FLOAT_TYPES
 from planner.ir import shapes
 from planner.ir.conditions import agree
-from planner.ir.graph import Node
+from planner.ir.contractions import orders
+from planner.ir.graph import Contraction, Node
 from planner.ir.views import along
 from planner.tracing.pointwise import cast, result_type
 from planner.tracing.reductions import reduced
@@ -20,7 +22,6 @@ from planner.tracing.refusals import unsupported
 from planner.tracing.traced import Traced, implements, recorder_of, traced
 
 Labels = list[Hashable]
-_MOST_SEARCHED = 6
 
 
 def matmul(a: Any, b: Any) -> Traced:
@@ -122,25 +123,28 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
             f"The subscripts {subscripts!r} don't suit the shapes {[x.shape for x in values]}. "
             "Give a letter for each axis, and each letter of the result once."
         ) from None
-    for positions in _order(subscripts, values)[:-1]:
+    is_chosen = isinstance(optimize, list) and _joins_pairs(optimize[1:], len(values))
+    path = optimize[1:] if is_chosen else next(orders(subscripts, [x.shape for x in values]))
+    given_nodes = [each.node for each in values]
+    for positions in path[:-1]:
         pair = [(values.pop(n), labels.pop(n)) for n in sorted(positions, reverse=True)]
         needed = {*result, *(label for each in labels for label in each)}
         kept = list(dict.fromkeys(x for _, own in pair for x in own if x in needed))
         values.append(_contracted([x for x, _ in pair], [own for _, own in pair], kept))
         labels.append(kept)
     contracted = _contracted(values, labels, result)
+    if given_nodes[2:] and not is_chosen:
+        contracted.recorder.contractions.append(
+            Contraction(subscripts, (*given_nodes, contracted.node))
+        )
     return contracted if result else Traced(contracted.recorder, contracted.node)
 
 
-def _order(subscripts: str, values: Sequence[Traced]) -> list[tuple[int, ...]]:
-    """Of the pairs, by their arithmetic. Each result joins the end of those that are left."""
-    if len(values) < 3:
-        return []
-    stand_ins = (np.broadcast_to(0.0, list(map(operator.index, x.shape))) for x in values)
-    search = "optimal" if len(values) <= _MOST_SEARCHED else "greedy", 2**62
-    path = np.einsum_path(subscripts, *stand_ins, optimize=search)[0][1:]
-    is_pairwise = all(len(each) == 2 for each in path)
-    return path if is_pairwise else [(0, 1)] * (len(values) - 1)
+def _joins_pairs(path: Sequence[Any], operands: int) -> bool:
+    """Any other path is passed over, since none changes what is computed."""
+    counts = range(operands, 1, -1)
+    pairs = (set(combinations(range(count), 2)) for count in counts)
+    return len(path) == len(counts) and all(map(contains, pairs, map(tuple, map(sorted, path))))
 
 
 def _labels(text: str, rank: int) -> Labels:

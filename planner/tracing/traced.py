@@ -21,6 +21,7 @@ from kernels_cl.runtime.opencl import Array
 from planner.ir.calculations import Calculation
 from planner.ir.graph import (
     PRODUCTS,
+    Contraction,
     Finding,
     Node,
     constant,
@@ -107,6 +108,7 @@ class Recorder:
         self.index_limits: dict[tuple[int, int], None] = {}
         self.calculations: dict[Calculation, int] = {}
         self.found: dict[Finding, Node] = {}
+        self.contractions: list[Contraction] = []
         self.indices_of: dict[Node, Node] = {}
         """For each mask, where it is true."""
         self._known, self._names = known or {}, {*names_in(tuple(x.shape for x in inputs))}

@@ -20,4 +20,4 @@ def results(session, problem, candidates, **arrays):
     inputs = {name: array.ravel() for name, array in arrays.items()}
     for candidate in candidates:
         after = run_candidate(session, problem, candidate, inputs)
-        yield candidate, problem.out.view(after["out"])
+        yield candidate, problem.operands["out"].view(after["out"])

@@ -1,11 +1,15 @@
 """What each pass saves, and where the model decides."""
 
+import pickle
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import special
 
 import planner as pl
 from kernels_cl.runtime.session import Session
+from planner.ir.contractions import orders
 from planner.passes import OptimizationPass, default_passes
 from tests import references
 from tests.helpers import assert_close, wide
@@ -266,3 +270,35 @@ def test_a_pass_from_outside(plan, normal):
     Unscaled.apply = lambda self, graph: graph.nodes
     with pytest.raises(pl.PlannerError, match=r"Unscaled\(\) returned"):
         plan(np.exp, x, passes=[Unscaled()])
+
+
+@pytest.mark.parametrize(("bound", "terms"), [("flops", " k32 "), ("unique_bytes", " k8 ")])
+def test_an_einsum_takes_the_order_that_is_priced_lowest(monkeypatch, normal, bound, terms):
+    """Multiplying the first two needs fewer FLOPs, and leaves a larger matrix."""
+
+    class Bound(Steady):
+        def launch_cost(self, work):
+            return super().launch_cost(work)._replace(device_s=1e-6 * getattr(work, bound))
+
+    def product(*arrays):
+        return np.einsum("ij,jk,kl->il", *(np.abs(each) for each in arrays))
+
+    use_models(monkeypatch, Bound)
+    arrays = normal(1024, 32), normal(32, 8), normal(8, 32)
+    planned = pl.plan(product, *arrays, effort="estimate")
+    assert terms in planned.explain().query("op == 'matmul'")["key"].iloc[0]
+    assert_close(pickle.loads(pickle.dumps(planned))(*arrays), product(*wide(*arrays)))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_order_of_an_einsum_gives_numpys_result(seed):
+    rng = np.random.default_rng(seed)
+    lengths = dict(zip("abcde", rng.integers(seed > 1, 5, 5), strict=True))
+    terms = ["".join(rng.choice([*lengths], rng.integers(4))) for _ in range(rng.integers(3, 9))]
+    kept = [each for each in lengths if each in "".join(terms) and rng.random() < 0.4]
+    subscripts = f"{','.join(terms)}->{''.join(kept)}"
+    arrays = [rng.standard_normal([lengths[each] for each in term]) for term in terms]
+    for path in {*orders(subscripts, [each.shape for each in arrays])}:
+        function = partial(np.einsum, subscripts, optimize=["einsum_path", *path])
+        got = pl.plan(function, *arrays, device="host")(*arrays)
+        assert np.allclose(got, np.einsum(subscripts, *arrays), rtol=1e-10, atol=1e-10)

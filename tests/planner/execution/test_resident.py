@@ -1,0 +1,202 @@
+"""Resident kernels. Only a GPU runs their PTX, so here the steps that one is given are launched
+one by one: from its own arguments, and with each phase backwards."""
+
+import itertools
+import shutil
+import struct
+import subprocess
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import planner as pl
+from benchmarks.decoders import random_llama
+from calibration.residence import resident_ns
+from examples.generate_text import generated, planned
+from kernels_cl.errors import KernelError
+from kernels_cl.kernel import Kernel, Launch
+from kernels_cl.resident import steps
+from kernels_cl.resident.linking import ROW_BYTES, linked
+from kernels_cl.runtime.session import Session
+from tests.helpers import MADE_UP_GPU
+from tests.planner.models import Steady, use_models
+
+PTX = b"""
+.version 8.5
+.target sm_90, texmode_independent
+.address_size 64
+
+.const .align 4 .b8 table[4] = {1, 0, 0, 0};
+.func (.param .b32 func_retval0) helper() { st.param.b32 [func_retval0], 1; ret; }
+// A comment with a brace {
+.entry one(
+	.param .u64 .ptr .global .align 4 one_param_0,
+	.param .align 8 .b8 one_param_1[16],
+	.param .u64 .ptr .global .align 4 one_param_2
+)
+.reqntid 128, 1, 1
+{
+	.reg .b32 %r<6>;
+	.reg .b64 %rd<3>;
+	.shared .align 4 .u32 one_$_count;
+	.shared .align 16 .b8 one_$_sums[512];
+	ld.param.u64 %rd1, [one_param_0];
+	ld.param.u64 %rd2, [one_param_2];
+	ld.param.u32 %r1, [one_param_1+8];
+	mov.b32 %r2, %envreg3;
+	mov.u32 %r3, %ctaid.x;
+	mov.u32 %r4, %ntid.x;
+	ld.global.nc.u32 %r5, [%rd1];
+	st.shared.v4.u32 [one_$_sums+16], {%r1, %r2, %r3, %r5};
+	bar.sync 0;
+	ld.const.u32 %r5, [table];
+	st.global.u32 [%rd2], %r5;
+	ret;
+}
+.metadata_section { .metadata 0 { "cl_kernel_attributes", "one" } }
+\0"""
+LAUNCH = Launch(Kernel("one", "one.cl", "float32"), 1, 128, ("x", bytes(16), "out"))
+
+
+def test_a_body_takes_its_group_its_buffers_and_its_memory_from_the_frame():
+    text = linked([(LAUNCH, PTX)] * 2, steps=5, buffers=3).decode()
+    body = text[text.index("FORM1:") : text.index("RAN:")]
+    for line in (
+        "ld.shared.u64 %rd2, [pointers+8];",
+        "ld.param.u32 %r1, [form1_1+8];",
+        "mov.u32 %r3, %own_group;",
+        "mov.u32 %r4, 128;",
+        "ld.global.u32 %r5, [%rd1];",
+        "[pool+16+16]",
+        "bar.sync 1, 128;",
+        "[table_1]",
+        "bra RAN;",
+    ):
+        assert line in body
+    assert [text.count(x) for x in (".version", ".entry", "helper_0", "pool[528]")] == [1] * 4
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="NVIDIA's assembler isn't installed")
+def test_the_assembler_takes_it(tmp_path):
+    (tmp_path / "all.ptx").write_bytes(linked([(LAUNCH, PTX)] * 2, steps=5, buffers=3))
+    subprocess.run(["ptxas", "-arch=sm_90", "all.ptx"], cwd=tmp_path, check=True)
+    assert (tmp_path / "elf.o").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(b"%envreg3", b"%envreg9"), (b"bar.sync 0", b"bar.sync 2"), (b".entry", b"\x01ELF")],
+)
+def test_what_the_frame_cant_stand_in_for_is_refused(old, new):
+    with pytest.raises(KernelError, match="PTX"):
+        linked([(LAUNCH, PTX.replace(old, new))], steps=1, buffers=2)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The number of phases in each launch of a resident kernel."""
+    phases = []
+
+    def kernel_in(session, given, entry):
+        arguments = {}
+        put = arguments.__setitem__
+        return SimpleNamespace(set_arg=put, _set_arg_buf=put, given=(session, arguments, *given))
+
+    def enqueue(resident, queue, wait_for=None):
+        session, arguments, forms, count, buffers = resident.kernel.given
+        _, table, codes, groups, *rest = (arguments[n] for n in range(len(arguments)))
+        others, launches = iter(rest[buffers:]), []
+        for (form, _), number in zip(forms, np.frombuffer(groups, np.uint32), strict=True):
+            own = [x if isinstance(x, str) else next(others) for x in form.arguments]
+            launches.append(replace(form, groups=int(number), arguments=own))
+        session.link.read(table, rows := np.empty((count, ROW_BYTES), np.uint8))
+        numbers = list(itertools.accumulate(code >> 7 for code in codes))
+        phases.append(numbers[-1])
+        for step in sorted(range(count), key=lambda step: (numbers[step], -step)):
+            launch = launches[codes[step] & 127]
+            slots = iter(struct.unpack_from(f"{len(launch.buffers)}H", rows[step], 8))
+            own = [rest[next(slots)] if isinstance(x, str) else x for x in launch.arguments]
+            named = {str(n): x for n, x in enumerate(own) if hasattr(x, "int_ptr")}
+            own = tuple(str(n) if str(n) in named else x for n, x in enumerate(own))
+            event = session.bind(replace(launch, arguments=own), named).enqueue(queue, wait_for)
+        return event
+
+    monkeypatch.setattr(steps, "_WARP", 1)
+    monkeypatch.setattr(steps, "linked", lambda *given: given)
+    monkeypatch.setattr(Session, "kernel_in", kernel_in)
+    monkeypatch.setattr(Session, "binary_of", lambda *_: b"")
+    monkeypatch.setattr(steps.Resident, "enqueue", enqueue)
+    return phases
+
+
+def model(info, resident_ns=1e3, launch_s=1e-6):
+    figures = {"dispatch_ns": 5e3, "resident_ns": resident_ns, "meeting_ns": 1e3, "queues": 1}
+    return Steady(info, launch_s, **figures)
+
+
+def smoothed(u, turns=60):
+    for _ in range(turns):
+        u = u.copy()
+        u[1:-1] = (u[2:] + u[:-2]) / 2
+    return u
+
+
+def test_a_decoder_gives_the_same_bits(runs, monkeypatch):
+    config, arrays = random_llama((48, 64, 6, 3, 1), 100, True, "float32")
+    found = []
+    for start_ns in (0, 1e3):
+        use_models(monkeypatch, lambda info, ns=start_ns: model(info, ns))
+        plan = planned(config, arrays, effort="estimate")
+        found.append((list(itertools.islice(generated(plan, [5, 6, 7]), 70)), plan.state()))
+        assert len(runs) == 70 * bool(start_ns)
+    np.testing.assert_equal(*found)
+    assert runs[-1] < len(plan.at(new=1, past=72).explain()) - 6
+
+    with pytest.raises(pl.PlannerError, match="100"):
+        plan(plan.put(np.array([100])))
+    np.testing.assert_equal(plan.state(), found[0][1])
+
+
+def test_a_fixed_plan_takes_new_arrays_and_is_profiled_by_step(runs, monkeypatch, normal):
+    use_models(monkeypatch, model)
+    plan = pl.plan(smoothed, u := normal(300), effort="estimate")
+    for given in (u, plan.put(u[::-1].copy()), 2 * u):
+        np.testing.assert_array_equal(plan(given), smoothed(np.asarray(given)))
+    assert len(runs) == 3
+    assert "one resident kernel" in repr(plan)
+    assert plan.profile(u)["measured_s"].gt(0).all()
+
+
+@pytest.mark.parametrize(
+    ("turns", "figures", "stays"),
+    [
+        (60, {}, True),
+        (20, {}, False),
+        (60, {"resident_ns": 0}, False),
+        (60, {"launch_s": 1e-4}, False),
+    ],
+)
+def test_only_many_short_launches_stay(turns, figures, stays):
+    plans = [
+        pl.plan(lambda u: smoothed(u, turns), pl.Spec(300), device=model(MADE_UP_GPU, **each))
+        for each in (figures, figures | {"resident_ns": 0})
+    ]
+    assert ("resident" in repr(plans[0])) == stays == (plans[0].predicted_s < plans[1].predicted_s)
+
+
+def test_a_driver_that_refuses_it_leaves_the_launches_and_a_warning(monkeypatch, normal):
+    monkeypatch.setattr(steps, "_WARP", 1)
+    monkeypatch.setattr(Session, "binary_of", lambda *_: b"\x7fELF\xff")
+    use_models(monkeypatch, model)
+    plan = pl.plan(smoothed, u := normal(300), effort="estimate")
+    with pytest.warns(pl.PlannerWarning, match="aren't one kernel .* isn't PTX"):
+        np.testing.assert_array_equal(plan(u), smoothed(u))
+
+
+@pytest.mark.parametrize("opens", [True, False])
+def test_calibration_offers_it_only_if_it_is_right(runs, monkeypatch, session, opens):
+    monkeypatch.setattr("calibration.residence.Turn", lambda form, _: steps.Turn(form, opens))
+    own = Session(replace(session.info, tensor_cores="mma"), session.queue)
+    assert bool(resident_ns(own, session.queue.finish)) == opens
