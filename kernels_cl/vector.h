@@ -20,8 +20,16 @@ typedef vec loose_vec __attribute__((aligned(sizeof(real))));
 #define STORE_VEC(value, p) STORE_REALS(global, value, p)
 #endif
 
-// A hint, which never faults. Only x86 and Arm targets take the builtin; SPIR does not.
+// Whether the compiler takes all of clang's extensions. Most that go by SPIR don't, and Intel's for
+// the CPU does.
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define EXTENDED 1
+#elif defined(cl_intel_vec_len_hint) && __clang_major__ >= 23
+#define EXTENDED 1
+#endif
+
+// A hint, which never faults.
+#if EXTENDED
 #define PREFETCH(p) __builtin_prefetch((const void *)(size_t)(p))
 #else
 #define PREFETCH(p)

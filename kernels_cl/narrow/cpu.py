@@ -16,7 +16,7 @@ from kernels_cl.operand import ceil_div
 _SOURCE = Path(__file__).with_name("narrow_cpu.cl")
 _DEPTH, _MAX_ROWS = 128, 384
 _AHEAD = 32
-_INTEGER_TILE = Tile(4, 2, 8)
+_INTEGER_TILES = {8: Tile(4, 2, 8), 16: Tile(6, 4, 16)}
 _MOST_HELD = 2**17
 """The elements of `a` that a task holds in 16 bits."""
 _MOST_TILES = 8
@@ -109,7 +109,8 @@ class Integers(InRegisters):
         return min(_MAX_ROWS, fitting)
 
     def _kernel(self, **more: int) -> Kernel:
-        return InRegisters._kernel(self, DEPTH=3 * _DEPTH, MAX_ROWS=_MAX_ROWS, HELD=_MOST_HELD)
+        depth = _DEPTH * (3 if self.tile.width == 8 else 2)
+        return InRegisters._kernel(self, DEPTH=depth, MAX_ROWS=_MAX_ROWS, HELD=_MOST_HELD)
 
 
 def _registers(problem: NarrowMatmul, device: DeviceInfo) -> tuple[bool, int]:
@@ -133,8 +134,8 @@ def _widening(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
 def _integers(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
     bits, block, whole = problem.format
     is_plain = (bits, problem.dtype) == (8, "float32") and block >= problem.a.shape[1]
-    if whole and is_plain and device.vector_bytes >= 4 * _INTEGER_TILE.width:
-        yield Integers(problem, device, _INTEGER_TILE)
+    if whole and is_plain and (tile := _INTEGER_TILES.get(_registers(problem, device)[1])):
+        yield Integers(problem, device, tile)
 
 
 ALGORITHMS = (

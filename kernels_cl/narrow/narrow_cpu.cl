@@ -28,6 +28,8 @@ typedef JOIN(uchar, WIDTH) loose_octets __attribute__((aligned(1)));
 #define LOAD_ZEROS(p) __builtin_convertvector(*(global const loose_octets *)(p), vec)
 #else
 #define LOAD_WORDS(p) JOIN(vload, WIDTH)(0, p)
+#define convert_intv JOIN(convert_int, WIDTH)
+#define convert_vec JOIN(convert_float, WIDTH)
 #define CONVERTED(x, type) convert_##type(x)
 #define LOAD_ZEROS(p) JOIN(convert_float, WIDTH)(JOIN(vload, WIDTH)(0, p))
 #endif
@@ -51,11 +53,14 @@ typedef JOIN(uchar, WIDTH) loose_octets __attribute__((aligned(1)));
 #if defined(HELD)
 
 // Each lane has two numbers of 16 bits, and gets the sum of their products.
-INLINE int8 pair_products(int8 x, int8 y) {
-#ifdef __AVX2__
+INLINE intv pair_products(intv x, intv y) {
+#if WIDTH == 8 && defined(__AVX2__)
     return __builtin_ia32_pmaddwd256(as_short16(x), as_short16(y));
-#elif defined(__SPIR__)
-    const int16 each = CONVERTED(as_short16(x), int16) * CONVERTED(as_short16(y), int16);
+#elif EXTENDED
+    typedef short halves __attribute__((ext_vector_type(2 * WIDTH)));
+    typedef int wholes __attribute__((ext_vector_type(2 * WIDTH)));
+    const wholes each = CONVERTED(__builtin_astype(x, halves), wholes) *
+                        CONVERTED(__builtin_astype(y, halves), wholes);
     return each.even + each.odd;
 #else
     return (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16);
@@ -65,36 +70,40 @@ INLINE int8 pair_products(int8 x, int8 y) {
 // Of each four terms, the even ones are a pair and so are the odd ones, as they lie in a word.
 OUT_OF_LINE void hold_rows(global const float *a, long count, int8 *held) {
     NO_UNROLL for (long n = 0; n < count; n += 16) {
-        const int8 x = CONVERTED(LOAD_VEC(a + n), int8), y = CONVERTED(LOAD_VEC(a + n + 8), int8);
-        held[n / 16] = ((int8)(x.s0145, y.s0145) & 0xffff) | (int8)(x.s2367, y.s2367) << 16;
+#if WIDTH == 16
+        const int16 x = CONVERTED(LOAD_VEC(a + n), int16);
+#else
+        const int16 x = (int16)(CONVERTED(LOAD_VEC(a + n), int8), CONVERTED(LOAD_VEC(a + n + 8), int8));
+#endif
+        held[n / 16] = (x.s014589cd & 0xffff) | x.s2367abef << 16;
     }
 }
 
 OUT_OF_LINE void run_columns(NARROW_ARGUMENTS, const Task task, const int column0, const int *held) {
-    int8 wide[DEPTH / 2][VECTORS], zero[VECTORS];
+    intv wide[DEPTH / 2][VECTORS], zero[VECTORS];
     vec sums[MAX_ROWS * VECTORS];
     FIND_COLUMNS(column0)
-    EACH_VECTOR zero[v] = CONVERTED(ZERO(v, 0), int8) * 0x10001;
+    EACH_VECTOR zero[v] = CONVERTED(ZERO(v, 0), intv) * 0x10001;
     NO_UNROLL for (int k0 = 0; k0 < p.k; k0 += DEPTH) {
         const int pairs = MIN(DEPTH, p.k - k0) / 2;
         NO_UNROLL for (int n = 0; n < pairs; n += 2) EACH_VECTOR {
             global const uint *from = codes + code_at[v] + (k0 / 4 + n / 2) * PANEL;
             PREFETCH(from + AHEAD * PANEL);
-            const int8 packed = as_int8(LOAD_WORDS(from));
+            const intv packed = JOIN(as_int, WIDTH)(LOAD_WORDS(from));
             // The top bit of the low half keeps a borrow from the high one.
             UNROLL for (int j = 0; j < 2; j++)
                 wide[n + j][v] = (((packed >> 8 * j & 0xff00ff) | 0x8000) - zero[v]) ^ 0x8000;
         }
         NO_UNROLL for (int top = 0; top < task.rows; top += TILE_M) {
             const int *rows[TILE_M];
-            int8 tile[TILE_M][VECTORS];
+            intv tile[TILE_M][VECTORS];
             EACH_ROW rows[i] = held + (MIN(top + i, task.rows - 1) * p.k + k0) / 2;
             EACH_ROW EACH_VECTOR tile[i][v] = 0;
             NO_UNROLL for (long n = 0; n < pairs; n++)
-                EACH_ROW EACH_VECTOR tile[i][v] += pair_products((int8)(rows[i][n]), wide[n][v]);
+                EACH_ROW EACH_VECTOR tile[i][v] += pair_products((intv)(rows[i][n]), wide[n][v]);
             EACH_ROW EACH_VECTOR {
                 vec *sum = sums + (top + i) * VECTORS + v;
-                *sum = CONVERTED(tile[i][v], float8) * SCALE(v, 0) + (k0 ? *sum : 0);
+                *sum = CONVERTED(tile[i][v], vec) * SCALE(v, 0) + (k0 ? *sum : 0);
             }
         }
     }
