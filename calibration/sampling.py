@@ -14,13 +14,14 @@ from calibration.verdicts import record, verdicts_of
 from calibration.verify import check
 from calibration.workbench import Workbench
 from costmodels import BackendCostModel, DeviceInfo
-from costmodels.work import Sample
+from costmodels.work import Sample, Work
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.compound import Compound
 from kernels_cl.dtypes import arithmetic_of
 from kernels_cl.elements import OnElements
 from kernels_cl.errors import WrongResultError
 from kernels_cl.offers import applicable
+from kernels_cl.operand import ceil_div
 from kernels_cl.registry import algorithms_for
 
 _TUNED_QUOTA = 100
@@ -31,6 +32,8 @@ _CHECKED = 2
 _MAX_DRAWS = 1500
 _LONGEST_S = 0.003
 _FAR_TOO_LONG_S = 0.1
+_MOST_STEPS = 10**5
+"""A GPU's work-item takes far longer than `_LONGEST_S` for a loop of more."""
 _BURST_S = 0.0002
 _AGREEMENT = 1.1
 _HOPELESS = 3
@@ -103,6 +106,8 @@ class Visit:
         def agree(key: str) -> bool:
             sample = samples.get(key, {}).get(self.draw)
             timings_s = sorted(sample.timings_s) if sample else []
+            if timings_s and timings_s[0] > 10 * _LONGEST_S:
+                return True
             return len(timings_s) > 1 and timings_s[1] < _AGREEMENT * timings_s[0]
 
         return 2 * sum(map(agree, self.candidates)) > len(self.candidates)
@@ -143,11 +148,31 @@ def visits(
                     continue
                 candidates = applicable(problem, device, shortlist=best_way)
                 candidates = [x for x in candidates if not known.failure_of(x, problem)]
+                if device.kind != "cpu" and not family.operation.is_from_outside:
+                    candidates = [x for x in candidates if not _is_slow(x, samples, device)]
                 if chosen := _choose(rng, candidates, short, unusable, roofline):
                     short -= chosen.keys()
                     strategies |= {key: each.strategy for key, each in chosen.items()}
                     fills = device.kind == "cpu" and _rests_on_cache(chosen, roofline)
                     yield Visit(draw, problem, chosen, fills)
+
+
+def _is_slow(candidate: Candidate, samples: Samples, device: DeviceInfo) -> bool:
+    """The roofline doesn't see that a kernel may leave most of a GPU idle, and last seconds. Its
+    slow samples so far tell how long its loops take."""
+
+    def steps_of(work: Work) -> float:
+        return max(1.0, work.per_group[0]) * ceil_div(work.groups, device.compute_units)
+
+    for work in candidate.work():
+        drawn = samples.get(work.kernel, {}).values()
+        slow = [x.timings_s[0] / steps_of(x.work) for x in drawn if x.timings_s[0] > _LONGEST_S]
+        if (
+            work.per_group[0] > _MOST_STEPS
+            or min(slow, default=0) * steps_of(work) > 2 * _LONGEST_S
+        ):
+            return True
+    return False
 
 
 def _too_large_bytes(family: Family, samples: Samples) -> float:

@@ -45,7 +45,5 @@ BFLOATS(2) BFLOATS(4) BFLOATS(8) BFLOATS(16)
 #define vstore_bfloat4(x, index, p) vstore4(to_bfloat4(x), index, p)
 #define vstore_bfloat8(x, index, p) vstore8(to_bfloat8(x), index, p)
 #define vstore_bfloat16(x, index, p) vstore16(to_bfloat16(x), index, p)
-#define vloada_bfloat4(index, p) from_bfloat4(((global const ushort4 *)(p))[index])
-#define vstorea_bfloat4(x, index, p) (((global ushort4 *)(p))[index] = to_bfloat4(x))
 #endif
 #endif

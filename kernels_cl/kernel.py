@@ -129,7 +129,7 @@ def kernel_at(path: Path, name: str, dtype: str, **defines: int) -> Kernel:
 
 def for_bfloat16(source: str) -> str:
     """From source for float16, in OpenCL C and PTX."""
-    source = re.sub(r"\b(v(?:load|store)a?)_half", r"\1_bfloat", source)
+    source = re.sub(r"\b(vload|vstore)_half", r"\1_bfloat", source)
     source = re.sub(r"\bhalf\b", "ushort", source).replace(".f16", ".bf16")
     return source_of(_HEADERS / "bfloat16.h") + source
 

@@ -31,8 +31,17 @@ typedef JOIN(REAL, 4) real4;
 #ifdef FLOAT16
 #define LOAD(p) vload_half(0, p)
 #define STORE(value, p) vstore_half(value, 0, p)
-#define LOAD_ALIGNED4(p) vloada_half4(0, p)
-#define STORE_ALIGNED4(value, p) vstorea_half4(value, 0, p)
+#define LOAD_ALIGNED4(p) from_halves(*(global const uint2 *)(p))
+#define STORE_ALIGNED4(value, p) (*(global uint2 *)(p) = to_halves(value))
+
+// NVIDIA's compiler moves the elements of a vloada_half4 one by one.
+INLINE float4 from_halves(uint2 bits) { return vload_half4(0, (const half *)&bits); }
+
+INLINE uint2 to_halves(float4 x) {
+    uint2 bits;
+    vstore_half4(x, 0, (half *)&bits);
+    return bits;
+}
 #else
 #define LOAD(p) (*(p))
 #define STORE(value, p) (*(p) = (value))

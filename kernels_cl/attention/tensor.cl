@@ -72,6 +72,37 @@ INLINE void load_queries(uint *words, global const stored *q, int first, const i
     }
 }
 
+// This and `hide` are `final_score`, with each test outside the loop. It also scales them.
+INLINE void mask_scores(Sums *scores, global const uchar *mask, long start, int mine, int key,
+                        const Attention p) {
+    EACH(row, 2) {
+        const long at = start + MIN(mine + row, p.queries - 1) * p.mask.down;
+#define EACH_SCORE(value)                                                                      \
+    EACH(n, 16) {                                                                              \
+        const int own = MIN(key + HELD_AS(n, (int)get_local_id(0) % 4), p.keys - 1);           \
+        const long place = at + own * p.mask.across;                                           \
+        const float score = HELD(*scores, row, n) * p.scale;                                   \
+        HELD(*scores, row, n) = (value);                                                       \
+    }
+        if (p.masking == NO_MASK) EACH_SCORE(score)
+        else if (p.masking == BOOLEAN) EACH_SCORE(mask[place] ? score : p.fill)
+        else EACH_SCORE(with_added(score, LOAD((global const stored *)mask + place), p))
+    }
+}
+
+INLINE void hide(Sums *scores, int mine, int key, const Attention p) {
+    const int first = key + HELD_AS(0, (int)get_local_id(0) % 4);
+    const int added = p.adds ? p.keys - first : 0;
+    EACH(row, 2) {
+        const int seen = KEYS_FOR(MIN(mine + row, p.queries - 1)) - first;
+        EACH(n, 16) {
+            const float score = HELD(*scores, row, n);
+            const float hidden = HELD_AS(n, 0) < added ? score - INFINITY : -INFINITY;
+            HELD(*scores, row, n) = HELD_AS(n, 0) < seen ? score : hidden;
+        }
+    }
+}
+
 // In 16 bits, a row keeps its top until a score passes it by this much, so that most blocks fade
 // nothing. Far from 0, a top would round too coarsely for that way to take it off.
 #define SLACK 4
@@ -170,21 +201,17 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(
     clear(&scores);
     EACH(o, OUTS) clear(sums + o);
     float tops[2] = {-INFINITY, -INFINITY}, totals[2] = {0, 0}, zeros[2] = {0, 0};
-    const int unhidden = p.masking == NO_MASK && p.scale > 0 ? KEYS_FOR(first) : 0;
+    const int unhidden = KEYS_FOR(first + get_local_id(0) / 32 * 16);
     NO_UNROLL for (int key = 0, step = 0; step < feed.steps; key += KEYS) {
         UNROLL for (int s = 0; s < STEPS; s += TOGETHER) {
             if (!KEEPS_QUERIES) load_queries(queries[s], q, mine, s, p);
             multiply_next(&scores, 0, queries[s], s > 0, &feed, &step);
         }
         if (PLANES == 2) EACH(row, 2) EACH(n, 16) zeros[row] += 0 * HELD(scores, row, n);
-        float scale = p.scale;
-        if (key + KEYS > unhidden) {
-            EACH(row, 2) EACH(n, 16)
-                HELD(scores, row, n) = final_score(HELD(scores, row, n) * scale, mask, masks,
-                                                   MIN(mine + row, last), key + HELD_AS(n, lane), p);
-            scale = 1;
-        }
-        weigh(&scores, scale, sums, tops, totals);
+        const bool is_plain = p.masking == NO_MASK && p.scale > 0;
+        if (!is_plain) mask_scores(&scores, mask, masks, mine, key, p);
+        if (key + KEYS > unhidden) hide(&scores, mine, key, p);
+        weigh(&scores, is_plain ? p.scale : 1, sums, tops, totals);
         EACH(s, KEY_STEPS) {
             uint weights[16];
             EACH(chunk, 8) EACH(row, 2)

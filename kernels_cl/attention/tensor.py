@@ -14,8 +14,8 @@ from kernels_cl.tensor.tiles import HALF, SPLIT, TensorTile, kernel_of
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _SIZES: Mapping[int, tiles.Sizes] = {
-    64: {HALF: ((192, KEYS), (64, KEYS)), SPLIT: ((128, KEYS), (64, KEYS))},
-    128: {HALF: ((128, KEYS), (64, KEYS)), SPLIT: ((128, KEYS),)},
+    64: {HALF: ((192, KEYS), (128, KEYS), (64, KEYS)), SPLIT: ((128, KEYS), (64, KEYS))},
+    128: {HALF: ((192, KEYS), (128, KEYS), (64, KEYS)), SPLIT: ((128, KEYS),)},
 }
 """For heads up to so wide. Wider ones wouldn't fit the registers."""
 _PACK_ITEMS = 4 * KEYS
@@ -76,9 +76,11 @@ class Tensor(GpuCandidate):
     def _kernel(self) -> Kernel:
         """A stage is so short that wgmma needs more of them in flight."""
         wgmma = self.tile.instruction == "wgmma"
-        stages, lead = (10, 6) if wgmma and self.tile.planes == 1 else (4, 3)
+        stages, lead = (8, 5) if wgmma and self.tile.planes == 1 else (4, 3)
         sizes = {"WARPS": self.rows // 16, "BLOCKS": 1, "WIDTH": self.width}
         sizes |= {"STAGES": stages, "LEAD": lead}
+        if (self.width, self.rows, self.tile.planes) == (64, 128, 1):  # Two fit a unit.
+            sizes["REGISTERS"] = 128
         return kernel_of(self.tile, _SOURCE, f"d{self.width}_", **sizes)
 
     def _packing(self) -> Kernel:

@@ -14,8 +14,18 @@ typedef union {
 #define ARRIVED(v) VECTOR(vload_half)(0, (private const half *)&v)
 #define LEAVING(value, v) VECTOR(vstore_half)(value, 0, (private half *)&v)
 #define EVERYWHERE(p) (V)(vload_half(0, p))
+#if ITEMS > 1
+// NVIDIA's compiler would move these four one by one.
+INLINE V F(widened)(uint2 bits) { return ARRIVED(bits); }
+#define WHOLE(p) F(widened)(*(global const uint2 *)(p))
+#define PUT_WHOLE(value, p)          \
+    uint2 bits;                      \
+    LEAVING(value, bits);            \
+    *(global uint2 *)(p) = bits
+#else
 #define WHOLE(p) VECTOR(vload_half)(0, p)
 #define PUT_WHOLE(value, p) VECTOR(vstore_half)(value, 0, p)
+#endif
 #else
 typedef union {
     V whole;

@@ -1,2 +1,2 @@
 """Many launches as one kernel that stays on an NVIDIA GPU, where a launch costs more than a small
-step. It is made of the kernels' own PTX, so it gives the same bits."""
+step. It is made of the kernels' own PTX."""

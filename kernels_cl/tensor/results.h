@@ -115,8 +115,9 @@ INLINE void store_four(float4 x, global stored *to) {
 #endif
 }
 
-#define EACH_OF_FOUR(f, v, ...) \
-    (float4)(f(v.x, __VA_ARGS__), f(v.y, __VA_ARGS__), f(v.z, __VA_ARGS__), f(v.w, __VA_ARGS__))
+#define OF_FOUR(f, v) (float4)(f(v.x), f(v.y), f(v.z), f(v.w))
+#define CLIPPED(x) clip(x, e.low, e.high)
+#define ACTIVATED(x) activate(x, e)
 
 // The pointers are to the tile's first result, which is `lines` and `places` from the edges. Smooth
 // activations have a loop of their own, since so many copies of them would be slow to compile.
@@ -136,16 +137,15 @@ INLINE void finish_fours(const Fours own, int lines, int places, global const st
         }
         if (e.has_bias) add_fours(x, bias, p.bias, own, line, lines - 1);
         if (e.has_residual) add_fours(x, residual, p.residual, own, line, lines - 1);
-        if (e.activation == CLIP)
-            EACH(u, FOURS_IN_FLIGHT) x[u] = EACH_OF_FOUR(clip, x[u], e.low, e.high);
+        if (e.activation == CLIP) EACH(u, FOURS_IN_FLIGHT) x[u] = OF_FOUR(CLIPPED, x[u]);
         if (e.activation > CLIP) EACH(u, FOURS_IN_FLIGHT) own.sums[(n + u) * own.apart] = x[u];
         else EACH(u, FOURS_IN_FLIGHT) if (n + u < count) store_four(x[u], out + (n + u) * to_out);
     }
     NO_UNROLL for (int n = 0; e.activation > CLIP && n < count; n++) {
         float4 x = own.sums[n * own.apart];
-        if (e.activation == GELU) x = (float4)(gelu(x.x), gelu(x.y), gelu(x.z), gelu(x.w));
-        else if (e.activation == SILU) x = (float4)(silu(x.x), silu(x.y), silu(x.z), silu(x.w));
-        else x = EACH_OF_FOUR(activate, x, e);
+        if (e.activation == GELU) x = OF_FOUR(gelu, x);
+        else if (e.activation == SILU) x = OF_FOUR(silu, x);
+        else x = OF_FOUR(ACTIVATED, x);
         store_four(x, out + n * to_out);
     }
 }

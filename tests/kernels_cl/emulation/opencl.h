@@ -34,6 +34,11 @@ VECTOR(float2, float, XY, 2) VECTOR(float4, float, XYZW, 4)
 #define as_float(x) REINTERPRET(uint, float, x)
 #define vload_half(index, p) ((float)(p)[index])
 #define vstore_half(x, index, p) ((p)[index] = (x))
+#define FOUR(load, p) (float4){load(0, p), load(1, p), load(2, p), load(3, p)}
+#define vload_half4(index, p) FOUR(vload_half, p)
+#define vload_bfloat4(index, p) FOUR(vload_bfloat, p)
+#define vstore_half4(x, index, p) abort()
+#define vstore_bfloat4(x, index, p) abort()
 
 enum { MOST_ITEMS = 512, STACK_BYTES = 1 << 16 };
 enum { FRESH, READY, WAITING, AT_WARP, AT_BARRIER, ENDED };

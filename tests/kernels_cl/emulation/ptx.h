@@ -113,14 +113,6 @@ static uint pair_of(float low, float high) {
     return *(uint *)pair;
 }
 
-#undef LOAD_ALIGNED4
-#define LOAD_ALIGNED4(p) four_at((const uint2 *)(p))
-
-static float4 four_at(const uint2 *p) {
-    const uint2 words = *p;
-    const half *x = (const half *)&words;
-    return (float4){vload_half(0, x), vload_half(1, x), vload_half(2, x), vload_half(3, x)};
-}
 #endif
 
 static void replace_if(ulong *word, ulong old, ulong new) { *word = *word == old ? new : *word; }
