@@ -29,6 +29,11 @@ _OTHER_QUOTA = 40
 _GENERATED = 2
 _CHECKED = 2
 """So many of each kernel's samples have their results checked."""
+_MOST_CHECKED_BYTES = 2**21
+"""Where NumPy has to work the whole result out."""
+_HELD_SHARE, _SCRATCH_SHARE = 3, 16
+"""Of the device's memory, one part in so many: for the buffers of earlier samples, and for one
+candidate's scratch."""
 _MAX_DRAWS = 1500
 _LONGEST_S = 0.003
 _FAR_TOO_LONG_S = 0.1
@@ -61,12 +66,17 @@ class Visit:
 
     def time(self, bench: Workbench, samples: Samples, empty: Run | None) -> None:
         """Add a timing to each model's sample of this problem."""
+        bench.let_go(bench.session.info.memory_bytes // _HELD_SHARE)
         bench.reserve(self.problem, list(self.candidates.values()))
         beside_s = (burst(empty, _BURST_S),) if empty else ()
         filling_runs = _FILLING_RUNS * self.fills_cache
+        is_small = self.problem.unique_bytes <= _MOST_CHECKED_BYTES
+        is_checkable = is_small or not isinstance(self.problem, OnElements)
         for key, candidate in self.candidates.items():
-            if len(samples.get(key, ())) < _CHECKED and not self._is_right(bench, candidate):
-                continue
+            if is_checkable and bench.checks[key] < _CHECKED:
+                if not self._is_right(bench, candidate):
+                    continue
+                bench.checks[key] += 1
             works = candidate.work()
             index = [work.kernel for work in works].index(key)
             *before, launch = candidate.launches()[: index + 1]
@@ -148,6 +158,8 @@ def visits(
                     continue
                 candidates = applicable(problem, device, shortlist=best_way)
                 candidates = [x for x in candidates if not known.failure_of(x, problem)]
+                room = device.memory_bytes // _SCRATCH_SHARE
+                candidates = [x for x in candidates if sum(x.scratch().values()) <= room]
                 if device.kind != "cpu" and not family.operation.is_from_outside:
                     candidates = [x for x in candidates if not _is_slow(x, samples, device)]
                 if chosen := _choose(rng, candidates, short, unusable, roofline):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -74,6 +75,8 @@ class Workbench:
         self._filled: dict[str, tuple[str | None, int]] = {}
         self._spares: dict[str, cl.Kernel] = {}
         self._expected: tuple[Problem, dict[str, NDArray[Any]]] | None = None
+        self.checks = Counter[str]()
+        """For sampling: how many results it has checked, by the name of a kernel's model."""
 
     def reserve(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         """Make room for these candidates. Launches that were bound before may lose their data."""
@@ -86,6 +89,13 @@ class Workbench:
         for candidate in candidates:
             for name, size_bytes in candidate.scratch().items():
                 self._reserve(name, size_bytes, None)
+
+    def let_go(self, most_bytes: int) -> None:
+        """Frees its largest buffers until it holds no more. Nothing bound to it may run again."""
+        while sum(each.size for each in self._buffers.values()) > most_bytes:
+            name = max(self._buffers, key=lambda name: self._buffers[name].size)
+            del self._buffers[name]
+            self._filled.pop(name, None)
 
     def bind(self, launch: Launch) -> BoundLaunch:
         return self.session.bind(launch, {name: self._buffers[name] for name in launch.buffers})

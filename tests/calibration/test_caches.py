@@ -1,6 +1,8 @@
 """A CPU's cache, which fills slowly and is about as large as the largest samples."""
 
+from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -48,6 +50,11 @@ class CountingBench:
 
     def __init__(self):
         self.runs = 0
+        self.checks = Counter()
+        self.session = SimpleNamespace(info=MADE_UP_GPU)
+
+    def let_go(self, most_bytes):
+        pass
 
     def reserve(self, problem, candidates):
         pass

@@ -10,12 +10,16 @@ import planner as pl
 from calibration import calibrate, host, sampling, store
 from calibration.families import builds_of
 from calibration.progress import progress_bars
+from calibration.sampling import Visit
+from calibration.workbench import Workbench
 from costmodels.profile import Curve, Profile
 from kernels_cl.dtypes import FLOAT_TYPES
 from kernels_cl.home import device_folder
 from kernels_cl.host import host_device
+from kernels_cl.offers import applicable
 from kernels_cl.pool2d import pixels
 from kernels_cl.registry import operations, work_for
+from kernels_cl.runtime.session import Session
 from tests.helpers import FIGURES, run_python
 
 pytestmark = pytest.mark.usefixtures("quick_sampling")
@@ -258,3 +262,15 @@ def test_a_fault_in_the_code_doesnt_set_a_profile_aside(full_store, cpu, monkeyp
     with pytest.raises(error):
         store.load_profile(cpu)
     assert store.load_profile(cpu) == full_store
+
+
+def test_sampling_holds_only_a_part_of_the_devices_memory(session):
+    """Each operation has buffers of its own, which once added up to more than an H100 has."""
+    small = Session(replace(session.info, memory_bytes=3 * 2**21), session.queue)
+    bench, rng = Workbench(small), np.random.default_rng(0)
+    for operation in operations(["matmul", "attention", "conv2d", "scatter", "narrow_matmul"]):
+        problem = operation.sample(rng, "float32", 1e8, 2**21)
+        candidate = applicable(problem, session.info)[0]
+        Visit(0, problem, {candidate.work()[0].kernel: candidate}, False).time(bench, {}, None)
+        own = {*problem.operands, *candidate.scratch()}
+        assert sum(x.size for name, x in bench._buffers.items() if name not in own) <= 2**21
