@@ -90,7 +90,7 @@ def calibrate_device(
             stale = [family for family in families if wanted & set(family.builds)]
             profile = _with_functions(profile, stored, session, _generated_types(stale))
             taken = {key: (samples | draft).get(key, {}) for key in trials} if draft else samples
-            pulses, visits = sample_in_passes(
+            pulses = sample_in_passes(
                 bench, micro, stale, wanted, set(failures), taken, forced, profile, bars
             )
             samples |= {key: drawn for key, drawn in taken.items() if len(drawn) >= MIN_SAMPLES}
@@ -98,7 +98,7 @@ def calibrate_device(
             if not profile.kernels:
                 again = micro.figures(lambda: None)
                 figures = replace(profile.figures.best_of(again), **micro.overheads())
-                switch = switch_ns(bench, visits, taken, figures)
+                switch = switch_ns(bench, stale, taken, profile, figures)
                 staying = resident_ns(session, micro.empty_run)
                 profile = replace(profile, figures=replace(figures, switch_ns=switch, **staying))
                 # Coefficients are relative to the figures, so what else was sampled is refitted.

@@ -29,8 +29,8 @@ def sample_in_passes(
     draft: bool,
     profile: Profile,
     bars: Progress,
-) -> tuple[list[tuple[float, float]], list[Visit]]:
-    """Fills `samples`, storing them as it goes. Returns the pulses on the way, and its visits.
+) -> list[tuple[float, float]]:
+    """Fills `samples`, storing them as it goes. Returns the pulses on the way.
 
     A shared machine is slow for seconds on end, so repeats of a timing come in later passes, and
     the overheads are timed again at each pulse.
@@ -38,9 +38,8 @@ def sample_in_passes(
     device = profile.device
     roofline = CalibratedCostModel(replace(profile, kernels={}))
 
-    made: list[Visit] = []
-
     def passes() -> Iterator[Visit]:
+        made: list[Visit] = []
         for family in families:
             keys = wanted & set(family.builds)
             done = sum(min(quota(family), len(samples.get(key, {}))) for key in keys)
@@ -74,4 +73,4 @@ def sample_in_passes(
                 saved = time.perf_counter()
     finally:
         store.save_samples(device, samples, draft)
-    return [*pulses, micro.pulse()], made
+    return [*pulses, micro.pulse()]

@@ -3,13 +3,16 @@
 import itertools
 import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from calibration.sampling import Visit
+from calibration.families import Family
+from calibration.sampling import visits
 from calibration.store import Samples
 from calibration.timing import measure
 from calibration.workbench import Workbench, runner
-from costmodels.profile import Figures
+from costmodels.calibrated import CalibratedCostModel
+from costmodels.profile import Figures, Profile
 from costmodels.work import Sample
 from kernels_cl.algorithm import Candidate, Problem
 
@@ -17,22 +20,25 @@ _PAIRS = 96
 _DISPATCHES = 1.3, 5
 """A launch must outlast the next one's dispatch, and be short enough for the difference to show."""
 _TURNS = 8
+_VISITS = 12
 
 
 def switch_ns(
-    bench: Workbench, visits: Sequence[Visit], samples: Samples, figures: Figures
+    bench: Workbench,
+    families: Sequence[Family],
+    samples: Samples,
+    profile: Profile,
+    figures: Figures,
 ) -> float:
     """What a sampled launch takes longer after another than after itself.
 
-    A CPU's would be lost in its noise.
+    The samples were drawn under `profile`. A CPU's figure would be lost in its noise.
     """
     chosen: dict[str, tuple[Problem, Candidate]] = {}
-    for visit in visits if bench.session.info.kind != "cpu" else ():
-        for key, candidate in visit.candidates.items():
-            sample = samples.get(key, {}).get(visit.draw)
-            suits = sample and visit.problem.dtype == "float32" and _suits(sample, figures)
-            if suits and candidate.work()[0].kernel == key:
-                chosen.setdefault(key, (visit.problem, candidate))
+    for family in families if profile.device.kind != "cpu" else ():
+        for sample, problem, candidate in _first_samples(family, samples, profile):
+            if _suits(sample, figures):
+                chosen.setdefault(sample.work.kernel, (problem, candidate))
     for problem, candidate in chosen.values():
         bench.reserve(problem, [candidate])
     launches = [bench.bind(candidate.launches()[0]) for _, candidate in chosen.values()]
@@ -42,6 +48,20 @@ def switch_ns(
         repeated_s, in_turn_s = measure([runner(bench.session, each) for each in orders], rounds=2)
         added_s.append((in_turn_s - repeated_s) / (2 * _TURNS - 2))
     return min(figures.dispatch_ns, max(0.0, 1e9 * statistics.median(added_s or [0.0])))
+
+
+def _first_samples(
+    family: Family, samples: Samples, profile: Profile
+) -> Iterator[tuple[Sample, Problem, Candidate]]:
+    """They are drawn again, since a run that was interrupted may have taken them."""
+    keys = family.builds.keys() & samples.keys() if family.dtype == "float32" else set()
+    roofline = CalibratedCostModel(replace(profile, kernels={}))
+    drawn = visits(family, keys, family.builds.keys() - keys, {}, profile.device, roofline)
+    for visit in itertools.islice(drawn, _VISITS):
+        for key, candidate in visit.candidates.items():
+            sample = samples[key].get(visit.draw)
+            if sample and sample.work == candidate.work()[0]:
+                yield sample, visit.problem, candidate
 
 
 def _suits(sample: Sample, figures: Figures) -> bool:
