@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,19 @@ _OF_THE_GRID = re.compile(r"%(?:n?ctaid\.x|ntid\.x|envreg|\w*cluster|gridid)|\bb
 _WAITS_ITSELF = re.compile(r"\b(?:mbarrier|cp\.async|exit)\b")
 
 
+class _Form(NamedTuple):
+    """What a body takes from its launch."""
+
+    name: str
+    group_size: int
+    is_buffer: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, launch: Launch) -> "_Form":
+        is_buffer = tuple(isinstance(each, str) for each in launch.arguments)
+        return cls(launch.kernel.name, launch.group_size, is_buffer)
+
+
 class _Body(NamedTuple):
     header: str
     beside: str
@@ -33,7 +47,7 @@ class _Body(NamedTuple):
 def linked(forms: Sequence[tuple[Launch, bytes]], steps: int, buffers: int) -> bytes:
     """Each form is a launch with the PTX of its kernel. The parameters are the frame's four, the
     buffers, and then each form's arguments that name none."""
-    bodies = [_body(n, launch, ptx.decode("latin-1")) for n, (launch, ptx) in enumerate(forms)]
+    bodies = [_body(n, _Form.of(launch), ptx) for n, (launch, ptx) in enumerate(forms)]
     pointers = [f".param .u64 .ptr .global .align 1 buffer{n}" for n in range(buffers)]
     labels = ", ".join(f"FORM{n}" for n in range(len(forms)))
     parts = {
@@ -52,10 +66,11 @@ def linked(forms: Sequence[tuple[Launch, bytes]], steps: int, buffers: int) -> b
     return re.sub(r"\{(\w+)\}", lambda found: str(parts[found[1]]), frame).encode()
 
 
-def _body(number: int, launch: Launch, ptx: str) -> _Body:
+@lru_cache(256)
+def _body(number: int, form: _Form, binary: bytes) -> _Body:
     """It takes its group's number and its buffers from the frame, and all bodies share their local
     memory. What a step has written reaches the next through no read-only cache."""
-    ptx = re.sub(r"//.*|\0", "", ptx).partition(".metadata_section")[0]
+    ptx = re.sub(r"//.*|\0", "", binary.decode("latin-1")).partition(".metadata_section")[0]
     shared_bytes = 0
     for alignment, bits, name, count in _SHARED.findall(ptx):
         start = round_up(shared_bytes, int(alignment))
@@ -64,14 +79,16 @@ def _body(number: int, launch: Launch, ptx: str) -> _Body:
     for name in {function or table for function, table in _DEFINED.findall(ptx)}:
         ptx = _renamed(ptx, name, f"{name}_{number}")
     if (entry := _ENTRY.search(ptx)) is None:
-        raise KernelError(f"The driver's binary of {launch.kernel.name} isn't PTX.")
+        raise KernelError(f"The driver's binary of {form.name} isn't PTX.")
     end = _closing_brace(ptx, entry.end())
     text, beside = ptx[entry.end() : end], _HEADER.sub("", ptx[: entry.start()] + ptx[end + 1 :])
 
-    parameters, slots = [], iter(range(len(launch.arguments)))
-    for n, (declared, given) in enumerate(zip(entry[1].split(","), launch.arguments, strict=True)):
+    parameters, slots = [], iter(range(len(form.is_buffer)))
+    for n, (declared, is_buffer) in enumerate(
+        zip(entry[1].split(","), form.is_buffer, strict=True)
+    ):
         name = declared.split()[-1].partition("[")[0]
-        if isinstance(given, str):
+        if is_buffer:
             load = rf"ld\.param(\.[ub]64\s+%\w+,\s*)\[{re.escape(name)}\]"
             text = re.sub(load, rf"ld.shared\1[pointers+{8 * next(slots)}]", text)
         else:
@@ -80,7 +97,7 @@ def _body(number: int, launch: Launch, ptx: str) -> _Body:
     changes = {
         r"%ctaid\.x": "%own_group",
         r"%nctaid\.x|%envreg6\b": "%own_groups",
-        r"%ntid\.x": str(launch.group_size),
+        r"%ntid\.x": str(form.group_size),
         r"%envreg[03]\b": "0",
         r"\bld\.global\.nc\b": "ld.global",
         r"\bret;": "bra RAN;",
@@ -89,9 +106,9 @@ def _body(number: int, launch: Launch, ptx: str) -> _Body:
         text = re.sub(old, new, text)
     barrier = re.compile(r"\b(bar(?:rier)?\.sync)\s+0;")
     if odd := _OF_THE_GRID.search(barrier.sub("", text) + beside) or _WAITS_ITSELF.search(text):
-        raise KernelError(f"The PTX of {launch.kernel.name} has {odd[0]}.")
-    text = barrier.sub(rf"\1 1, {launch.group_size};", text)
-    idle = f"setp.ge.u32 %own_p, %own_item, {launch.group_size};\n@%own_p bra RAN;"
+        raise KernelError(f"The PTX of {form.name} has {odd[0]}.")
+    text = barrier.sub(rf"\1 1, {form.group_size};", text)
+    idle = f"setp.ge.u32 %own_p, %own_item, {form.group_size};\n@%own_p bra RAN;"
     header = "\n".join(each.strip() for each in _HEADER.findall(ptx))
     return _Body(header, beside, parameters, f"FORM{number}:\n{idle}\n{{{text}}}\n", shared_bytes)
 

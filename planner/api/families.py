@@ -194,9 +194,7 @@ class Family:
         assert form.program is not None
         program = form.program(sizes)
         for draft in self._drafts_for(form, sizes):
-            last, spare = next(reversed(self._sizes.values()), None), None
-            if self._signature.growing and last and last.draft is draft:
-                spare = self._sizes.popitem()[1].runner
+            spare = self._spare(draft) if self._signature.growing else None
             if self._is_limited and draft.held is None:
                 self._keep_only(draft)
             if runner := draft.runner(program, self._arena, spare):
@@ -210,6 +208,11 @@ class Family:
         if len(self._sizes) > _KEPT_SIZES:
             self._sizes.popitem(last=False)
         return runner
+
+    def _spare(self, draft: Stretchable) -> Runner | None:
+        """The draft's latest runner, which may be left from before a reset."""
+        key = next((x for x, size in reversed(self._sizes.items()) if size.draft is draft), None)
+        return None if key is None else self._sizes.pop(key).runner
 
     def _drafts_for(self, form: Form, sizes: Sizes) -> Iterator[Stretchable]:
         """That of the anchor, and if it won't do, that of these very sizes."""

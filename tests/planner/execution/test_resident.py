@@ -159,6 +159,14 @@ def test_a_decoder_gives_the_same_bits(runs, monkeypatch):
     np.testing.assert_equal(plan.state(), found[0][1])
 
 
+def test_a_second_text_links_and_binds_nothing(runs, monkeypatch):
+    use_models(monkeypatch, model)
+    plan = planned(*random_llama((48, 64, 6, 3, 1), 100, True, "float32"), effort="estimate")
+    first = list(itertools.islice(generated(plan, [5, 6, 7]), 70))
+    monkeypatch.setattr(steps, "linked", lambda *_: pytest.fail("It was linked again."))
+    assert list(itertools.islice(generated(plan, [5, 6, 7]), 70)) == first
+
+
 def test_a_fixed_plan_takes_new_arrays_and_is_profiled_by_step(runs, monkeypatch, normal):
     use_models(monkeypatch, model)
     plan = pl.plan(smoothed, u := normal(300), effort="estimate")
