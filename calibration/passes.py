@@ -17,6 +17,8 @@ from costmodels.profile import Profile
 _PASSES = 3
 _PULSE_EVERY_S = 1.0
 _SAVE_EVERY_S = 3.0
+_SAVING_SHARE = 0.02
+"""Of the time, at most. A GPU's samples come to several megabytes."""
 
 
 def sample_in_passes(
@@ -60,7 +62,8 @@ def sample_in_passes(
     # the next launch.
     empty = None if device.kind == "cpu" else micro.empty_run
     pulses = [micro.pulse()]
-    pulsed = saved = time.perf_counter()
+    pulsed = time.perf_counter()
+    save_at = pulsed + _SAVE_EVERY_S
     try:
         for visit in passes():
             visit.time(bench, samples, empty)
@@ -68,9 +71,9 @@ def sample_in_passes(
                 pulses.append(micro.pulse())
                 micro.time_overheads()
                 pulsed = time.perf_counter()
-            if time.perf_counter() > saved + _SAVE_EVERY_S:
+            if (now := time.perf_counter()) > save_at:
                 store.save_samples(device, samples, draft)
-                saved = time.perf_counter()
+                save_at = now + max(_SAVE_EVERY_S, (time.perf_counter() - now) / _SAVING_SHARE)
     finally:
         store.save_samples(device, samples, draft)
     return [*pulses, micro.pulse()]

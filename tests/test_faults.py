@@ -23,7 +23,7 @@ from tests.helpers import ROOT, assert_close, wide
 CALIBRATE = """
 from calibration import passes, sampling
 from planner.cli import main
-passes._SAVE_EVERY_S, sampling._TUNED_QUOTA = 0, 30
+passes._SAVE_EVERY_S, passes._SAVING_SHARE, sampling._TUNED_QUOTA = 0, 1, 30
 main()
 """
 
