@@ -48,6 +48,7 @@ def cases(dtype: str) -> Iterator[ConvTranspose2d]:
 
     # Few results of many terms, a window past one slab, and several regions along each side.
     yield layer((1, 1100, 2, 2), 4, (3, 3), **doubling)
+    yield layer((1, 160, 2, 2), 40, (4, 4), **doubling)
     yield layer((1, 2, 3, 4), 2, (39, 41), stride=(2, 2))
     yield layer((1, 2, 2, 2300), 2, (2, 3), stride=(1, 2))
     yield layer((1, 2, 40, 30), 200, (2, 2), stride=(2, 1))

@@ -13,9 +13,10 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def under_oclgrind(tmp_path, *arguments):
+def under_oclgrind(tmp_path, *arguments, optimised=True):
     log = tmp_path / "oclgrind.log"
     prefix = ("oclgrind", "--data-races", "--local-mem-size", "49152", "--log", str(log))
+    prefix += () if optimised else ("--build-options", "-cl-opt-disable")
     done = run_python(*arguments, prefix=prefix, CLPLAN_HOME=str(tmp_path / "store"))
     return done, log.read_text() if log.exists() else ""
 
@@ -59,7 +60,9 @@ def under_oclgrind(tmp_path, *arguments):
 )
 def test_no_race_and_no_stray_access(tmp_path, kind, op, dtype, most_flops, candidates, kernels):
     script = ("-m", "tests.kernels_cl.gpu_subset", kind, op, dtype, most_flops)
-    done, log = under_oclgrind(tmp_path, *script, *candidates.split())
+    # Optimised, `select` adds its comparisons up as vectors, whose true Oclgrind widens to 255.
+    optimised = "select" not in candidates
+    done, log = under_oclgrind(tmp_path, *script, *candidates.split(), optimised=optimised)
     assert done.returncode == 0, done.stderr
     assert log == ""
     assert all(kernel in done.stdout for kernel in kernels.split())

@@ -152,7 +152,9 @@ def test_the_cache_is_shown_exported_cleared_and_imported(workload, tmp_path):
         assert set(table("explain", workload, *QUICK)["source"]) == {"uncalibrated"}
     printed("cache", "import", tmp_path / "export.json", "--device", "cpu")
     again = table("explain", workload, "--device", "cpu", "--effort", "close_calls")
-    assert (set(again["source"]), set(again["decided_by"])) == ({"calibrated"}, {"cache"})
+    assert set(again["decided_by"]) == {"cache"}
+    assert list(again["source"]) == list(tuned["source"])
+    assert "uncalibrated" not in set(again["source"])
 
 
 def test_the_variables(cpu):
