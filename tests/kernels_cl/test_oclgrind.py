@@ -17,7 +17,9 @@ def under_oclgrind(tmp_path, *arguments, optimised=True):
     log = tmp_path / "oclgrind.log"
     prefix = ("oclgrind", "--data-races", "--local-mem-size", "49152", "--log", str(log))
     prefix += () if optimised else ("--build-options", "-cl-opt-disable")
-    done = run_python(*arguments, prefix=prefix, CLPLAN_HOME=str(tmp_path / "store"))
+    # pyopencl's cache doesn't know of Oclgrind's own options.
+    variables = {"CLPLAN_HOME": str(tmp_path / "store"), "PYOPENCL_NO_CACHE": "1"}
+    done = run_python(*arguments, prefix=prefix, **variables)
     return done, log.read_text() if log.exists() else ""
 
 
