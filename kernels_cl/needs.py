@@ -51,8 +51,9 @@ def note(device: DeviceInfo, news: Needs) -> None:
             keep_if_possible(device_folder(device) / FILE, msgspec.json.encode(known))
 
 
-def may_misfit(device: DeviceInfo) -> bool:
-    return bool(device.most_turns or (device.kind != "cpu" and needs_of(device).misfits))
+def may_misfit(device: DeviceInfo, known: Needs | None = None) -> bool:
+    """A caller that asks for each token keeps `needs_of(device)`, which takes a path to find."""
+    return bool(device.most_turns or (device.kind != "cpu" and (known or needs_of(device)).misfits))
 
 
 def misfit_of(candidate: Candidate, device: DeviceInfo) -> Misfit | None:

@@ -12,14 +12,13 @@ from kernels_cl.algorithm import GPU_KINDS, Algorithm, Candidate
 from kernels_cl.elements import Grid, part_counts
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.operand import ceil_div
-from kernels_cl.sort.problem import Sort
+from kernels_cl.sort.problem import RUN_BUFFERS, Sort
 from kernels_cl.sort.select import Select
 
 _FOLDER = Path(__file__).parent
 _MOST_INSERTED = 128
 _CHUNK = 2**12
 _SHORTEST_RADIX_RUN = 2**10
-_BUFFERS = ("even_runs", "odd_runs")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +38,7 @@ class Runs(Candidate):
 
     def scratch(self) -> Mapping[str, int]:
         sizes = [self._level_bytes(level) for level in range(self._merges)]
-        return {name: max(sizes[n::2]) for n, name in enumerate(_BUFFERS) if sizes[n:]}
+        return {name: max(sizes[n::2]) for n, name in enumerate(RUN_BUFFERS) if sizes[n:]}
 
     def work(self) -> tuple[Work, ...]:
         p, (groups, _, each) = self.problem, self._grid()
@@ -54,7 +53,7 @@ class Runs(Candidate):
     def launches(self) -> tuple[Launch, ...]:
         launches = [self._launch(self._kernel(), self._grid(), 0, "spare", 0)]
         for level in range(self._merges):
-            grid, source = self._merge_grid(level), _BUFFERS[level % 2]
+            grid, source = self._merge_grid(level), RUN_BUFFERS[level % 2]
             launches.append(self._launch(self._merging(), grid, level, source, level + 1))
         return tuple(launches)
 
@@ -81,7 +80,7 @@ class Runs(Candidate):
     def _launch(self, kernel: Kernel, grid: Grid, level: int, source: str, made: int) -> Launch:
         runs = self.span << level, self._runs(level), self._held(level), self._chunk, grid.each
         scratch, sorting = self.scratch(), self.problem.pack(self.problem.x.shape[1], *runs)
-        buffers = (name if name in scratch else None for name in (source, _BUFFERS[made % 2]))
+        buffers = (name if name in scratch else None for name in (source, RUN_BUFFERS[made % 2]))
         out = "out" if made == self._merges else None
         return Launch(kernel, grid.groups, grid.items, ("x", *buffers, out, sorting))
 
@@ -127,7 +126,7 @@ class Insertion(Runs):
         return Runs.rejected(self)
 
     def scratch(self) -> Mapping[str, int]:
-        return {_BUFFERS[0]: self._level_bytes(0), **Runs.scratch(self)}
+        return {RUN_BUFFERS[0]: self._level_bytes(0), **Runs.scratch(self)}
 
     def _counts(self, each: int) -> tuple[float, ...]:
         held = self._held(0)

@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from kernels_cl.elements import OnElements, drawn_share, drawn_type, types_of
 from kernels_cl.operand import Operand
 
+RUN_BUFFERS = ("even_runs", "odd_runs")
+"""Launches write their runs to these in turn."""
+
 
 @dataclass(frozen=True)
 class Sort(OnElements):

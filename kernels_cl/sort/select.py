@@ -10,11 +10,10 @@ from kernels_cl.algorithm import Candidate
 from kernels_cl.elements import items_of
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.operand import ceil_div
-from kernels_cl.sort.problem import Sort
+from kernels_cl.sort.problem import RUN_BUFFERS, Sort
 
 _SPANS = (2**12, 2**14, 2**16)
 """Later launches take the first."""
-_BUFFERS = ("even_runs", "odd_runs")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +41,7 @@ class Select(Candidate):
         return self.problem.too_long()
 
     def scratch(self) -> Mapping[str, int]:
-        x, later = self.problem.x, zip(_BUFFERS, self._levels()[1:], strict=False)
+        x, later = self.problem.x, zip(RUN_BUFFERS, self._levels()[1:], strict=False)
         return {name: x.shape[0] * length * 2 * x.item_bytes for name, (length, _) in later}
 
     def work(self) -> tuple[Work, ...]:
@@ -58,8 +57,8 @@ class Select(Candidate):
     def launches(self) -> tuple[Launch, ...]:
         p, launches = self.problem, []
         for level, (length, runs) in enumerate(self._levels()):
-            source = _BUFFERS[(level - 1) % 2] if level else None
-            to = (_BUFFERS[level % 2], None) if runs > 1 else (None, "out")
+            source = RUN_BUFFERS[(level - 1) % 2] if level else None
+            to = (RUN_BUFFERS[level % 2], None) if runs > 1 else (None, "out")
             sorting = p.pack(length, ceil_div(length, runs), runs, p.keep, 0, 0)
             grid = p.x.shape[0] * runs, items_of(self.device)
             launches.append(Launch(self._kernel(), *grid, ("x", source, *to, sorting)))

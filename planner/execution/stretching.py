@@ -6,7 +6,7 @@ from dataclasses import replace
 from calibration.verdicts import from_outside
 from calibration.vetting import failure_once_vetted
 from kernels_cl.algorithm import Candidate
-from kernels_cl.needs import misfit_of
+from kernels_cl.needs import may_misfit, misfit_of
 from kernels_cl.needs import needs_of as kernel_needs_of
 from kernels_cl.offers import same_for
 from planner.choosing.menus import Choice, Menu
@@ -43,7 +43,7 @@ class Stretchable:
         self._anchored = [Fit(x.step.problem, x.chosen.candidate, own) for x, own in firsts]
         self._fits = list(self._anchored)
         """For each group of steps, at the size that came last."""
-        self._misfits = kernel_needs_of(schedule.places[0].info).misfits
+        self._kernel_needs = kernel_needs_of(schedule.places[0].info)
         self.held: Buffers | None = None
         self._buffers: Buffers | None = None
 
@@ -101,7 +101,7 @@ class Stretchable:
         place, chosen = self.schedule.places[0], choice.chosen.candidate
 
         def is_checked(other: Candidate) -> bool:
-            if (self._misfits or place.info.most_turns) and misfit_of(other, place.info):
+            if may_misfit(place.info, self._kernel_needs) and misfit_of(other, place.info):
                 return False
             if place.info.untested:
                 return not failure_once_vetted(place.session(), step.problem, other)
