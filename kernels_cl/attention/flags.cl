@@ -3,6 +3,7 @@
 #include "types.h"
 #include "attention/attention.h"
 #include "attention/blocks.h"
+#include "attention/flagging.h"
 
 __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void flags(
     global const stored *k, global const stored *v, global uchar *found, const Attention p) {

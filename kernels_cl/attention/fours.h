@@ -1,4 +1,4 @@
-// How the portable GPU kernels read their operands.
+// How the tiled and the flagging kernels read their operands.
 
 // Columns d to d + 3 of a row, with zeros past its width. d is a multiple of four.
 INLINE real4 four_of(global const stored *row, int d, int width, long across, bool aligned) {

@@ -2,16 +2,18 @@
 
 import struct
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import Candidate
 from kernels_cl.attention.problem import BATCH_AXES, ERROR_BOUNDS, MAX_LENGTH, Attention
-from kernels_cl.kernel import Kernel
+from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.operand import Operand, ceil_div
 
 KEYS = 64
 """In a block."""
+_FLAGGING, _FLAGGING_ITEMS = Path(__file__).with_name("flags.cl"), 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +72,19 @@ class Blocks:
     def arguments(self, flags: str | None) -> tuple[str | bytes | None, ...]:
         """The first ones of a launch with a work-group for each."""
         return "k", "v", flags, self.problem.packed(self._batches().shape)
+
+    def flagging(self) -> Launch:
+        """The launch that writes `flags`."""
+        return Launch(self._kernel(), self.count, _FLAGGING_ITEMS, self.arguments("flags"))
+
+    def flagging_work(self) -> Work:
+        p = self.problem
+        width = p.widths[1] + p.widths[0] * p.softmax.adds
+        size_bytes = self.count * KEYS * width * p.q.item_bytes
+        return Work(self._kernel().key, self.count, (width,), 0, "float32", size_bytes, size_bytes)
+
+    def _kernel(self) -> Kernel:
+        return kernel_at(_FLAGGING, "flags", self.problem.dtype, ITEMS=_FLAGGING_ITEMS)
 
     def _batches(self) -> Operand:
         p = self.problem

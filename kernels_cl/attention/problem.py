@@ -112,6 +112,10 @@ class Attention(Problem):
         """Of the keys and the values, where a GPU has to load them one element at a time."""
         return sum(each.shape[-1] for each in (self.k, self.v) if not _is_aligned(each))
 
+    @property
+    def is_aligned(self) -> bool:
+        return all(map(_is_aligned, (self.q, self.k, self.v, self.out)))
+
     def arguments(self) -> tuple[str | bytes | None, ...]:
         """Those of `ATTENTION_ARGUMENTS`."""
         mask = None if self.mask is None else "mask"

@@ -19,6 +19,7 @@ _ROWS = (1, 4)
 _GROUPS_PER_UNIT = (1, 2, 4, 8)
 _MERGING_ITEMS = MAX_WIDTH // 4
 """No fewer can load a query."""
+_FEWEST_MEMBERS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,18 @@ class Split(GpuCandidate):
 
     @property
     def items(self) -> int:
-        return 128 if self.device.max_group_size >= 128 else _MERGING_ITEMS
+        most = min(256 if self.device.is_roomy else 128, self.device.max_group_size)
+        return max(_MERGING_ITEMS, 1 << most.bit_length() - 1)
+
+    @property
+    def depth(self) -> int:
+        """As many keys and values as fit 32 registers of a work-item, or 16 where it has few."""
+        few = self.rows > 1 or not self.device.is_roomy
+        return (8 if few else 16) // ITEM_BYTES[self.problem.dtype]
+
+    @property
+    def teams(self) -> int:
+        return max(1, self.items // max(_FEWEST_MEMBERS, ceil_div(max(self.problem.widths), 4)))
 
     def rejected(self) -> str | None:
         return GpuCandidate.rejected(self) or group_too_large(self.items, 0, self.device)
@@ -43,10 +55,10 @@ class Split(GpuCandidate):
 
     def work(self) -> tuple[Work, ...]:
         p, (width, outs) = self.problem, self.problem.widths
-        share, teams = ceil_div(p.keys, self.splits), max(1, self.items // ceil_div(outs, 4))
-        rounds, rows = ceil_div(share, self.items), min(self.rows, p.queries)
-        loads = rounds * ceil_div(width, 4), share / teams
-        counts = sum(loads), *loads, rounds, share * p.unaligned_width, rows * teams
+        share, rows = ceil_div(p.keys, self.splits), min(self.rows, p.queries)
+        rounds = ceil_div(share, self.depth * self.teams)
+        loads = share * (width + outs), share * p.unaligned_width
+        counts = rounds, *loads, rounds * width, rounds * (p.mask is not None), rows * self.teams
         groups = self.tiles * self.splits
         main = self.main_work(self._kernel(), groups, counts, share * (width + outs))
         if self.splits == 1:
@@ -69,7 +81,8 @@ class Split(GpuCandidate):
         return reals * ITEM_BYTES[arithmetic_of(p.dtype)]
 
     def _kernel(self) -> Kernel:
-        sizes = {"ROWS": self.rows, "ITEMS": self.items, "MAX_WIDTH": MAX_WIDTH}
+        sizes = {"ROWS": self.rows, "ITEMS": self.items, "DEPTH": self.depth}
+        sizes["FEWEST_MEMBERS"] = _FEWEST_MEMBERS
         return kernel_at(_SOURCE, f"split_{self.rows}", self.problem.dtype, **sizes)
 
     def _merging(self) -> Kernel:
@@ -81,7 +94,7 @@ def _candidates(problem: Attention, device: DeviceInfo) -> Iterator[Split]:
     """With the splits that fill the device, down to a round of keys for each."""
     for rows in _ROWS[problem.queries > _ROWS[-1] :]:
         whole = Split(problem, device, rows)
-        most = ceil_div(problem.keys, whole.items)
+        most = ceil_div(problem.keys, whole.depth * whole.teams)
         wanted = (n * device.compute_units // max(1, whole.tiles) for n in _GROUPS_PER_UNIT)
         for splits in sorted({1, *(max(1, min(each, most)) for each in wanted)}):
             yield replace(whole, splits=splits)

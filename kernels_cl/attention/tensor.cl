@@ -14,8 +14,11 @@
 #include "attention/warp.h"
 
 #define OUTS (WIDTH / 64)
-#define HELD(sums, row, n) (sums).of[0][(n) / 2 * 4 + 2 * (row) + (n) % 2]
-#define EXP(x) power_of_two((x) * M_LOG2E_F)
+#define SCORES 16
+#define RESULT(sums, row, n) HELD((sums)[(n) / 16].of[0], row, (n) % 16)
+typedef Sums Results;
+
+#include "attention/softmax.h"
 
 // A word of the terms that this lane holds of a row, from term `n` on.
 #ifdef FLOAT16
@@ -72,88 +75,15 @@ INLINE void load_queries(uint *words, global const stored *q, int first, const i
     }
 }
 
-// This and `hide` are `final_score`, with each test outside the loop. It also scales them.
-INLINE void mask_scores(Sums *scores, global const uchar *mask, long start, int mine, int key,
-                        const Attention p) {
-    EACH(row, 2) {
-        const long at = start + MIN(mine + row, p.queries - 1) * p.mask.down;
-#define EACH_SCORE(value)                                                                      \
-    EACH(n, 16) {                                                                              \
-        const int own = MIN(key + HELD_AS(n, (int)get_local_id(0) % 4), p.keys - 1);           \
-        const long place = at + own * p.mask.across;                                           \
-        const float score = HELD(*scores, row, n) * p.scale;                                   \
-        HELD(*scores, row, n) = (value);                                                       \
-    }
-        if (p.masking == NO_MASK) EACH_SCORE(score)
-        else if (p.masking == BOOLEAN) EACH_SCORE(mask[place] ? score : p.fill)
-        else EACH_SCORE(with_added(score, LOAD((global const stored *)mask + place), p))
-    }
-}
-
-INLINE void hide(Sums *scores, int mine, int key, const Attention p) {
-    const int first = key + HELD_AS(0, (int)get_local_id(0) % 4);
-    const int added = p.adds ? p.keys - first : 0;
-    EACH(row, 2) {
-        const int seen = KEYS_FOR(MIN(mine + row, p.queries - 1)) - first;
-        EACH(n, 16) {
-            const float score = HELD(*scores, row, n);
-            const float hidden = HELD_AS(n, 0) < added ? score - INFINITY : -INFINITY;
-            HELD(*scores, row, n) = HELD_AS(n, 0) < seen ? score : hidden;
-        }
-    }
-}
-
-// In 16 bits, a row keeps its top until a score passes it by this much, so that most blocks fade
-// nothing. Far from 0, a top would round too coarsely for that way to take it off.
-#define SLACK 4
-#define FAR 512
-
-// Turns scores, which are yet to be multiplied by a positive scale, into weights.
-INLINE void weigh(Sums *scores, float scale, Sums *sums, float *tops, float *totals) {
-    float most[2];
-    bool is_moved = PLANES == 2;
-    EACH(row, 2) {
-        most[row] = HELD(*scores, row, 0);
-        EACH(n, 16) most[row] = fmax(most[row], HELD(*scores, row, n));
-        most[row] = product_of(most[row], scale);
-        is_moved |= !(most[row] <= tops[row] + SLACK) | !(fabs(tops[row]) < FAR);
-    }
-    float factor = scale * M_LOG2E_F, bases[2];
-    EACH(row, 2) bases[row] = -M_LOG2E_F * tops[row];
-    if (PLANES == 2 || in_any_lane(is_moved)) {
-        EACH(row, 2) {
-            float top = fmax(tops[row], most[row]);
-            top = fmax(top, from_lane(top, 1)), top = fmax(top, from_lane(top, 2));
-            const float shift = SHIFT_FOR(top), fading = EXP(tops[row] - shift);
-            // Not in one rounding, which wouldn't leave 0 of the top itself.
-            EACH(n, 16) HELD(*scores, row, n) = product_of(HELD(*scores, row, n), scale) - shift;
-            EACH(o, OUTS) EACH(n, 16) HELD(sums[o], row, n) *= fading;
-            tops[row] = top, totals[row] *= fading, bases[row] = 0;
-        }
-        factor = M_LOG2E_F;
-    }
-    EACH(row, 2) {
-        float total = 0;
-        EACH(n, 16)
-            total += HELD(*scores, row, n) = power_of_two(HELD(*scores, row, n) * factor + bases[row]);
-        totals[row] += total;
-    }
-}
-
-INLINE float row_sum(float x) {
-    x += from_lane(x, 1);
-    return x + from_lane(x, 2);
-}
-
 INLINE void store_run(const Sums *sums, const int row, const int n, float factor,
                       global stored *to, int d, const Attention p) {
     if (d < p.out_width && p.aligned & ALIGNED_out) {
         uint w[4];
-        EACH(i, 4) w[i] = WORD(*sums, row, n + i * PER_WORD, factor);
+        EACH(i, 4) w[i] = WORD(sums->of[0], row, n + i * PER_WORD, factor);
         *(global uint4 *)(to + d) = (uint4)(w[0], w[1], w[2], w[3]);
     } else {
         EACH(i, RUN_TERMS) if (d + i < p.out_width)
-            STORE(HELD(*sums, row, n + i) * factor, to + (d + i) * p.out.across);
+            STORE(HELD(sums->of[0], row, n + i) * factor, to + (d + i) * p.out.across);
     }
 }
 
@@ -182,15 +112,15 @@ INLINE void plain_row(ATTENTION_ARGUMENTS, long masks, int query, int lane) {
 }
 #endif
 
-// The last queries come first, since a causal mask leaves them the most work.
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(
     ATTENTION_ARGUMENTS, global const uchar *flags, const Place blocks, global const uint4 *lines) {
     DECLARE_MEMORY(STAGES * STAGE_CHUNKS)
-    const uint tiles = CEIL_DIV(p.queries, TILE_M), batch = get_group_id(0) / tiles;
-    const int first = (tiles - 1 - get_group_id(0) % tiles) * TILE_M, last = p.queries - 1;
-    const int lane = get_local_id(0) % 4, mine = first + ROW_OF(get_local_id(0), 0);
+    int first;
+    const uint batch = batch_of(&first, p);
+    const int last = p.queries - 1, lane = get_local_id(0) % 4;
+    const int mine = first + ROW_OF(get_local_id(0), 0);
     const long start = PLACE_OF(blocks, batch), masks = START(mask, batch);
-    const int count = blocks_for(MIN(first + TILE_M - 1, last), flags, start, p);
+    const int count = blocks_read(MIN(first + TILE_M - 1, last), flags, start, p);
     Feed feed = open_feed(lines + start * BLOCK_CHUNKS, 64, 2 * STEPS * count, memory, signals);
 
     uint queries[STEPS][16];
@@ -201,21 +131,17 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(
     clear(&scores);
     EACH(o, OUTS) clear(sums + o);
     float tops[2] = {-INFINITY, -INFINITY}, totals[2] = {0, 0}, zeros[2] = {0, 0};
-    const int unhidden = KEYS_FOR(first + get_local_id(0) / 32 * 16);
     NO_UNROLL for (int key = 0, step = 0; step < feed.steps; key += KEYS) {
         UNROLL for (int s = 0; s < STEPS; s += TOGETHER) {
             if (!KEEPS_QUERIES) load_queries(queries[s], q, mine, s, p);
             multiply_next(&scores, 0, queries[s], s > 0, &feed, &step);
         }
-        if (PLANES == 2) EACH(row, 2) EACH(n, 16) zeros[row] += 0 * HELD(scores, row, n);
-        const bool is_plain = p.masking == NO_MASK && p.scale > 0;
-        if (!is_plain) mask_scores(&scores, mask, masks, mine, key, p);
-        if (key + KEYS > unhidden) hide(&scores, mine, key, p);
-        weigh(&scores, is_plain ? p.scale : 1, sums, tops, totals);
+        if (PLANES == 2) EACH(row, 2) EACH(n, 16) zeros[row] += 0 * HELD(scores.of[0], row, n);
+        make_weights(scores.of[0], sums, tops, totals, mask, masks, mine, key, p);
         EACH(s, KEY_STEPS) {
             uint weights[16];
             EACH(chunk, 8) EACH(row, 2)
-                weights[2 * chunk + row] = WORD(scores, row, (8 * s + chunk) * PER_WORD, 1);
+                weights[2 * chunk + row] = WORD(scores.of[0], row, (8 * s + chunk) * PER_WORD, 1);
             EACH(o, OUTS / TOGETHER) multiply_next(sums + o, 1, weights, true, &feed, &step);
         }
     }
@@ -223,7 +149,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tensor(
     k += START(k, batch), v += START(v, batch), out += START(out, batch);
     uint dropped = 0, doubtful = 0;
     EACH(row, 2) {
-        if (PLANES == 2) EACH(o, OUTS) EACH(n, 16) zeros[row] += 0 * HELD(sums[o], row, n);
+        if (PLANES == 2) EACH(n, WIDTH / 4) zeros[row] += 0 * RESULT(sums, row, n);
         const float total = row_sum(totals[row]), factor = 1 / DIVISOR(total);
         const bool is_doubtful = PLANES == 2 && row_sum(zeros[row]) != 0;
         if (mine + row > last) continue;

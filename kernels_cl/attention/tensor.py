@@ -8,14 +8,15 @@ from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.attention.gpu import KEYS, Blocks, GpuCandidate
 from kernels_cl.attention.problem import Attention
+from kernels_cl.attention.staged import staged_candidates
 from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.tensor import tiles
 from kernels_cl.tensor.tiles import HALF, SPLIT, TensorTile, kernel_of
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _SIZES: Mapping[int, tiles.Sizes] = {
-    64: {HALF: ((192, KEYS), (128, KEYS), (64, KEYS)), SPLIT: ((128, KEYS), (64, KEYS))},
-    128: {HALF: ((192, KEYS), (128, KEYS), (64, KEYS)), SPLIT: ((128, KEYS),)},
+    64: {HALF: ((128, KEYS), (64, KEYS)), SPLIT: ((128, KEYS), (64, KEYS))},
+    128: {HALF: ((128, KEYS), (64, KEYS)), SPLIT: ((128, KEYS),)},
 }
 """For heads up to so wide. Wider ones wouldn't fit the registers."""
 _PACK_ITEMS = 4 * KEYS
@@ -89,7 +90,8 @@ class Tensor(GpuCandidate):
         return kernel_at(source, f"d{self.width}_pack", self.problem.dtype, **sizes)
 
 
-def _candidates(problem: Attention, device: DeviceInfo) -> Iterator[Tensor]:
+def _candidates(problem: Attention, device: DeviceInfo) -> Iterator[GpuCandidate]:
+    yield from staged_candidates(problem, device)
     if width := next((each for each in _SIZES if each >= max(problem.widths)), None):
         for tile in tiles.tiles_for(problem, device, _SIZES[width]):
             yield Tensor(problem, device, tile.m, tile, width)

@@ -5,6 +5,7 @@
 #include "tensor/lines.h"
 #include "attention/attention.h"
 #include "attention/blocks.h"
+#include "attention/flagging.h"
 #include "attention/order.h"
 
 typedef struct {

@@ -48,20 +48,13 @@ class Tiled(GpuCandidate):
         masked = p.mask is not None or (p.reach is not None and not self.skipping)
         counts = read * (depth + self.width), read, read * masked, read * p.unaligned_width
         main = self.main_work(self._kernel(), self._groups, counts, KEYS * counts[0])
-        if not self.skipping:
-            return (main,)
-        width = p.widths[1] + p.widths[0] * p.softmax.adds
-        size_bytes = blocks.count * KEYS * width * p.q.item_bytes
-        key = self._flagging().key
-        return Work(key, blocks.count, (width,), 0, "float32", size_bytes, size_bytes), main
+        return (blocks.flagging_work(), main) if self.skipping else (main,)
 
     def launches(self) -> tuple[Launch, ...]:
         blocks, flags = Blocks(self.problem), "flags" if self.skipping else None
         arguments = (*self.problem.arguments(), flags, blocks.place())
         main = Launch(self._kernel(), self._groups, self._items, arguments)
-        if not self.skipping:
-            return (main,)
-        return Launch(self._flagging(), blocks.count, 128, blocks.arguments(flags)), main
+        return (blocks.flagging(), main) if self.skipping else (main,)
 
     @property
     def _groups(self) -> int:
@@ -74,9 +67,6 @@ class Tiled(GpuCandidate):
     def _kernel(self) -> Kernel:
         sizes = {"TILE_M": self.rows, "TEAM": self.team, "WIDTH": self.width, "ITEMS": self._items}
         return kernel_at(_SOURCE, f"tiled_{self.rows}x{self.width}", self.problem.dtype, **sizes)
-
-    def _flagging(self) -> Kernel:
-        return kernel_at(_SOURCE.with_name("flags.cl"), "flags", self.problem.dtype, ITEMS=128)
 
 
 def _candidates(problem: Attention, device: DeviceInfo) -> Iterator[Tiled]:

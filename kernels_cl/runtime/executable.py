@@ -147,10 +147,12 @@ class Executable:
             timed = zip(launches, routes, strict=True)
             launches = [cut(launch, route.seconds, session.info) for launch, route in timed]
         earlier = itertools.chain(spare.launches if spare else (), itertools.repeat(None))
-        self.launches: list[BoundLaunch] = [
+        self._launches: list[BoundLaunch] = [
             (old and old.changed_to(launch, buffers)) or session.bind(launch, buffers)
             for launch, old in zip(launches, earlier, strict=False)
         ]
+        self._owed: dict[int, tuple[Launch, dict[int, Any], Sequence[int]]] = {}
+        """Changes that only the resident kernel has followed yet, by their first launch."""
         self.buffers = buffers
         self._routes, self._tails = routes, tails
         self._awaited = {index for route in routes for index in route.waits}.union(tails)
@@ -194,6 +196,14 @@ class Executable:
             for kernel, place, _ in self._flagging:
                 kernel.set_arg(place, self.flags.buffer)
 
+    @property
+    def launches(self) -> list[BoundLaunch]:
+        while self._owed:
+            _, (like, scalars, indices) = self._owed.popitem()
+            for n in indices:
+                self._launches[n].follow(like, list(scalars.items()))
+        return self._launches
+
     def stretched(
         self,
         changes: Iterable[tuple[Launch, Launch, Sequence[int]]],
@@ -209,11 +219,14 @@ class Executable:
         if is_cut or any(scalars is None for _, scalars, _ in found):
             return None
         for new, scalars, indices in found:
-            for n in indices:
-                self.launches[n].follow(new, scalars or ())
             if self.resident:
                 for n in indices if new.bounds else indices[:1]:
                     self.resident.follow(n, new.groups, scalars or ())
+                _, earlier, _ = self._owed.get(indices[0], (new, {}, indices))
+                self._owed[indices[0]] = new, earlier | dict(scalars or ()), indices
+            else:
+                for n in indices:
+                    self._launches[n].follow(new, scalars or ())
         other = copy.copy(self)
         other._checks = [(label(old), bounds) for old, bounds in self._checks]
         other._ports = ports = list(self._ports)
@@ -320,7 +333,7 @@ class Executable:
                 for event in array.events:
                     if event is not self._last:
                         wait_for.append(event)
-            if not self.launches:
+            if not self._launches:
                 return tickets
             session.last_event = None
             if part is None and self.resident:

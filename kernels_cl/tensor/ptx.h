@@ -53,6 +53,10 @@ INLINE ulong count_up(global ulong *word) {
                  "n"(count) : "memory")
 #define ARRIVE(signal) \
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(LOCAL_ADDRESS(signal)) : "memory")
+// Once all the copies that this work-item has started have landed.
+#define ARRIVE_WITH_COPIES(signal)                                     \
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" \
+                 ::"r"(LOCAL_ADDRESS(signal)) : "memory")
 #define EXPECT_BYTES(signal, bytes)                                       \
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" \
                  ::"r"(LOCAL_ADDRESS(signal)), "n"(bytes) : "memory")
@@ -92,6 +96,12 @@ INLINE ulong described(local const uint4 *memory, uint at) {
 INLINE void multiply_lines(float *d, const uint *a, local const uint4 *memory, uint at, int add) {
     const ulong b = described(memory, at);
     // {wgmma}
+}
+
+// d += a × 16 lines from memory[at], each of which has one term of 64 columns. There are WIDTH.
+INLINE void multiply_turned(float *d, const uint *a, local const uint4 *memory, uint at) {
+    const ulong b = described(memory, at);
+    // {turned wgmma}
 }
 
 // d += a × b, with both in local memory. Bit 0 of `turned` is for a, and bit 1 for b: each of its

@@ -1,7 +1,7 @@
 """The tiles of the tensor kernels, and their builds. `step.h` is the other half."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -29,6 +29,8 @@ _STAGES = 4
 _LOCAL_BYTES, _REGISTERS = 224 * 2**10, 2**16
 """Of a unit that has wgmma."""
 _PACK_ITEMS = 256
+_WORDS = (*(f'"r"(a[{index}])' for index in range(4)), '"l"(b)')
+"""The factors of a wgmma whose rows are in registers."""
 
 
 @dataclass(frozen=True)
@@ -126,13 +128,15 @@ def kernel_of(tile: TensorTile, source: Path, prefix: str = "", **more: int) -> 
     wgmma = tile.instruction == "wgmma"
     defines = {"WGMMA": int(wgmma), "WARPS": tile.items // 32, "BLOCKS": tile.blocks}
     defines |= {"TILE_N": tile.n, "PLANES": tile.planes, "STAGES": _STAGES, **more}
-    forms = {"wgmma": _from_registers, "staged wgmma": _from_memory} if wgmma else {}
+    forms = {"wgmma": _from_registers(tile), "staged wgmma": _from_memory(tile)} if wgmma else {}
+    if wgmma and "WIDTH" in more and tile.mode in HALF_TYPES:
+        forms["turned wgmma"] = _wgmma(replace(tile, n=more["WIDTH"]), [*_WORDS, '"r"(1)'], ", 1")
     return Kernel(
         prefix + tile.name,
         source,
         tile.dtype,
         tuple(defines.items()),
-        pasted=tuple((name, form(tile)) for name, form in forms.items()),
+        pasted=tuple(forms.items()),
         ptx_target="sm_90a" * wgmma,
     )
 
@@ -156,8 +160,7 @@ _tile = cache(TensorTile)
 
 def _from_registers(tile: TensorTile) -> str:
     """The body of `multiply_lines` in `ptx.h`."""
-    inputs = [*(f'"r"(a[{index}])' for index in range(4)), '"l"(b)', '"r"(add)']
-    return _wgmma(tile, inputs, ", 0" * (tile.mode in HALF_TYPES))
+    return _wgmma(tile, [*_WORDS, '"r"(add)'], ", 0" * (tile.mode in HALF_TYPES))
 
 
 def _from_memory(tile: TensorTile) -> str:

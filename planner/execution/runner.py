@@ -65,6 +65,7 @@ class Runner:
             for place, session in enumerate(sessions)
         ]
         """The executable of each place, or None for the host."""
+        self._starts = [[self.parts[step].start for step in fit.steps] for fit in fits]
         self._ports = [*schedule.program.inputs, *schedule.program.outputs]
 
     @property
@@ -138,12 +139,12 @@ class Runner:
     def stretched(self, schedule: Schedule, fits: Sequence[Fit]) -> Self | None:
         """In place of this one, which has fits for the same steps. It costs only what changes."""
         changes = []
-        for old, new in zip(self._fits, fits, strict=True):
+        for old, new, starts in zip(self._fits, fits, self._starts, strict=True):
             if len(old.launches) != len(new.launches):
                 return None
             pairs = zip(old.launches, new.launches, strict=True) if new is not old else ()
             for n, pair in enumerate(pairs):
-                changes.append((*pair, [self.parts[step].start + n for step in new.steps]))
+                changes.append((*pair, [start + n for start in starts] if n else starts))
         program = schedule.program
         inputs, outputs = (list(x.values()) for x in (program.inputs, program.outputs))
         # Nothing asks how a carried array's port lies.

@@ -25,7 +25,7 @@ def emulating(session):
 
 def everywhere(problem, cpu):
     tensor = on_tensor_cores(applicable(problem, with_tensor_cores(cpu, "wgmma")))
-    return [*applicable(problem, cpu), *applicable(problem, as_gpu(cpu)), *tensor[-1:]]
+    return [*applicable(problem, cpu), *applicable(problem, as_gpu(cpu)), *tensor[:1], *tensor[-1:]]
 
 
 @pytest.mark.parametrize("instruction", ["wgmma", "mma"])

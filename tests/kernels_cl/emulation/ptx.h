@@ -12,7 +12,7 @@ typedef struct {
     int add;
     ulong digest;
     bool is_staged;
-    int turned;
+    int turned, columns;
 } Operands;
 
 static struct {
@@ -25,7 +25,7 @@ static struct {
 #define WARP (lanes + item_now)
 
 typedef struct {
-    int count, arrived, bytes, rounds, copies;
+    int count, arrived, bytes, rounds, copies, pending[MOST_ITEMS];
     struct { void *to; const void *from; int bytes; } copy[2];
 } Signal;
 
@@ -63,10 +63,23 @@ static void START_BULK_COPY(uint4 *to, const uint4 *from, int bytes, const ulong
     memset(to, 0xff, bytes);
 }
 
+static void land(uint item, int end) {
+    for (int *n = &lanes[item].landed; *n < end; ++*n)
+        *lanes[item].to[*n % 256] = lanes[item].values[*n % 256];
+}
+
+static void ARRIVE_WITH_COPIES(const ulong *signal) {
+    Signal *s = all_signals + *signal;
+    faults += s->pending[item_now] > 0;
+    s->pending[item_now] = 1 + ME.started, moves++;
+}
+
 static void wait_for(const ulong *signal, uint odd) {
     Signal *s = all_signals + *signal;
     while (s->rounds % 2 == odd) {
-        if (!s->copies) pause_as(WAITING);
+        for (uint item = 0; item < MOST_ITEMS; item++)
+            if (s->pending[item]) land(item, s->pending[item] - 1), s->pending[item] = 0, ARRIVE(signal);
+        if (!s->copies && s->rounds % 2 == odd) pause_as(WAITING);
         while (s->copies) {
             const int i = --s->copies;
             memcpy(s->copy[i].to, s->copy[i].from, s->copy[i].bytes);
@@ -96,8 +109,7 @@ static void START_COPY(uint4 *to, const void *from, bool exists) {
 #define COMMIT_COPIES ME.ends[ME.groups++ % 16] = ME.started
 
 static void WAIT_FOR_COPIES(int left) {
-    for (; ME.groups > left && ME.landed < ME.ends[(ME.groups - left - 1) % 16]; ME.landed++)
-        *ME.to[ME.landed % 256] = ME.values[ME.landed % 256];
+    if (ME.groups > left) land(item_now, ME.ends[(ME.groups - left - 1) % 16]);
 }
 
 #define PUBLISH_STORES
@@ -174,13 +186,14 @@ static ulong read_lines(uint to[][8], const uint *lines, bool turned, int first,
 }
 
 static ulong read_both(uint a[][8], uint b[][8], const Operands own) {
-    const ulong digest = read_lines(b, own.b, own.turned & 2, 0, TILE_N);
+    const ulong digest = read_lines(b, own.b, own.turned & 2, 0, own.columns);
     if (!own.is_staged) return digest;
     return digest + read_lines(a, own.a, own.turned & 1, item_now / 32 % 4 * 16, 16);
 }
 
 static void issue(Operands own) {
-    uint a[16][8], b[TILE_N][8];
+    uint a[16][8], b[256][8];
+    own.columns = own.columns ? own.columns : TILE_N;
     own.digest = item_now % 32 ? 0 : read_both(a, b, own);
     ME.operands[ME.issued++] = own;
 }
@@ -189,15 +202,21 @@ static void multiply_lines(float *d, const uint *a, const uint4 *memory, uint at
     issue((Operands){d, a, &memory[at].x, add});
 }
 
+#ifdef WIDTH
+static void multiply_turned(float *d, const uint *a, const uint4 *memory, uint at) {
+    issue((Operands){d, a, &memory[at].x, 1, .turned = 2, .columns = WIDTH});
+}
+#endif
+
 static void multiply_blocks(float *d, const uint4 *memory, uint a_at, uint b_at, int turned) {
     issue((Operands){d, &memory[a_at].x, &memory[b_at].x, 1, .is_staged = true, .turned = turned});
 }
 
 static void wgmma(void) {
-    uint a[16][8], b[TILE_N][8];
+    uint a[16][8], b[256][8];
     for (int index = 0; index < ME.earlier; index++) {
         faults += read_both(a, b, ME.operands[index]) != ME.operands[index].digest;
-        multiply(index, ME.operands[index].is_staged ? a : NULL, b, TILE_N);
+        multiply(index, ME.operands[index].is_staged ? a : NULL, b, ME.operands[index].columns);
     }
 }
 
