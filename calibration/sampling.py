@@ -40,6 +40,8 @@ _FAR_TOO_LONG_S = 0.1
 _MOST_STEPS = 10**5
 """A GPU's work-item takes far longer than `_LONGEST_S` for a loop of more."""
 _BURST_S = 0.0002
+_WARM_S = 0.0005
+"""On a GPU, a launch that has taken so long before needs no warm-up."""
 _AGREEMENT = 1.1
 _HOPELESS = 3
 """A candidate that the roofline puts this many times behind the best isn't worth its time."""
@@ -86,7 +88,9 @@ class Visit:
             for _ in range(filling_runs):
                 run()
             filling_runs = 0
-            wall_s = burst(run, _BURST_S)
+            known = samples.get(key, {}).get(self.draw)
+            is_warm = empty and known and min(known.timings_s) > _WARM_S
+            wall_s = burst(run, _BURST_S, warm_s=0.0) if is_warm else burst(run, _BURST_S)
             if math.isfinite(wall_s + sum(beside_s)):
                 drawn = samples.setdefault(key, {})
                 old = drawn.get(self.draw, Sample(works[index], ()))
@@ -140,7 +144,7 @@ def visits(
     def best_way(ways: Sequence[Compound]) -> Sequence[Compound]:
         return [min(ways, key=lambda way: roofline.predict(way.solver.work()).predicted_s)]
 
-    strategies: dict[str, str] = {}
+    strategies, paces = dict[str, str](), _Paces(samples, device)
     for draw in range(_MAX_DRAWS):
         short = {key for key in wanted if len(samples.get(key, {})) < quota(family)}
         known = verdicts_of(device)
@@ -160,31 +164,34 @@ def visits(
                 candidates = [x for x in candidates if not known.failure_of(x, problem)]
                 room = device.memory_bytes // _SCRATCH_SHARE
                 candidates = [x for x in candidates if sum(x.scratch().values()) <= room]
+                offered = [(x, x.work()) for x in candidates]
                 if device.kind != "cpu" and not family.operation.is_from_outside:
-                    candidates = [x for x in candidates if not _is_slow(x, samples, device)]
-                if chosen := _choose(rng, candidates, short, unusable, roofline):
+                    offered = [x for x in offered if not any(map(paces.is_slow, x[1]))]
+                if chosen := _choose(rng, offered, short, unusable, roofline):
                     short -= chosen.keys()
                     strategies |= {key: each.strategy for key, each in chosen.items()}
                     fills = device.kind == "cpu" and _rests_on_cache(chosen, roofline)
                     yield Visit(draw, problem, chosen, fills)
 
 
-def _is_slow(candidate: Candidate, samples: Samples, device: DeviceInfo) -> bool:
+class _Paces:
     """The roofline doesn't see that a kernel may leave most of a GPU idle, and last seconds. Its
     slow samples so far tell how long its loops take."""
 
-    def steps_of(work: Work) -> float:
-        return max(1.0, work.per_group[0]) * ceil_div(work.groups, device.compute_units)
+    def __init__(self, samples: Samples, device: DeviceInfo) -> None:
+        self._samples, self._units = samples, device.compute_units
+        self._known: dict[tuple[str, int], float] = {}
 
-    for work in candidate.work():
-        drawn = samples.get(work.kernel, {}).values()
-        slow = [x.timings_s[0] / steps_of(x.work) for x in drawn if x.timings_s[0] > _LONGEST_S]
-        if (
-            work.per_group[0] > _MOST_STEPS
-            or min(slow, default=0) * steps_of(work) > 2 * _LONGEST_S
-        ):
-            return True
-    return False
+    def is_slow(self, work: Work) -> bool:
+        drawn = self._samples.get(work.kernel, {}).values()
+        if (key := (work.kernel, len(drawn))) not in self._known:
+            slow = (x for x in drawn if x.timings_s[0] > _LONGEST_S)
+            self._known[key] = min((x.timings_s[0] / self._steps(x.work) for x in slow), default=0)
+        too_long = self._known[key] * self._steps(work) > 2 * _LONGEST_S
+        return too_long or work.per_group[0] > _MOST_STEPS
+
+    def _steps(self, work: Work) -> float:
+        return max(1.0, work.per_group[0]) * ceil_div(work.groups, self._units)
 
 
 def _too_large_bytes(family: Family, samples: Samples) -> float:
@@ -235,15 +242,16 @@ def _draw(
 
 def _choose(
     rng: np.random.Generator,
-    candidates: list[Candidate],
+    offered: Sequence[tuple[Candidate, Sequence[Work]]],
     short: set[str],
     unusable: set[str],
     roofline: BackendCostModel,
 ) -> dict[str, Candidate]:
     """For each model that lacks samples, one plausible candidate that uses it."""
+    if not any(work.kernel in short for _, works in offered for work in works):
+        return {}
     priced = []
-    for candidate in candidates:
-        works = candidate.work()
+    for candidate, works in offered:
         if not any(work.kernel in unusable for work in works):
             priced.append((roofline.predict(works).predicted_s, works, candidate))
     best_s = min((seconds for seconds, _, _ in priced), default=0.0)

@@ -14,7 +14,9 @@ _WARM_S = 0.02
 """A run this long is its own warm-up: a cold cache or a sleeping thread is lost in it."""
 
 
-def burst(run: Run, burst_s: float, clock: Clock = time.perf_counter) -> float:
+def burst(
+    run: Run, burst_s: float, clock: Clock = time.perf_counter, warm_s: float = _WARM_S
+) -> float:
     """The median wall time of back-to-back runs that last about `burst_s`, after a warm-up.
 
     A clock that doesn't advance has measured nothing, which counts as infinitely slow.
@@ -23,7 +25,7 @@ def burst(run: Run, burst_s: float, clock: Clock = time.perf_counter) -> float:
     started = clock()
     run()
     end = clock()
-    if end - started >= max(_WARM_S, burst_s):
+    if end - started >= max(warm_s, burst_s):
         return end - started
     deadline = end + burst_s
     while not times or (end < deadline and len(times) < _MAX_RUNS):

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import warnings
+from functools import lru_cache
 from pathlib import Path
 
 import platformdirs
@@ -10,17 +11,25 @@ import platformdirs
 from costmodels import DeviceInfo, PlannerWarning
 from kernels_cl.atomic import write_atomically
 
+_VARIABLES = "CLPLAN_HOME", "XDG_CACHE_HOME", "HOME"
 _warned: set[Path] = set()
 
 
 def home() -> Path:
     """`CLPLAN_HOME`, or the user's cache folder."""
-    chosen = os.environ.get("CLPLAN_HOME")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("clplan")
+    return _folder(tuple(map(os.environ.get, _VARIABLES)))
 
 
 def device_folder(device: DeviceInfo) -> Path:
-    return home() / "devices" / device.fingerprint
+    return _folder(tuple(map(os.environ.get, _VARIABLES)), "devices", device.fingerprint)
+
+
+@lru_cache(64)
+def _folder(variables: tuple[str | None, ...], *parts: str) -> Path:
+    """Each problem's candidates ask for it."""
+    chosen = variables[0]
+    base = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("clplan")
+    return base.joinpath(*parts)
 
 
 def keep_if_possible(path: Path, data: bytes) -> None:
