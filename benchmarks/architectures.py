@@ -44,6 +44,18 @@ def exported(name: str, folder: Path, size: Size | None = None, dtype: str = "fl
     return path
 
 
+def unmasked(module: Any) -> Any:
+    """While a CUDA graph is captured, transformers writes its masks out, which rules the fastest
+    attention out. It makes none for an attention that it doesn't know."""
+    if hasattr(module, "model"):
+        from transformers import AttentionInterface
+        from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+        AttentionInterface.register("unmasked", sdpa_attention_forward)
+        module.model.config._attn_implementation = "unmasked"
+    return module
+
+
 def network(name: str, size: Size | None = None, dtype: str = "float32") -> tuple[Any, Any]:
     """A module, which has the same weights each time, and its input."""
     import torch
@@ -54,6 +66,8 @@ def network(name: str, size: Size | None = None, dtype: str = "float32") -> tupl
         import torchvision
 
         module, (batch,) = torchvision.models.get_model(name), size or (_IMAGES[name],)
+        if name.startswith("vit"):  # Its head starts as zeros.
+            module.heads.head.reset_parameters()
         return module.to(kind).eval(), torch.randn(batch, 3, 224, 224).to(kind)
     import transformers
 

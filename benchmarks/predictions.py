@@ -24,7 +24,7 @@ from planner.reporting.text import as_text
 from planner.workloads import read_workload
 
 _PARTS = ("fused", "operations", "networks", "sweep")
-_PROGRAMS, _PASSES = 100, 5
+_PROGRAMS, _PASSES = 100, 10
 _POINTS = {"cpu": (3e4, 3e6), "gpu": (1e5, 3e7)}
 _BATCHES = [1, 2, 4, 8, 16, 32, 64]
 

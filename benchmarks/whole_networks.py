@@ -77,7 +77,7 @@ def _on_gpu(
     """Arrays are on the device. Both errors are against PyTorch's float64."""
     (made_up,) = plan._signature.made_up()
     x = example.double().numpy().astype(made_up.dtype)
-    peers, theirs = model_peers.on_gpu(module, {"x": x}, compiled)
+    peers, theirs = model_peers.on_gpu(architectures.unmasked(module), {"x": x}, compiled)
     wide = example.double() if example.is_floating_point() else example
     exact = module.cuda().double()(wide.cuda()).cpu().numpy()
     given = plan.put(x)

@@ -107,6 +107,10 @@ class BackendCostModel(ABC):
         """What a launch takes longer after another, whose code and data fill the caches."""
         return 0.0
 
+    def swing_ns(self) -> float:
+        """What a call would take longer if the host went back to how it was before a refresh."""
+        return 0.0
+
     def resident_ns(self) -> tuple[float, float]:
         """What a resident kernel takes to start, and for each phase beside its steps. Zeros where
         none is known to work."""
@@ -226,5 +230,5 @@ def overheads_of(model: BackendCostModel) -> Overheads:
     launch_ns = model.dispatch_overhead_ns(), model.launch_gap_ns()
     queue_ns = model.event_overhead_ns(), model.fork_overhead_ns()
     call_ns = model.call_overhead_ns(), model.roundtrip_overhead_ns()
-    others = model.switch_ns(), *model.resident_ns()
+    others = model.switch_ns(), *model.resident_ns(), model.swing_ns()
     return Overheads(*(1e-9 * each for each in (*launch_ns, *queue_ns, *call_ns, *others)))

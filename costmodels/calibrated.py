@@ -17,6 +17,8 @@ class CalibratedCostModel(BackendCostModel):
 
     _refreshed: BackendCostModel | None
 
+    _swing_ns = 0.0
+
     def __init__(self, profile: Profile) -> None:
         self._take(profile)
 
@@ -28,7 +30,10 @@ class CalibratedCostModel(BackendCostModel):
 
     def refreshed(self) -> BackendCostModel:
         if self._refreshed is None and self.profile.drift:
-            self._refreshed = self.of(drifted(self.profile))
+            other, then = self.of(drifted(self.profile)), self._figures
+            now = other._figures
+            other._swing_ns = then.call_ns + then.roundtrip_ns - now.call_ns - now.roundtrip_ns
+            self._refreshed = other
         return self._refreshed or self
 
     def device(self) -> str:
@@ -76,6 +81,9 @@ class CalibratedCostModel(BackendCostModel):
 
     def switch_ns(self) -> float:
         return self._figures.switch_ns
+
+    def swing_ns(self) -> float:
+        return self._swing_ns
 
     def resident_ns(self) -> tuple[float, float]:
         return self._figures.resident_ns, self._figures.meeting_ns

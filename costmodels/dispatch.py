@@ -25,6 +25,7 @@ class Overheads(NamedTuple):
     """What each launch but the first takes longer than it does when it is repeated."""
     resident_s: float = 0.0
     meeting_s: float = 0.0
+    swing_s: float = 0.0
 
     @property
     def between_s(self) -> float:
@@ -46,7 +47,7 @@ class Overheads(NamedTuple):
     def call(self, costs: Sequence[LaunchCost]) -> Prediction:
         """A call of just these launches, and the wait for it."""
         total_s = self.call_s + self.stream_s(costs) + self.roundtrip_s
-        return Prediction.of(total_s, costs, self.dispatch_s)
+        return Prediction.of(total_s, costs, self.dispatch_s, self.swing_s)
 
 
 def resident_spans(

@@ -92,8 +92,11 @@ class Prediction(NamedTuple):
     fill: float
 
     @classmethod
-    def of(cls, total_s: float, costs: Sequence[LaunchCost], dispatch_s: float) -> Self:
-        """Each launch widens the interval by its share of the time."""
+    def of(
+        cls, total_s: float, costs: Sequence[LaunchCost], dispatch_s: float, swing_s: float = 0.0
+    ) -> Self:
+        """Each launch widens the interval by its share of the time. A shared host's pace changes
+        within seconds, so the interval also reaches back over what a refresh has moved."""
         busy_s, below, above, source = 0.0, 0.0, 0.0, 0
         for cost in costs:
             busy_s += cost.device_s
@@ -103,7 +106,8 @@ class Prediction(NamedTuple):
         weight = busy_s + len(costs) * dispatch_s or 1.0
         host = _JITTER * len(costs) * dispatch_s / (total_s or 1.0)
         below, above = math.hypot(below / weight, host), math.hypot(above / weight, host)
-        low_s, high_s = total_s / math.exp(below), total_s * math.exp(above)
+        low_s = (total_s + min(swing_s, 0.0)) / math.exp(below)
+        high_s = (total_s + max(swing_s, 0.0)) * math.exp(above)
         longest = max(costs)
         bound = longest.bound if 2 * busy_s > total_s else "dispatch"
         return cls(total_s, low_s, high_s, SOURCES[source], bound, longest.fill)

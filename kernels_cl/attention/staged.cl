@@ -75,9 +75,9 @@ INLINE void take_turn(Held *h, Reader *readers, local uint4 *memory, local ulong
                       int spans, const bool scoring, const bool adding) {
     const uint team = get_local_id(0) / 128, stage = STAGE_OF(turn);
     wait_for(FULL(turn), ROUND_OF(turn));
-    if (FENCED) PUBLISH_STORES;
+    PUBLISH_STORES;
     hold(h, scoring, adding);
-    if (TURNS) WAIT_FOR_TURN(team);
+    WAIT_FOR_TURN(team);
     START_PRODUCTS;
     if (scoring) EACH(n, WIDTH / 16)
         multiply_lines(h->scores, h->queries + 4 * n, memory, stage + n / 4 * 8 * SPAN + n % 4 * 2, n > 0);
@@ -85,7 +85,7 @@ INLINE void take_turn(Held *h, Reader *readers, local uint4 *memory, local ulong
         multiply_turned(h->sums, h->weights + 4 * n, memory,
                         stage + SPAN_CHUNKS + n / 4 * 8 * WIDTH + n % 4 * 128);
     COMMIT_PRODUCTS;
-    if (TURNS && (scoring || !team)) GIVE_TURN(!team);
+    if (scoring || !team) GIVE_TURN(!team);
     if (scoring) fill(readers, memory, signals, turn + LEAD, spans);
     WAIT_FOR_PRODUCTS(0);
     hold(h, scoring, adding);
@@ -137,7 +137,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void staged(
     EACH(i, WIDTH / 2) h.sums[i] = 0;
     float tops[2] = {-INFINITY, -INFINITY}, totals[2] = {0, 0};
     const long masks = START(mask, batch);
-    if (TURNS && item >= 128) GIVE_TURN(0);
+    if (item >= 128) GIVE_TURN(0);
     take_turn(&h, readers, memory, signals, 0, spans, true, false);
     NO_UNROLL for (int turn = 1;; turn++) {
         make_weights(h.scores, h.sums, tops, totals, mask, masks, mine, (turn - 1) * SPAN, p);

@@ -13,7 +13,6 @@ from kernels_cl.tensor.tiles import Stages, TensorTile, kernel_of, staged_tiles
 _SOURCE = Path(__file__).with_suffix(".cl")
 _STAGES: Mapping[int, Stages] = {64: {(128, 128): 4, (128, 64): 6}, 128: {(128, 128): 3}}
 """For heads up to so wide."""
-MORE = {"TURNS": 1, "FENCED": 1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +59,7 @@ class Staged(GpuCandidate):
         stages = _STAGES[self.width][self.tile.m, self.tile.n]
         sizes = {"WIDTH": self.width, "STAGES": stages, "LEAD": max(2, stages - 2)}
         sizes["REGISTERS"] = 255 if self.tile.n > KEYS else 128
-        return kernel_of(self.tile, _SOURCE, f"d{self.width}_staged_", **sizes, **MORE)
+        return kernel_of(self.tile, _SOURCE, f"d{self.width}_staged_", **sizes)
 
 
 def staged_candidates(problem: Attention, device: DeviceInfo) -> Iterator[Staged]:

@@ -6,12 +6,6 @@ INLINE float from_lane(float x, int bits) {
     return x;
 }
 
-// Results under the least normal number are 0.
-INLINE float power_of_two(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 INLINE bool in_any_lane(bool holds) {
     uint lanes;
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }"

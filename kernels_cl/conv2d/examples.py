@@ -149,6 +149,8 @@ def cases(dtype: str) -> Iterator[Conv2d]:
     for taps, stride in ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (4, 1)):
         options = {"stride": (stride, stride), "padding": (taps // 2,) * 4, "groups": 6}
         yield layer((2, 6, 5 + 2 * taps, 23 - 2 * taps), 6, (taps, taps), **options)
+    for taps in (5, 7):
+        yield layer((2, 8, 4, 10), 8, (3, taps), padding=(1, 0, 3, 2), groups=8, addends=taps // 3)
     wide = {"groups": 80, "addends": 2, "stride": (1, 2), "dilation": (2, 1)}
     yield layer((2, 80, 6, 9), 80, (3, 4), padding=(6, 1, 2, 5), **wide)
     yield from variations(

@@ -14,7 +14,7 @@ from kernels_cl.dtypes import ITEM_BYTES
 from kernels_cl.errors import DefinitionError
 from kernels_cl.operand import Operand
 
-_MOST_ELEMENTS = 2**25
+_MOST_ELEMENTS = 2**24
 _FEWEST_ELEMENTS = 64
 """A `sample` may fail below this, as where a side has to be three at least."""
 _TINY_SIZES = (1, 5, 11, 40)

@@ -25,7 +25,8 @@ class OnTile(SplitCandidate):
             sizes = self.groups(), self.tile.k, self.device, MOST_GROUPS_PER_UNIT
             counts = gpu_split_counts(self.product, *sizes)
             yield from (replace(self, splits=splits) for splits in counts[1:])
-            yield from self.joined(counts, ceil_div(self.product.k, self.tile.k))
+            if not 4 * self.tile.items % self.tile.n:  # All work-items have as many sums to join.
+                yield from self.joined(counts, ceil_div(self.product.k, self.tile.k))
 
     def scratch(self) -> Mapping[str, int]:
         if self.joins:

@@ -12,24 +12,30 @@
 
 typedef struct {
     Side a, b;
+    bool halves;
 } Reader;
 
 INLINE void copy_step(Reader *reader, local uint4 *to, const int turned) {
-    copy_side(&reader->a, to, TILE_M, turned & 1);
-    copy_side(&reader->b, to + 8 * TILE_M, TILE_N, turned & 2);
+#define COPY(halves)                                       \
+    copy_side(&reader->a, to, TILE_M, turned & 1, halves), \
+        copy_side(&reader->b, to + 8 * TILE_M, TILE_N, turned & 2, halves)
+    if (reader->halves) COPY(true);
+    else COPY(false);
 }
 
 #include "tensor/staged.h"
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void staged(PRODUCT_ARGUMENTS,
-                                                                      global ulong *counts) {
+                                                                      global ulong *counts,
+                                                                      const int halves) {
     DECLARE_MEMORY(LOCAL_CHUNKS)
     const Tile t = tile_of(p.m, p.n, p);
     const int turned = (p.a.across != 1) + 2 * (p.b.down != 1);
     a += START(a, t.batch), b += START(b, t.batch);
     Reader reader = {
         side_of(AT(a, t.row, t.k0), p.a.down, p.a.across, p.m - t.row, t.terms, turned & 1),
-        side_of(AT(b, t.k0, t.column), p.b.across, p.b.down, p.n - t.column, t.terms, turned & 2)};
+        side_of(AT(b, t.k0, t.column), p.b.across, p.b.down, p.n - t.column, t.terms, turned & 2),
+        halves};
     // The instruction names the layouts, so each pair of them has its own loop.
 #define RUN(way) multiply_staged(&reader, memory, CEIL_DIV(t.terms, 64), way, counts, t.number)
     if (turned == 0) RUN(0);

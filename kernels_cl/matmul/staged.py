@@ -1,5 +1,6 @@
 """16-bit matmul on tensor cores in one launch, with both operands read where they lie."""
 
+import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -12,7 +13,7 @@ from kernels_cl.matmul.product import Matrix, Product
 from kernels_cl.operand import round_up
 from kernels_cl.tensor.tiles import Stages, staged_kernel
 
-STAGES: Stages = {(128, 256): 4, (128, 128): 3, (64, 128): 4, (64, 64): 6}
+STAGES: Stages = {(128, 256): 4, (128, 192): 5, (128, 128): 3, (64, 128): 4, (64, 64): 6}
 _SOURCE = Path(__file__).with_suffix(".cl")
 
 
@@ -34,7 +35,8 @@ class Staged(OnTile):
         rows, columns = (n / round_up(n, side) for n, side in ((p.m, tile.m), (p.n, tile.n)))
         # Lines that straddle the cache's take longer, and zeros take less power and less time.
         straddling = (_pitch(p.a) % 64 > 0) * rows + (_pitch(p.b) % 64 > 0) * columns
-        counts = steps, steps * rows, steps * columns, steps * straddling, *self.ending_counts()
+        loads = (steps * n for n in (1, rows, columns, straddling, not takes(p, 8)))
+        counts = *loads, *self.ending_counts()
         loaded = groups * steps * tile.k * (rows * tile.m + columns * tile.n)
         flops = groups * steps * tile.step_flops
         main = p.work(self._kernel().key, groups, counts, flops, loaded, self.splits)
@@ -42,7 +44,8 @@ class Staged(OnTile):
 
     def launches(self) -> tuple[Launch, ...]:
         p = self.product
-        arguments = (*p.arguments(self.splits, p.split_k(self.splits, self.tile.k)), self.counts)
+        given = p.arguments(self.splits, p.split_k(self.splits, self.tile.k))
+        arguments = (*given, self.counts, struct.pack("i", not takes(p, 8)))
         main = Launch(self._kernel(), self.groups(), self.tile.items, arguments)
         return (main, *self.combine_launches())
 
@@ -50,11 +53,11 @@ class Staged(OnTile):
         return staged_kernel(self.tile, _SOURCE, "staged_", STAGES)
 
 
-def takes(p: Product) -> bool:
-    """Whether both operands are whole chunks of 16 bytes, each at a multiple of that."""
+def takes(p: Product, run: int = 4) -> bool:
+    """Whether both operands are whole runs of so many elements, each at a multiple of that."""
     a = (p.k, p.a.down) if p.a.across == 1 else (p.m if p.a.down == 1 else 1, p.a.across)
     b = (p.k, p.b.across) if p.b.down == 1 else (p.n if p.b.across == 1 else 1, p.b.down)
-    return p.k > 0 and not any(n % 8 for n in (*a, *b, *p.a[:3], *p.b[:3]))
+    return p.k > 0 and not any(n % run for n in (*a, *b, *p.a[:3], *p.b[:3]))
 
 
 def _pitch(matrix: Matrix) -> int:

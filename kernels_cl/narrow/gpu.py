@@ -12,7 +12,7 @@ from kernels_cl.matmul import Matmul
 from kernels_cl.matmul.tiled import group_too_large
 from kernels_cl.narrow.packing import PANEL, STEP
 from kernels_cl.narrow.problem import NarrowMatmul
-from kernels_cl.operand import ceil_div
+from kernels_cl.operand import ceil_div, round_up
 
 _TEAMS = ((1, 16), (1, 64), (4, 32))
 """The rows of a work-group, and into how many seats it divides the terms."""
@@ -41,7 +41,7 @@ class InRegisters(Candidate):
 
     def work(self) -> tuple[Work, ...]:
         problem, groups, (m, k) = self.problem, self._groups(), self.problem.a.shape
-        steps = ceil_div(k, STEP * self.seats)
+        steps = round_up(ceil_div(k, STEP * self.seats), self._depth())
         flops = 2 * groups * steps * STEP * self.seats * self.rows * PANEL
         work = problem.work(self._kernel().key, groups, (steps, k, problem.scales.shape[1]), flops)
         again = (ceil_div(m, self.rows) - 1) * problem.weight_bytes
@@ -56,7 +56,13 @@ class InRegisters(Candidate):
     def _kernel(self) -> Kernel:
         name = f"narrow_{self.rows}x{PANEL}x{STEP * self.seats}"
         path = Path(__file__).with_name("narrow_gpu.cl")
-        return self.problem.kernel(path, name, ROWS=self.rows, SEATS=self.seats)
+        return self.problem.kernel(
+            path, name, ROWS=self.rows, SEATS=self.seats, DEPTH=self._depth()
+        )
+
+    def _depth(self) -> int:
+        """As many steps as fill 32 registers with codes."""
+        return self.problem.format.per_word // 2 if self.rows == 1 and self.device.is_roomy else 1
 
 
 @dataclass(frozen=True, slots=True)

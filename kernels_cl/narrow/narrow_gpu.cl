@@ -2,7 +2,8 @@
 // register, and is widened there.
 //
 // A work-group takes one panel. Each of its work-items takes four columns, and every SEATS-th step
-// of terms, so that the group reads one run of memory. At the end the sums meet in local memory.
+// of terms, so that the group reads one run of memory. It loads DEPTH steps at a time. At the end the
+// sums meet in local memory.
 
 #include "types.h"
 #include "epilogue.h"
@@ -11,7 +12,24 @@
 
 #define ITEMS (4 * SEATS)
 #define STEP_WORDS (STEP / PER_WORD)
+#define STRIDE (SEATS * STEP_WORDS)
 #define EACH_ROW UNROLL for (int i = 0; i < ROWS; i++)
+
+// A step of terms from `a` on, in rows of which `left` exist.
+INLINE void multiply(float4 *parts, const uint4 *packed, float4 zero, global const stored *a, int left,
+                     const Product p) {
+    EACH_ROW parts[i] = 0;
+    UNROLL for (int t = 0; t < STEP; t += 4) {
+        float4 y[4];
+        UNROLL for (int j = 0; j < 4; j++)
+            y[j] = as_float4(RAISED(packed[t / PER_WORD], t % PER_WORD + j)) -
+                   (zero + BASE(t % PER_WORD + j));
+        EACH_ROW {
+            const float4 x = LOAD_ALIGNED4(a + (i < left ? (long)i * p.k : 0) + t);
+            parts[i] = parts[i] + x.x * y[0] + x.y * y[1] + x.z * y[2] + x.w * y[3];
+        }
+    }
+}
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void narrow_gpu(NARROW_ARGUMENTS) {
     local float4 shared[ROWS][ITEMS];
@@ -25,41 +43,39 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void narrow_gpu(NARROW
 
     float4 sums[ROWS];
     EACH_ROW sums[i] = 0;
-#if ROWS == 1
-    _Pragma("unroll 2")
-#else
-    NO_UNROLL
-#endif
-    for (uint word = item / 4 * STEP_WORDS; word < w.words; word += SEATS * STEP_WORDS) {
-        const uint block = word / w.block_words * PANEL;
-        uint4 packed[STEP_WORDS];
-        UNROLL for (int s = 0; s < STEP_WORDS; s++)
-            packed[s] = *(global const uint4 *)(codes + (word + s) * PANEL);
-        const float4 scale = LOAD_ALIGNED4(b + block);
-        const float4 zero = convert_float4(*(global const uchar4 *)(zeros + block * w.has_zeros));
-        float4 parts[ROWS];
-        EACH_ROW parts[i] = 0;
-        UNROLL for (int t = 0; t < STEP; t += 4) {
-            float4 y[4];
-            UNROLL for (int j = 0; j < 4; j++)
-                y[j] = as_float4(RAISED(packed[t / PER_WORD], t % PER_WORD + j)) -
-                       (zero + BASE(t % PER_WORD + j));
-            EACH_ROW {
-                const long start = row0 + i < p.m ? (long)i * p.k : 0;
-                const float4 x = LOAD_ALIGNED4(a + start + word * PER_WORD + t);
-                parts[i] = parts[i] + x.x * y[0] + x.y * y[1] + x.z * y[2] + x.w * y[3];
-            }
+    NO_UNROLL for (uint first = item / 4 * STEP_WORDS; first < w.words; first += DEPTH * STRIDE) {
+        uint4 packed[DEPTH][STEP_WORDS];
+        float4 scales[DEPTH];
+        uchar4 offsets[DEPTH];
+        UNROLL for (int d = 0; d < DEPTH; d++) {
+            const uint word = MIN(first + d * STRIDE, (uint)w.words - STEP_WORDS);
+            const uint block = word / w.block_words * PANEL;
+            UNROLL for (int s = 0; s < STEP_WORDS; s++)
+                packed[d][s] = *(global const uint4 *)(codes + (word + s) * PANEL);
+            scales[d] = LOAD_ALIGNED4(b + block);
+            offsets[d] = *(global const uchar4 *)(zeros + block * w.has_zeros);
         }
-        EACH_ROW sums[i] += parts[i] * scale;
+        UNROLL for (int d = 0; d < DEPTH; d++) {
+            const uint word = MIN(first + d * STRIDE, (uint)w.words - STEP_WORDS);
+            float4 parts[ROWS];
+            multiply(parts, packed[d], convert_float4(offsets[d]), a + word * PER_WORD, p.m - row0, p);
+            EACH_ROW sums[i] = word == first + d * STRIDE ? sums[i] + parts[i] * scales[d] : sums[i];
+        }
     }
 
     EACH_ROW shared[i][item] = sums[i];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    // Each work-item adds up four seats first.
+    EACH_ROW {
+        local float *own = (local float *)shared[i] + item;
+        *own = (own[0] + own[ITEMS]) + (own[2 * ITEMS] + own[3 * ITEMS]);
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
     SEEK_RESULTS(0, 0);
     NO_UNROLL for (uint at = item; at < ROWS * PANEL; at += ITEMS) {
         const int i = at / PANEL, j = at % PANEL;
         float sum = 0;
-        _Pragma("unroll 8") for (int seat = 0; seat < SEATS; seat++)
+        UNROLL for (int seat = 0; seat < SEATS / 4; seat++)
             sum += ((local const float *)shared[i])[seat * PANEL + j];
         if (row0 + i < p.m && column0 + j < p.n) FINISH(sum, row0 + i, column0 + j);
     }

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernels_cl.conv2d.geometry import Geometry, Pair
 from kernels_cl.dtypes import ITEM_BYTES
-from kernels_cl.operand import Operand
+from kernels_cl.operand import Operand, round_up
 from kernels_cl.pool2d.problem import POOLINGS, Pool2d
 
 
@@ -24,7 +24,8 @@ def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
     stride, pad = int(rng.choice([1, 2, 2, taps])), int(rng.choice([0, (taps - 1) // 2]))
     elements = max(1.0, size_bytes / ITEM_BYTES[dtype] / (2 + taps**2 / stride**2))
     side = max(taps, round(min(math.sqrt(elements), 6 * 40 ** rng.random())))
-    x = Operand.dense(dtype, (1, max(1, round(elements / side**2)), side, side))
+    channels = max(1, round(elements / side**2))
+    x = Operand.dense(dtype, (1, round_up(channels, 4) if channels > 8 else channels, side, side))
     geometry = Geometry((stride, stride), (pad,) * 4)
     return _pooled(x, (taps, taps), geometry, POOLINGS[rng.integers(2)])
 
@@ -41,6 +42,8 @@ def cases(dtype: str) -> Iterator[Pool2d]:
         yield _pooled(x, window, geometry, pooling, more)
     for pooling in POOLINGS[:2]:
         yield _pooled(Operand.dense(dtype, (1, 83, 5, 4)), *windows[0][:2], pooling)
+    for pooling, (window, geometry, more) in zip(POOLINGS, windows, strict=False):
+        yield _pooled(Operand.dense(dtype, (2, 12, 7, 9)), window, geometry, pooling, more)
     gapped = x.every((range(1, -1, -1), range(1, 3), range(11, 0, -2), range(3, 8)))
     for view in (gapped, x.transpose((1, 0, 3, 2))):
         problem = _pooled(view, (2, 2), Geometry(), "max")

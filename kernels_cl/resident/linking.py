@@ -10,7 +10,7 @@ from kernels_cl.errors import KernelError
 from kernels_cl.kernel import Launch, source_of
 from kernels_cl.operand import round_up
 
-ITEMS, GROUPS_PER_UNIT = 256, 3
+ITEMS, GROUPS_PER_UNIT = 256, 2
 ROW_BYTES = 64
 _REGISTERS = 2**16 // (ITEMS * GROUPS_PER_UNIT) // 8 * 8
 
@@ -20,6 +20,13 @@ _SHARED = re.compile(r"\.shared\s+\.align\s+(\d+)\s+\.[a-z](\d+)\s+([\w$]+)(?:\[
 _DEFINED = re.compile(r"\.func\s*(?:\([^)]*\))?\s*([\w$]+)|\.b8\s+([\w$]+)\[\d+\]\s*=")
 _OF_THE_GRID = re.compile(r"%(?:n?ctaid\.x|ntid\.x|envreg|\w*cluster|gridid)|\bbar(?:rier)?\.")
 _WAITS_ITSELF = re.compile(r"\b(?:mbarrier|cp\.async|exit)\b")
+_OTHER_WRITES = re.compile(r"\b(?:atom|red)\.|@!?%\w+\s+st\.global")
+_REHEARSED = ("sweep", "split")
+"""The kernels that any values are safe for: no address or loop follows from one unchecked."""
+
+
+def is_rehearsed(launch: Launch) -> bool:
+    return launch.kernel.entry in _REHEARSED
 
 
 class _Form(NamedTuple):
@@ -28,11 +35,12 @@ class _Form(NamedTuple):
     name: str
     group_size: int
     is_buffer: tuple[bool, ...]
+    is_rehearsed: bool
 
     @classmethod
     def of(cls, launch: Launch) -> "_Form":
         is_buffer = tuple(isinstance(each, str) for each in launch.arguments)
-        return cls(launch.kernel.name, launch.group_size, is_buffer)
+        return cls(launch.kernel.name, launch.group_size, is_buffer, is_rehearsed(launch))
 
 
 class _Body(NamedTuple):
@@ -104,6 +112,10 @@ def _body(number: int, form: _Form, binary: bytes) -> _Body:
     }
     for old, new in changes.items():
         text = re.sub(old, new, text)
+    if form.is_rehearsed:
+        if _OTHER_WRITES.search(text + beside) or "st.global" in beside:
+            raise KernelError(f"The PTX of {form.name} writes in a way that can't be held back.")
+        text = text.replace("st.global", "@%own_real st.global")
     barrier = re.compile(r"\b(bar(?:rier)?\.sync)\s+0;")
     if odd := _OF_THE_GRID.search(barrier.sub("", text) + beside) or _WAITS_ITSELF.search(text):
         raise KernelError(f"The PTX of {form.name} has {odd[0]}.")

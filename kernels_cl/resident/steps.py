@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from kernels_cl.errors import KernelError
 from kernels_cl.kernel import Launch
-from kernels_cl.resident.linking import GROUPS_PER_UNIT, ITEMS, ROW_BYTES, linked
+from kernels_cl.resident.linking import GROUPS_PER_UNIT, ITEMS, ROW_BYTES, is_rehearsed, linked
 from kernels_cl.runtime.kernel_objects import set_arguments
 from kernels_cl.runtime.session import Session
 
@@ -17,7 +17,7 @@ _FIRST_BUFFER = 4
 _GROUPS = 3
 """The places of those among the kernel's arguments."""
 _SLOTS = (ROW_BYTES - 8) // 2
-_OPENS = 128
+_REHEARSES, _OPENS = 64, 128
 _STATE_BYTES = 512
 _WARP = 32
 
@@ -54,8 +54,8 @@ class Resident:
     ) -> None:
         """Like a bound launch, it lacks the buffers that `buffers` does."""
         forms = {turn.form: launch for turn, launch in zip(turns, launches, strict=True)}
-        if len(forms) > _OPENS:
-            raise KernelError(f"Its steps have {len(forms)} forms, over {_OPENS}.")
+        if len(forms) > _REHEARSES:
+            raise KernelError(f"Its steps have {len(forms)} forms, over {_REHEARSES}.")
         numbers = {form: number for number, form in enumerate(forms)}
         self._numbers = [numbers[turn.form] for turn in turns]
         names = dict.fromkeys(name for launch in launches for name in launch.buffers)
@@ -74,7 +74,8 @@ class Resident:
         self.kernel = session.kernel_in(linked(modules, len(turns), len(names)), "resident")
         rows = b"".join(self._row(*each, buffers) for each in zip(launches, turns, strict=True))
         self._own = [session.upload(np.frombuffer(x, "u1")) for x in (bytes(_STATE_BYTES), rows)]
-        codes = bytes(n + _OPENS * x.opens for n, x in zip(self._numbers, turns, strict=True))
+        steps = zip(self._numbers, launches, turns, strict=True)
+        codes = bytes(n + _REHEARSES * is_rehearsed(x) + _OPENS * y.opens for n, x, y in steps)
         self._items = GROUPS_PER_UNIT * session.info.compute_units * ITEMS
         try:
             for place, buffer in enumerate(self._own):

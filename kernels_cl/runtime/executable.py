@@ -353,6 +353,8 @@ class Executable:
                     self._pause(queue)
             if not (waited or part):
                 session.busy_until = max(session.busy_until, time.perf_counter()) + self._seconds
+            if waited and tickets and self.flags:
+                self.flags.fetch()
             queue.flush()  # Until then, another queue may wait for the event for ever.
             self._last = session.last_event = event
             for array in arrays[len(self.inputs) :]:

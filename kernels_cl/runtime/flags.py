@@ -51,21 +51,31 @@ class Flags:
         self._session, self._count, self._lock = session, count, lock
         self._unread: list[Ticket] = []
         self._faulty: list[Ticket] = []
+        self._values = session.link.landing(self.buffer.size).view(np.int64).reshape(_CALLS, count)
+        self._coming: cl.Event | None = None
 
     def issue(self, checks: Checks, reported: bool) -> tuple[Ticket, int]:
         """For a new call, with the place of its first flag. `reported`: its caller checks it."""
         if len(self._unread) == _CALLS:
             self.read()
+        self._coming = None
         self._unread.append(Ticket(self, checks, reported))
         return self._unread[-1], (len(self._unread) - 1) * self._count
+
+    def fetch(self) -> cl.Event:
+        """Starts to read them behind what is enqueued, so that they need no wait of their own."""
+        if self._coming is None:
+            values, queue = self._values[: len(self._unread)], self._session.queue
+            self._coming = cl.enqueue_copy(queue, values, self.buffer, is_blocking=False)
+        return self._coming
 
     def read(self) -> None:
         with self._lock:
             if not self._unread:
                 return
-            values = np.empty((len(self._unread), self._count), np.int64)
+            values = self._values[: len(self._unread)]
             self._session.idle()
-            self._session.link.read(self.buffer, values)
+            self.fetch().wait()
             if np.count_nonzero(values):
                 self._faulty = [each for each in self._faulty if not each.reported]
                 for call in np.flatnonzero(values.any(1)):

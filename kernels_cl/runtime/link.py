@@ -80,6 +80,10 @@ class Link:
                     event.wait()
                     _copy(chunk, slot)
 
+    def landing(self, size_bytes: int) -> _Bytes:
+        """Memory that the device can be read into without a wait."""
+        return np.empty(size_bytes, np.uint8) if self.shares_memory else self._pinned(size_bytes)
+
     def _chunks(self, values: NDArray[Any]) -> list[tuple[int, _Bytes]]:
         """Also makes the slots large enough for them."""
         flat = values.reshape(-1).view(np.uint8)

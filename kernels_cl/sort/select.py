@@ -26,8 +26,11 @@ class Select(Candidate):
 
     @classmethod
     def offered(cls, problem: Sort, device: DeviceInfo) -> Iterator[Self]:
-        counts = sorted({ceil_div(problem.x.shape[1], span) for span in _SPANS})
-        return (cls(problem, device, runs) for runs in counts)
+        """A longer span has to leave each unit a few groups, which hide each other's waits."""
+        rows, length = problem.x.shape
+        *fewer, most = sorted({ceil_div(length, span) for span in _SPANS})
+        filling = (runs for runs in fewer if rows * runs >= 3 * device.compute_units)
+        return (cls(problem, device, runs) for runs in (*filling, most))
 
     @property
     def name(self) -> str:

@@ -19,6 +19,9 @@
 #define START_COPY(to, from, exists)                            \
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" \
                  ::"r"(LOCAL_ADDRESS(to)), "l"(from), "r"((exists) ? 16 : 0))
+#define START_HALF_COPY(to, from, exists)                       \
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" \
+                 ::"r"(LOCAL_ADDRESS(to)), "l"(from), "r"((exists) ? 8 : 0))
 #define COMMIT_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
 #define WAIT_FOR_COPIES(left) asm volatile("cp.async.wait_group %0;" ::"n"(left) : "memory")
 
@@ -29,6 +32,12 @@ INLINE uint pair_of(float low, float high) {
     return word;
 }
 #endif
+
+// Results under the least normal number are 0.
+INLINE float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
 
 INLINE void replace_if(global ulong *word, ulong old, ulong next) {
     asm volatile("{ .reg .b64 x; atom.global.cas.b64 x, [%0], %1, %2; }"

@@ -2,7 +2,7 @@
 //
 // There they lie as the result does, by rows or `turned` by columns. A work-item takes a strip of
 // them across that direction, so that neighbours store neighbours. It is four wide where the
-// operands allow that, and one otherwise.
+// operands allow that, and one otherwise. Where no whole team is left, work-items have none.
 
 #define WIDTH_OF(turned) ((turned) ? TILE_M : TILE_N)
 #define PITCH(turned) (WIDTH_OF(turned) + SUMS_PADDING)
@@ -21,12 +21,13 @@ typedef struct {
 
 // `lines` counts those from the tile's first to the edge of the result.
 INLINE Strip strip_of(local const uint4 *memory, bool turned, int lines) {
-    const uint item = get_local_id(0), width = turned ? TILE_M : TILE_N;
+    const uint item = get_local_id(0);
     Strip strip;
-    strip.place = item & (width - 1);
+    strip.place = turned ? item % TILE_M : item % TILE_N;
     strip.first = turned ? item / TILE_M : item / TILE_N;
     strip.teams = turned ? ITEMS / TILE_M : ITEMS / TILE_N;
     strip.count = CEIL_DIV(MIN(lines, turned ? TILE_N : TILE_M) - strip.first, strip.teams);
+    if (ITEMS % TILE_N && strip.first >= strip.teams) strip.count = 0;
     strip.sums = (local const float *)memory + strip.first * PITCH(turned) + strip.place;
     strip.pitch = strip.teams * PITCH(turned);
     return strip;
@@ -59,7 +60,7 @@ INLINE void finish_strip(const Strip strip, global const stored *bias,
     }
 }
 
-#define FOURS (TILE_M * TILE_N / 4 / ITEMS)
+#define FOURS CEIL_DIV(TILE_M, 4 * ITEMS / TILE_N)
 #define FOURS_IN_FLIGHT MIN(FOURS, IN_FLIGHT)
 
 // A strip of FOURS fours, `apart` from each other.
@@ -71,7 +72,7 @@ typedef struct {
 INLINE Fours fours_of(local uint4 *memory, bool turned) {
     const uint item = get_local_id(0);
     Fours own;
-    own.place = 4 * item & (WIDTH_OF(turned) - 1);
+    own.place = turned ? 4 * item % TILE_M : 4 * item % TILE_N;
     own.first = turned ? 4 * item / TILE_M : 4 * item / TILE_N;
     own.teams = turned ? 4 * ITEMS / TILE_M : 4 * ITEMS / TILE_N;
     own.apart = own.teams * PITCH(turned) / 4;
@@ -115,17 +116,33 @@ INLINE void store_four(float4 x, global stored *to) {
 #endif
 }
 
+#ifdef FLOAT16
+// The normal distribution's tail is 2 to the power of a polynomial, to a tenth of 16 bits' last
+// place.
+INLINE float short_gelu(float x) {
+    const float a = fmin(fabs(x), 6.0f);
+    float p = ((2.6165815e-05f * a - 0.00066635803f) * a + 0.0075522306f) * a - 0.052230303f;
+    p = power_of_two(((p * a - 0.45991611f) * a - 1.1508035f) * a - 1.000018f);
+    return x * (x < 0 ? x < -6 ? 0 : p : 1 - p);
+}
+#else
+#define short_gelu gelu
+#endif
+
 #define OF_FOUR(f, v) (float4)(f(v.x), f(v.y), f(v.z), f(v.w))
 #define CLIPPED(x) clip(x, e.low, e.high)
 #define ACTIVATED(x) activate(x, e)
 
-// The pointers are to the tile's first result, which is `lines` and `places` from the edges. Smooth
+// The pointers are to the tile's first result, which is `lines` and `places` from the edges. Longer
 // activations have a loop of their own, since so many copies of them would be slow to compile.
 INLINE void finish_fours(const Fours own, int lines, int places, global const stored *bias,
                          global const stored *residual, global stored *out, const Product p,
                          const Epilogue e) {
-    if (own.place >= places) return;
+    if (own.place >= places || own.first >= own.teams) return;
+    if (4 * ITEMS % TILE_N) lines = MIN(lines, TILE_M);
     const int count = MIN(FOURS, CEIL_DIV(lines - own.first, own.teams));
+    const bool is_short = PER_WORD == 2 && e.activation == GELU;
+    const bool is_smooth = e.activation > CLIP && !is_short;
     const long to_out = own.teams * p.out.down;
     out += own.first * p.out.down + own.place;
     NO_UNROLL for (int n = 0; n < count; n += FOURS_IN_FLIGHT) {
@@ -138,12 +155,13 @@ INLINE void finish_fours(const Fours own, int lines, int places, global const st
         if (e.has_bias) add_fours(x, bias, p.bias, own, line, lines - 1);
         if (e.has_residual) add_fours(x, residual, p.residual, own, line, lines - 1);
         if (e.activation == CLIP) EACH(u, FOURS_IN_FLIGHT) x[u] = OF_FOUR(CLIPPED, x[u]);
-        if (e.activation > CLIP) EACH(u, FOURS_IN_FLIGHT) own.sums[(n + u) * own.apart] = x[u];
+        if (is_short) EACH(u, FOURS_IN_FLIGHT) x[u] = OF_FOUR(short_gelu, x[u]);
+        if (is_smooth) EACH(u, FOURS_IN_FLIGHT) own.sums[(n + u) * own.apart] = x[u];
         else EACH(u, FOURS_IN_FLIGHT) if (n + u < count) store_four(x[u], out + (n + u) * to_out);
     }
-    NO_UNROLL for (int n = 0; e.activation > CLIP && n < count; n++) {
+    NO_UNROLL for (int n = 0; is_smooth && n < count; n++) {
         float4 x = own.sums[n * own.apart];
-        if (e.activation == GELU) x = OF_FOUR(gelu, x);
+        if (PER_WORD == 1 && e.activation == GELU) x = OF_FOUR(gelu, x);
         else if (e.activation == SILU) x = OF_FOUR(silu, x);
         else x = OF_FOUR(ACTIVATED, x);
         store_four(x, out + n * to_out);

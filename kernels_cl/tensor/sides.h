@@ -24,12 +24,17 @@ INLINE Side side_of(global const stored *corner, long down, long across, int row
     return side;
 }
 
-INLINE void copy_side(Side *s, local uint4 *to, const int rows, const bool turned) {
+// In `halves`, chunks start and end at multiples of 8 bytes, and not of 16.
+INLINE void copy_side(Side *s, local uint4 *to, const int rows, const bool turned,
+                      const bool halves) {
     EACH(block, rows / 64) EACH(pass, 64 / LINES) {
         const int line = pass * LINES, row = 64 * block + (turned ? 0 : line);
         const long at = turned ? line * s->pitch + row : row * s->pitch;
-        START_COPY(to + block * BLOCK_CHUNKS + 8 * line, s->from + at,
-                   row < s->rows && (turned ? line : 0) < s->terms);
+        local uint4 *chunk = to + block * BLOCK_CHUNKS + 8 * line;
+#define EXISTS(skipped) \
+    (row + (turned ? (skipped) : 0) < s->rows && (turned ? line : (skipped)) < s->terms)
+        if (halves) EACH(n, 2) START_HALF_COPY((local uint2 *)chunk + n, s->from + at + 4 * n, EXISTS(4 * n));
+        else START_COPY(chunk, s->from + at, EXISTS(0));
     }
     s->from += turned ? 64 * s->pitch : 64;
     s->terms -= 64;

@@ -5,9 +5,10 @@
 // the blocks of the rows and then those of the columns. A work-item copies one chunk of every
 // LINES-th line. The kernel first defines its `Reader`, and `copy_step`, which starts those copies.
 //
-// One step's products still run while the next is issued, so two stages are in use at a time.
+// With an OVERLAP, one step's products still run while the next is issued, so two stages are in use
+// at a time. Without, another group of the unit fills the gap, and one more stage is on its way.
 
-#define AHEAD (STAGES - 2)
+#define AHEAD (STAGES - 1 - OVERLAP)
 
 INLINE void refill(Reader *reader, local uint4 *memory, int step, int steps, const int turned) {
     const uint item = get_local_id(0), stage = (uint)step % STAGES * STAGE_CHUNKS;
@@ -47,7 +48,8 @@ INLINE void multiply_staged(Reader *reader, local uint4 *memory, int steps, cons
                             stage + 8 * TILE_M + n * (turned & 2 ? 128 : 2), turned);
         COMMIT_PRODUCTS;
         refill(reader, memory, step + AHEAD, steps, turned);
-        WAIT_FOR_PRODUCTS(1);
+        if (OVERLAP) WAIT_FOR_PRODUCTS(1);
+        else WAIT_FOR_PRODUCTS(0);
     } while (++step < steps);
     WAIT_FOR_PRODUCTS(0);
     EACH(i, TILE_N / 2) HOLD_SUM(sums[i]);

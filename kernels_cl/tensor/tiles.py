@@ -146,7 +146,8 @@ def staged_kernel(tile: TensorTile, source: Path, prefix: str, sizes: Stages) ->
     stages = sizes[tile.m, tile.n]
     sharing = 1 + (2 * stages * (tile.m + tile.n) * _LINE_BYTES < _LOCAL_BYTES)
     registers = min(255, _REGISTERS // (sharing * tile.items))
-    return kernel_of(tile, source, prefix, STAGES=stages, REGISTERS=registers)
+    overlap = int(sharing == 1 or stages > 3)
+    return kernel_of(tile, source, prefix, STAGES=stages, OVERLAP=overlap, REGISTERS=registers)
 
 
 def staged_tiles(problem: Problem, device: DeviceInfo, sizes: Stages) -> list[TensorTile]:

@@ -1,6 +1,5 @@
 """How a plan is called: its arguments' names and containers, and the sizes that arrays give."""
 
-import itertools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,10 +74,9 @@ class Signature:
         return [leaf for leaf in every if leaf.shape is not None]
 
     @cached_property
-    def _repeats(self) -> list[bool]:
-        """Whether each of `arrays` is planned with the shape of the one before."""
-        texts = [repr(leaf.shape) for leaf in self.arrays]
-        return [False, *(a == b for a, b in itertools.pairwise(texts))]
+    def _kinds(self) -> list[str]:
+        """Alike for those of `arrays` that are planned with one shape."""
+        return [repr(leaf.shape) for leaf in self.arrays]
 
     @cached_property
     def labels(self) -> list[str]:
@@ -168,10 +166,11 @@ class Signature:
         """Of `arrays`. A carried one that has yet to start has None, and is empty if it grows."""
         sizes: dict[str, Any] = {}
         firsts: dict[str, int] = {}
-        for position, (leaf, shape) in enumerate(zip(self.arrays, shapes, strict=True)):
-            planned: Any = leaf.shape
-            # The layers of a cache are many, and alike.
-            if shape is None or (self._repeats[position] and shape is shapes[position - 1]):
+        every = list(zip(self._kinds, shapes, strict=True))
+        # The layers of a cache are many, and alike.
+        for position in map(every.index, dict.fromkeys(every)):
+            planned: Any = self.arrays[position].shape
+            if (shape := shapes[position]) is None:
                 continue
             pairs = list(zip(planned, shape, strict=False))
             fixed = (agree(a, b, "call a plan") for a, b in pairs if type(a) is not Size)

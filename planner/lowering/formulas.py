@@ -58,7 +58,7 @@ def _lower_folds(builder: Builder, node: Node, inputs: list[Value], out: Value |
         out = out or builder.result(node.dtype, node.shape)
         result: Operand | None = out.operand
     else:
-        if out is None or not keeps_rows(out.operand):
+        if out is None or not (node.channels_last or keeps_rows(out.operand)):
             out = builder.result(node.dtype, node.shape)
         if in_rows(out.operand) is None:
             out = builder.result(node.dtype, node.shape, order)

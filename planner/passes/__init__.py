@@ -17,6 +17,7 @@ from planner.passes.layouts import LayoutChanges
 from planner.passes.neighbours import NeighbourFusion
 from planner.passes.parallel import AutoParallelization
 from planner.passes.replacing import replaced
+from planner.passes.reshapes import ReshapeCancelling
 from planner.passes.scales import ScaleFolding
 from planner.passes.siblings import SiblingProducts
 from planner.passes.sinking import ViewSinking
@@ -37,6 +38,7 @@ __all__ = [
     "LayoutChanges",
     "NeighbourFusion",
     "OptimizationPass",
+    "ReshapeCancelling",
     "ScaleFolding",
     "SiblingProducts",
     "ViewSinking",
@@ -54,6 +56,7 @@ def default_passes() -> list[OptimizationPass]:
         ActivationMatching(),
         ContractionOrder(),
         AttentionFusion(),
+        ReshapeCancelling(),
         ViewSinking(),
         ScaleFolding(),
         EpilogueFusion(),

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from costmodels import DeviceInfo
 from kernels_cl.conv2d.problem import has_channels_last
-from planner.ir.formulas import copy_of, is_map
+from planner.ir.formulas import copy_of
 from planner.ir.graph import Access, Graph, Node, Prices
 from planner.ir.views import identity
 from planner.passes.base import OptimizationPass
@@ -56,11 +56,12 @@ def with_channels_last(graph: Graph, chosen: Collection[Node]) -> Graph:
 def _may_turn(node: Node, device: DeviceInfo) -> bool:
     is_image = len(node.shape) == 4 and node.shape[2:] != (1, 1)
     is_image = is_image and has_channels_last(device, node.dtype)
-    return is_image and (node.op in ("conv2d", "pool2d", "concatenate") or is_map(node))
+    is_pointwise = node.formula is not None and node.formula.space == node.shape
+    return is_image and (node.op in ("conv2d", "pool2d", "concatenate") or is_pointwise)
 
 
 def _images_read(node: Node) -> Iterator[Node]:
-    """A map's are those that it reads whole, in their own order."""
+    """A formula's are those that it reads whole, in their own order."""
     if node.formula is None:
         yield from node.sources[:1] + node.addends if node.op == "conv2d" else node.inputs
         return

@@ -23,7 +23,7 @@ class ViewSinking(OptimizationPass):
             if not (node.op in PRODUCTS or (follows and (node.is_view or one_call(node)))):
                 return node
             if node.formula is not None and follows[0].is_view:
-                node = _above_views(node, trail)
+                node = _above_views(node, trail) or node
             if uses[old] == 1:
                 below = node
                 while below.is_view:
@@ -34,15 +34,18 @@ class ViewSinking(OptimizationPass):
         return graph.rewritten(sunk).pruned()
 
 
-def _above_views(node: Node, trail: set[Node]) -> Node:
-    """The same views, of the formula computed in the shape that it has before them."""
+def _above_views(node: Node, trail: set[Node]) -> Node | None:
+    """The same views, of the formula computed in the shape that it has before them. None if it
+    can't get past them all."""
     node = without_views(node)
     pairs = zip(node.inputs, formula_of(node).accesses, strict=True)
     source, view = next(((x, access.view) for x, access in pairs if x in trail), (node, ()))
     undone = None if source is node else inverse(view, source.shape, node.shape)
     if undone is not None and view != identity(node.shape):
         moved = _above_views(seen_through(node, undone, source.shape), trail)
-        return view_of(moved, view, node.shape)
-    reshapes = undone is not None and source.op == "reshape"
-    reshaped = in_shape(node, source.inputs[0].shape) if reshapes else None
-    return node if reshaped is None else reshape_of(_above_views(reshaped, trail), node.shape)
+        return moved and view_of(moved, view, node.shape)
+    if undone is None or source.op != "reshape":
+        return node
+    reshaped = in_shape(node, source.inputs[0].shape)
+    moved = reshaped and _above_views(reshaped, trail)
+    return moved and reshape_of(moved, node.shape)

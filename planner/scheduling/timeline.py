@@ -94,7 +94,7 @@ def timeline(
     if places[0].info.kind != HOST and any(choice.menu.problem.may_fault for choice in choices):
         total_s += 1e-9 * places[0].model.flags_overhead_ns()
     between_s = home.meeting_s if openers else home.dispatch_s
-    return Timeline(steps, Prediction.of(total_s, costs, between_s))
+    return Timeline(steps, Prediction.of(total_s, costs, between_s, home.swing_s))
 
 
 def _weight_bytes(choice: Choice, memory: Memory) -> float:

@@ -14,7 +14,8 @@ from kernels_cl.kernel import Kernel, Launch, kernel_at
 from kernels_cl.operand import Operand, ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cl")
-_ROWS = 4
+_RUNS = {0: 4, 3: 7, 5: 7, 7: 7}
+"""The outputs of a work-item, by the width of the windows that the kernel is built for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,7 @@ class DepthwiseLast(Sliding):
 
     @property
     def name(self) -> str:
-        return _SOURCE.stem
+        return _SOURCE.stem + f"_{self._taps()}" * bool(self._taps())
 
     def rejected(self) -> str | None:
         if (self.problem.channels, self.product.m) != (1, 1) or not self.problem.lies_in_runs(4):
@@ -36,9 +37,10 @@ class DepthwiseLast(Sliding):
 
     def work(self) -> tuple[Work, ...]:
         problem, p, groups = self.problem, self.product, self._groups()
-        rows, taps = problem.axes[0], problem.taps
-        counts = taps, rows.taps, taps * rows.stride, len(p.addends), p.epilogue.transcendental
-        terms = groups * streaming_items(self.device) * taps * 4 * _ROWS
+        (rows, columns), taps = problem.axes, problem.taps
+        strided = taps * rows.stride * columns.stride
+        counts = rows.taps, taps, strided, p.residuals, p.epilogue.transcendental
+        terms = groups * streaming_items(self.device) * taps * 4 * _RUNS[self._taps()]
         main = self.main_work(self._kernel().key, groups, counts, 2 * terms, terms)
         return (*self._weights().work, main)
 
@@ -57,12 +59,17 @@ class DepthwiseLast(Sliding):
 
     def _groups(self) -> int:
         images, channels, rows, columns = self.problem.out.shape
-        items = images * channels // 4 * ceil_div(rows, _ROWS) * columns
+        items = images * channels // 4 * rows * ceil_div(columns, _RUNS[self._taps()])
         return ceil_div(items, streaming_items(self.device))
 
+    def _taps(self) -> int:
+        columns = self.problem.axes[1]
+        return columns.taps * (columns.taps in _RUNS and columns.stride == columns.dilation == 1)
+
     def _kernel(self) -> Kernel:
-        items = streaming_items(self.device)
-        return kernel_at(_SOURCE, self.name, self.product.dtype, ITEMS=items, ROWS=_ROWS)
+        taps, items = self._taps(), streaming_items(self.device)
+        sizes = {"ITEMS": items, "TAPS": taps, "RUN": _RUNS[taps]}
+        return kernel_at(_SOURCE, self.name, self.product.dtype, **sizes)
 
 
 def _candidates(problem: Convolution, device: DeviceInfo) -> Iterator[DepthwiseLast]:

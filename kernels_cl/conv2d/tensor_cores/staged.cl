@@ -35,7 +35,7 @@ INLINE void copy_step(Reader *r, local uint4 *to, const int turned) {
                    inside & (r->next.row < r->sizes.row));
     }
     advance(&r->next, r->step, r->sizes);
-    copy_side(&r->weights, to + 8 * TILE_M, TILE_N, false);
+    copy_side(&r->weights, to + 8 * TILE_M, TILE_N, false, false);
 }
 
 #include "tensor/staged.h"

@@ -4,7 +4,7 @@
 // is waited for. wgmma must find the same operands when it is issued and when it is waited for. An
 // instruction's sum keeps 25 bits after its largest term's first, and is then cut to float32.
 
-static uint4 shared[200 * 64] __attribute__((aligned(1024)));
+static uint4 shared[224 * 64] __attribute__((aligned(1024)));
 
 typedef struct {
     float *d;
@@ -17,7 +17,7 @@ typedef struct {
 
 static struct {
     int started, landed, groups, ends[16], issued, committed, earlier;
-    uint4 *to[256], values[256];
+    uint2 *to[512], values[512];
     Operands operands[32];
 } lanes[MOST_ITEMS];
 
@@ -65,7 +65,7 @@ static void START_BULK_COPY(uint4 *to, const uint4 *from, int bytes, const ulong
 
 static void land(uint item, int end) {
     for (int *n = &lanes[item].landed; *n < end; ++*n)
-        *lanes[item].to[*n % 256] = lanes[item].values[*n % 256];
+        *lanes[item].to[*n % 512] = lanes[item].values[*n % 512];
 }
 
 static void ARRIVE_WITH_COPIES(const ulong *signal) {
@@ -100,10 +100,15 @@ static void WAIT_FOR_TURN(int side) {
 
 #define PREFETCH(pointer) (void)*(volatile const element *)(pointer)
 
-static void START_COPY(uint4 *to, const void *from, bool exists) {
-    ME.to[ME.started % 256] = to;
-    ME.values[ME.started++ % 256] = exists ? *(const uint4 *)from : (uint4){0};
+static void START_HALF_COPY(uint2 *to, const void *from, bool exists) {
+    ME.to[ME.started % 512] = to;
+    ME.values[ME.started++ % 512] = exists ? *(const uint2 *)from : (uint2){0};
     memset(to, 0xff, sizeof *to);
+}
+
+static void START_COPY(uint4 *to, const void *from, bool exists) {
+    const uint4 chunk = exists ? *(const uint4 *)from : (uint4){0};
+    for (int n = 0; n < 2; n++) START_HALF_COPY((uint2 *)to + n, (const uint2 *)&chunk + n, true);
 }
 
 #define COMMIT_COPIES ME.ends[ME.groups++ % 16] = ME.started
@@ -126,6 +131,8 @@ static uint pair_of(float low, float high) {
 }
 
 #endif
+
+static float power_of_two(float x) { return x < -126 ? 0 : exp2f(x); }
 
 static void replace_if(ulong *word, ulong old, ulong new) { *word = *word == old ? new : *word; }
 static ulong count_up(ulong *word) { return (*word)++; }

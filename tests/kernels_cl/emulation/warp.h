@@ -12,8 +12,6 @@ static float from_lane(float x, int bits) {
     return x;
 }
 
-static float power_of_two(float x) { return x < -126 ? 0 : exp2f(x); }
-
 static bool in_any_lane(bool holds) {
     offered[item_now] = holds;
     as_warp(nothing);

@@ -115,7 +115,7 @@ def runs(monkeypatch):
         numbers = list(itertools.accumulate(code >> 7 for code in codes))
         phases.append(numbers[-1])
         for step in sorted(range(count), key=lambda step: (numbers[step], -step)):
-            launch = launches[codes[step] & 127]
+            launch = launches[codes[step] & 63]
             slots = iter(struct.unpack_from(f"{len(launch.buffers)}H", rows[step], 8))
             own = [rest[next(slots)] if isinstance(x, str) else x for x in launch.arguments]
             named = {str(n): x for n, x in enumerate(own) if hasattr(x, "int_ptr")}
