@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from calibration.timing import Run, measure
+from calibration.timing import Run, bursts
 from calibration.workbench import runner
 from kernels_cl.errors import KernelError
 from kernels_cl.generated import Elementwise
@@ -17,6 +17,7 @@ from kernels_cl.runtime.session import Session
 
 _log = logging.getLogger("clplan.build")
 _FEW, _MANY = 50, 250
+_ROUNDS = 60
 _SHORT, _LONG = 2**10, 2**20 + 5
 
 
@@ -32,9 +33,11 @@ def resident_ns(session: Session, empty: Run) -> dict[str, Any]:
         return {}
     buffers = {name: session.upload(np.zeros(_SHORT, np.float32)) for name in ("x0", "out")}
     alone = runner(session, [session.bind(_turning(session, _SHORT), buffers)])
-    empty_s, alone_s, few_s, many_s = measure([empty, alone, few, many], rounds=5)
+    # The host's pace changes by more than a phase lasts, so differences are taken within a round.
+    empty_s, alone_s, few_s, many_s = np.array(bursts([empty, alone, few, many], _ROUNDS, 0.0005))
     phase_s = (many_s - few_s) / (_MANY - _FEW)
-    start_s, meeting_s = few_s - _FEW * phase_s - empty_s, phase_s - (alone_s - empty_s)
+    start_s = float(np.median(few_s - _FEW * phase_s - empty_s))
+    meeting_s = float(np.median(phase_s - (alone_s - empty_s)))
     return {"resident_ns": max(1.0, 1e9 * start_s), "meeting_ns": max(0.0, 1e9 * meeting_s)}
 
 

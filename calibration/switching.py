@@ -35,7 +35,8 @@ def switch_ns(
     The samples were drawn under `profile`. A CPU's figure would be lost in its noise.
     """
     chosen: dict[str, tuple[Problem, Candidate]] = {}
-    for family in families if profile.device.kind != "cpu" else ():
+    usual = [each for each in families if each.dtype == "float32"] or families
+    for family in usual if profile.device.kind != "cpu" else ():
         for sample, problem, candidate in _first_samples(family, samples, profile):
             if _suits(sample, figures):
                 chosen.setdefault(sample.work.kernel, (problem, candidate))
@@ -54,7 +55,7 @@ def _first_samples(
     family: Family, samples: Samples, profile: Profile
 ) -> Iterator[tuple[Sample, Problem, Candidate]]:
     """They are drawn again, since a run that was interrupted may have taken them."""
-    keys = family.builds.keys() & samples.keys() if family.dtype == "float32" else set()
+    keys = family.builds.keys() & samples.keys()
     roofline = CalibratedCostModel(replace(profile, kernels={}))
     drawn = visits(family, keys, family.builds.keys() - keys, {}, profile.device, roofline)
     for visit in itertools.islice(drawn, _VISITS):

@@ -204,6 +204,12 @@ class Executable:
                 self._launches[n].follow(like, list(scalars.items()))
         return self._launches
 
+    def by(self, launches: list[BoundLaunch]) -> "Executable":
+        """With these in place of its own, and no resident kernel."""
+        other = copy.copy(self)
+        other._launches, other._owed, other.resident = launches, {}, None
+        return other
+
     def stretched(
         self,
         changes: Iterable[tuple[Launch, Launch, Sequence[int]]],

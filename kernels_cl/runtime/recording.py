@@ -1,6 +1,5 @@
 """Runs an executable's launches on profiling queues, and says when each ran by the host's clock."""
 
-import copy
 import time
 
 import pyopencl as cl
@@ -33,12 +32,12 @@ def recording(executable: Executable) -> Executable:
 
     A resident kernel keeps no times, so its steps are launched one by one."""
     session, profiling = executable.session, cl.command_queue_properties.PROFILING_ENABLE
-    other = copy.copy(executable)
+    other = executable.by(
+        [RecordedLaunch(x.launch, x.kernel, session.info) for x in executable.launches]
+    )
     other.session = Session(
         session.info, cl.CommandQueue(session.context, session.queue.device, profiling)
     )
-    other.launches = [RecordedLaunch(x.launch, x.kernel, session.info) for x in executable.launches]
-    other.resident = None
     return other
 
 

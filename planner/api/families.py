@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,12 +16,14 @@ from kernels_cl.host import HOST
 from kernels_cl.keys import bucket
 from kernels_cl.runtime.environment import check_process
 from planner.api.checks import vetted
-from planner.api.engines import Action, EachAlone, Engine, T, finish
+from planner.api.engines import Action, Call, EachAlone, Engine, T, finish
 from planner.api.pipeline import Setting, Way
 from planner.api.sources import Source
 from planner.execution import calls
+from planner.execution.arguments import check_call
 from planner.execution.buffers import Arena
 from planner.execution.runner import Runner
+from planner.execution.state import Foreseen, State
 from planner.execution.stretching import Stretchable
 from planner.ir.calculations import numbers_of
 from planner.ir.conditions import solved
@@ -29,6 +31,7 @@ from planner.ir.graph import Graph
 from planner.ir.instances import instance
 from planner.ir.sizes import NumberNeeded, Sizes, judged_at
 from planner.ir.templates import is_open, resolved
+from planner.lowering import Program
 from planner.passes.siblings import with_views_into
 from planner.scheduling.drafts import Drafts, Form, trimmed
 from planner.scheduling.estimator import Estimator
@@ -52,6 +55,14 @@ class _Size(NamedTuple):
     draft: Stretchable
     numbers: dict[bool, list[Any]]
     """Those that follow from the sizes alone, on the host and on the device."""
+
+
+class _Next(NamedTuple):
+    """A call of a plan whose state grows, which is ready before it comes."""
+
+    sizes: Sizes
+    size: _Size
+    state: Foreseen
 
 
 def engine_for(source: Source, setting: Setting) -> tuple[Source, Engine]:
@@ -117,6 +128,7 @@ class Family:
         self._axes = [self._signature.open_axes[name] for name in self._free]
         self._drafted: OrderedDict[tuple[Form, _Key], Stretchable] = OrderedDict()
         self._before: Sizes = {}
+        self._next: _Next | None = None
         self._sizes: OrderedDict[_Key, _Size] = OrderedDict()
 
     def directly(self, arrays: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Any] | None:
@@ -135,6 +147,31 @@ class Family:
             if len(home.inputs) > len(arrays) > 0:
                 arrays = (*arrays, *self._numbers(size, key, hasattr(arrays[0], "queue")))
             return calls.call_directly(home, program, arrays, out)
+
+    def onward(self, arrays: Sequence[Any], state: State) -> Sequence[Any] | None:
+        """The results of the call that was foreseen. None for any other."""
+        if self._next is None:
+            return None
+        check_process()
+        with state.lock, self._lock:
+            if (foreseen := self._next) is None or is_tracing():
+                return None
+            (sizes, size, appending), self._next = foreseen, None
+            key, runner, program = tuple(sizes.values()), size.runner, appending.program
+            if not (state.is_as(appending) and self._known(key) is size and runner.home):
+                return None
+            given = (*arrays, *self._numbers(size, key, False))
+            if not calls.are_plain(runner.home, given, program.carried):
+                return None
+            check_call(program, arrays, None)
+            call = partial(calls.call_plainly, runner.home, given, runner.run, appending.memories)
+            try:
+                results = self._growing(call, runner, sizes, state)
+            except KernelError:
+                return None  # `use` finds another kernel.
+            state.append(appending)
+            runner.save_binaries()
+            return results
 
     def use(self, sizes: Sizes, action: Action[T]) -> T:
         check_process()
@@ -161,21 +198,34 @@ class Family:
         finish(self._arena, [self.home])
 
     def _acted(self, action: Action[T], runner: Runner, sizes: Sizes) -> T:
+        state = action.state if isinstance(action, Call) else None
+        return self._growing(partial(action, runner, self._graph), runner, sizes, state)
+
+    def _growing(
+        self, call: Callable[[], T], runner: Runner, sizes: Sizes, state: State | None
+    ) -> T:
         """Sizes that grow will likely do so again, and the device has work meanwhile."""
-        before, self._before = self._before, sizes
+        before, self._before, self._next = self._before, sizes, None
         if not any(before and sizes.get(x, 0) > before.get(x, 0) for x in self._signature.growing):
-            return action(runner, self._graph)
-        runner.meanwhile = partial(self._prepare, {x: 2 * n - before[x] for x, n in sizes.items()})
+            return call()
+        runner.meanwhile = partial(self._prepare, before, runner.schedule.program, state)
         try:
-            return action(runner, self._graph)
+            return call()
         finally:
             runner.meanwhile = None
 
-    def _prepare(self, sizes: Sizes) -> None:
-        if min(sizes.values()) > 0 and self._drafts.allows(sizes) and not self._is_limited:
-            with contextlib.suppress(PlannerError):  # That is for its own call to raise.
-                if (form := self._drafts.form(sizes)).program is not None:
-                    self._new(form, sizes)
+    def _prepare(self, before: Sizes, running: Program, state: State | None) -> None:
+        sizes = {x: 2 * n - before[x] for x, n in self._before.items()}
+        if min(sizes.values()) <= 0 or not self._drafts.allows(sizes) or self._is_limited:
+            return
+        with contextlib.suppress(PlannerError):  # That is for its own call to raise.
+            if (form := self._drafts.form(sizes)).program is not None:
+                runner, key = self._new(form, sizes), tuple(sizes.values())
+                program, session = runner.schedule.program, runner.sessions[0]
+                foreseen = state and state.foreseen(running, program, session)
+                if foreseen and self._signature.is_flat:
+                    self._numbers(self._sizes[key], key, False)
+                    self._next = _Next(sizes, self._sizes[key], foreseen)
 
     def _known(self, key: _Key) -> _Size | None:
         if (size := self._sizes.get(key)) is not None:

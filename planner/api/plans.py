@@ -20,6 +20,7 @@ from kernels_cl.operand import Shape
 from kernels_cl.runtime.memories import return_freed_memory
 from planner.api.advice import Program
 from planner.api.engines import Call, Engine, Fixed
+from planner.api.families import Family
 from planner.api.inlining import inlined
 from planner.api.pipeline import Setting, Way
 from planner.api.reports import Measure, Subject, report_of_call
@@ -83,8 +84,7 @@ class Plan:
         self.events = journal.events
         """A `TuningStep` for each candidate that was measured, and any `ShortCircuit`."""
         self._state = State(len(self._signature.arrays) - len(self._signature.labels))
-        is_plain = self._signature.is_flat and not self._signature.carried
-        self._plain_count = len(self._signature.given) if is_plain else -1
+        self._plain_count = len(self._signature.given) if self._signature.is_flat else -1
         nodes = self._source.graph.nodes if self._source.graph else ()
         self._is_large |= sum(x.value.nbytes for x in nodes if x.value is not None) > _LARGE_BYTES
 
@@ -130,7 +130,11 @@ class Plan:
             out = (
                 optree.tree_leaves(out) if nested else out if isinstance(out, _SEVERAL) else (out,)
             )
-        results = self._engine.directly(arrays, out) if self._plain_count >= 0 else None
+        results = None
+        if not self._signature.carried:
+            results = self._engine.directly(arrays, out) if self._plain_count >= 0 else None
+        elif out is None and isinstance(self._engine, Family):
+            results = self._engine.onward(arrays, self._state)
         if results is None or graph is None:
             results, graph = self._checked_call(arrays, numbers, out)
         if graph.nesting is not None:

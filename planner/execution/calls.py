@@ -1,6 +1,6 @@
 """Calls whose arrays aren't on the device in the planned layout: copies and transfers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
 from kernels_cl.runtime.executable import Executable, Port
+from kernels_cl.runtime.flags import Ticket
 from kernels_cl.runtime.link import Lender
 from kernels_cl.runtime.opencl import Array, cl
 from kernels_cl.runtime.results import DeviceArray, Lease, check, data_on, pass_on
@@ -62,21 +63,33 @@ def call_directly(
     unless each array is its port's buffer as it lies."""
     if on_device := home.call(arrays, out):
         return on_device
-    if out is not None or len(arrays) != len(home.inputs) or program.index_limits:
+    if out is not None or program.index_limits or not are_plain(home, arrays):
         return None
-    takes = (port.takes(x, None) for x, port in zip(arrays, home.inputs, strict=True))
-    if not (all(takes) and all(port.size for port in home.outputs)):
-        return None
+    return call_plainly(home, arrays, home.run)
+
+
+def are_plain(home: Executable, arrays: Sequence[Any], carried: int = 0) -> bool:
+    """Whether they are NumPy arrays that lie as their ports' buffers do, and no result is empty."""
+    takes = (port.takes(x, None) for x, port in zip(arrays, home.inputs, strict=False))
+    results = home.outputs[: len(home.outputs) - carried]
+    return len(arrays) + carried == len(home.inputs) and all(takes) and all(x.size for x in results)
+
+
+def call_plainly(
+    home: Executable,
+    arrays: Sequence[Any],
+    run: Callable[..., Sequence[Ticket]],
+    carried: Sequence[Any] = (),
+) -> list[Any]:
+    """On arrays that `are_plain`. Those that are `carried` are both read and written."""
     check_process()
     home.session.idle()
-    link, results = home.session.link, [np.empty(port.shape, port.dtype) for port in home.outputs]
-    lend = _lender(home.session)
-    sent = [
-        _sent(home, x.ravel("K"), port, lend) for x, port in zip(arrays, home.inputs, strict=True)
-    ]
-    rooms = [_room(home, x, port, lend) for x, port in zip(results, home.outputs, strict=True)]
+    link, lend, ports = home.session.link, _lender(home.session), home.outputs
+    results = [np.empty(port.shape, port.dtype) for port in ports[: len(ports) - len(carried)]]
+    sent = [_sent(home, x.ravel("K"), y, lend) for x, y in zip(arrays, home.inputs, strict=False)]
+    rooms = [_room(home, x, port, lend) for x, port in zip(results, ports, strict=False)]
     try:
-        tickets = home.run(sent + rooms, waited=True)
+        tickets = run([*sent, *carried, *rooms, *carried], waited=True)
         for room, result in zip(rooms, results, strict=True):
             link.read(data_on(room, home.session), result)
     except BaseException:

@@ -30,6 +30,15 @@ class _Held(NamedTuple):
     session: Session | None
 
 
+class Foreseen(NamedTuple):
+    """A call that is checked while the one `before` it runs."""
+
+    before: Program
+    memories: list[Any]
+    program: Program
+    operands: list[Any]
+
+
 class State:
     """The layers of a cache are many and alike, so it keeps lists, and compares them whole."""
 
@@ -40,6 +49,8 @@ class State:
         self._memories: list[Any] = [None] * count
         self._sessions: list[Session | None] = [None] * count
         self._spares: list[Any] = [None] * count
+        self._last: Program | None = None
+        """That of the call which left it as it is."""
 
     @property
     def shapes(self) -> list[Shape | None]:
@@ -65,13 +76,8 @@ class State:
             return [], []
         names, written = list(program.inputs)[-count:], list(program.outputs)[-count:]
         inputs, outputs = (list(x.values())[-count:] for x in (program.inputs, program.outputs))
-        is_as_left = inputs == self._operands and self._sessions.count(session) == count
-        if is_as_left and names == written:
-            needed = {each: each.buffer_bytes for each in set(outputs)}
-            if all(
-                map(le, map(needed.__getitem__, outputs), map(attrgetter("size"), self._memories))
-            ):
-                return self._memories, self._memories
+        if self._is_appended(program, session, self._operands):
+            return self._memories, self._memories
         before, after = [], []
         for n, (given, result) in enumerate(zip(inputs, outputs, strict=True)):
             in_place = names[n] == written[n]
@@ -83,16 +89,42 @@ class State:
             after.append(before[-1] if in_place else self._spares[n])
         return before, after
 
+    def foreseen(
+        self, running: Program, following: Program, session: Session | None
+    ) -> Foreseen | None:
+        """None unless the call after the running one would only append, to the memory there is."""
+        count = len(self._operands)
+        before, after = (list(x.outputs.values())[-count:] for x in (running, following))
+        is_appended = count and self._is_appended(following, session, before)
+        return Foreseen(running, self._memories, following, after) if is_appended else None
+
+    def is_as(self, foreseen: Foreseen) -> bool:
+        return self._last is foreseen.before and self._memories is foreseen.memories
+
+    def append(self, foreseen: Foreseen) -> None:
+        """`commit`, for that call."""
+        self._operands, self._last = foreseen.operands, foreseen.program
+
+    def _is_appended(self, program: Program, session: Session | None, held: Sequence[Any]) -> bool:
+        count = len(self._operands)
+        if list(program.inputs)[-count:] != list(program.outputs)[-count:]:
+            return False
+        inputs, outputs = (list(x.values())[-count:] for x in (program.inputs, program.outputs))
+        needed = {each: each.buffer_bytes for each in set(outputs)}
+        fits = map(le, map(needed.__getitem__, outputs), map(attrgetter("size"), self._memories))
+        return inputs == held and self._sessions.count(session) == count and all(fits)
+
     def commit(
         self, program: Program, session: Session | None, ports: tuple[list[Any], list[Any]]
     ) -> None:
         count, triples = len(self._operands), zip(*ports, self._spares, strict=True)
         # In one statement, so that Ctrl-C leaves the old state or the new one.
-        self._operands, self._memories, self._sessions, self._spares = (
+        self._operands, self._memories, self._sessions, self._spares, self._last = (
             list[Operand | None](program.outputs.values())[len(program.outputs) - count :],
-            list(ports[1]),
+            ports[1],
             [session] * count,
             [spare if new is old else old for old, new, spare in triples],
+            program,
         )
 
     def _held(self, n: int) -> _Held | None:
@@ -119,6 +151,7 @@ class State:
                 session.link.write(data_on(memory, session), flat)
         # Zeros aren't kept, since a call that is refused mustn't fix their shape.
         if held:
+            self._last = None
             self._operands[n], self._memories[n], self._sessions[n] = wanted, memory, session
         return memory
 

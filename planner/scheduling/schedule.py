@@ -13,7 +13,8 @@ from planner.scheduling.order import Ordering, Slot, Task, ordered
 from planner.scheduling.residence import may_stay, phase_openers
 from planner.scheduling.timeline import Timeline, timeline
 
-_WORTH_STAYING = 1.1
+_WORTH_STAYING = 0.9
+"""A resident kernel wins a near tie, since a busy host doesn't slow it."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,10 @@ class Schedule:
             other = replace(own, openers=phase_openers(program, choices, order, memory))
             if other.openers:
                 other = replace(other, prediction=other.timeline().prediction)
-            if _WORTH_STAYING * other.prediction.predicted_s < prediction.predicted_s:
+            if (
+                other.openers
+                and _WORTH_STAYING * other.prediction.predicted_s < prediction.predicted_s
+            ):
                 return other
         return own
 

@@ -42,6 +42,21 @@ def test_a_machine_that_is_twice_as_slow_doubles_every_prediction(monkeypatch, c
     assert store.load_profile(cpu).kernels == kernels
 
 
+@pytest.mark.parametrize("factor", [0.5, 3])
+def test_the_interval_allows_for_the_host_going_back(monkeypatch, factor):
+    def tiny():
+        return pl.plan(np.negative, pl.Spec(1), device="cpu", effort="estimate")._schedule
+
+    before, model = tiny().prediction, pl.cost_model("cpu")
+    pretend(monkeypatch, factor)
+    pl.refresh("cpu")
+    moved_s = 1e-9 * (factor - 1) * (model.call_overhead_ns() + model.roundtrip_overhead_ns())
+    after = tiny().prediction
+    assert after.predicted_s == pytest.approx(factor * before.predicted_s)
+    assert after.low_s < after.predicted_s - max(moved_s, 0)
+    assert after.high_s > after.predicted_s - min(moved_s, 0)
+
+
 def test_a_refresh_changes_no_choice(cpu):
     before, profile = planned(), store.load_profile(cpu)
     lopsided = Drift(slower(profile, 1000).overheads, 30.0, 0.01)

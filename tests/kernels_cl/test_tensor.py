@@ -69,6 +69,20 @@ def test_every_kernel_and_every_case(emulating, cpu, instruction, operation, dty
     assert any(joins for _, (_, _, joins) in turns)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("operation", operations(["conv2d", "pool2d"]), ids=lambda each: each.name)
+def test_the_other_kernels_for_channels_last(session, cpu, operation, dtype):
+    device, ran = with_tensor_cores(cpu, "wgmma"), set()
+    for problem in cases_of(operation, dtype, device):
+        names = ("depthwise_last", "fours", "im2col+tiled")
+        found = [x for x in applicable(problem, device) if x.name.startswith(names)]
+        if found and problem.out.strides[1] == 1 < problem.out.shape[1]:
+            assert_all_right(session, problem, found[:1])
+            ran.add(found[0].name.partition("+")[0])
+    depthwise = {f"depthwise_last{taps}" for taps in ("", "_3", "_5", "_7")}
+    assert ran == ({"fours"} if operation.name == "pool2d" else {"im2col", *depthwise})
+
+
 @pytest.mark.parametrize(
     ("instruction", "old", "new"),
     [

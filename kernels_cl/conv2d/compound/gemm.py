@@ -10,7 +10,7 @@ from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm
 from kernels_cl.compound import Compound
 from kernels_cl.conv2d.candidate import arguments, streaming_build, streaming_launch, streaming_work
-from kernels_cl.conv2d.problem import BOTH_LAYOUTS, Conv2d
+from kernels_cl.conv2d.problem import BOTH_LAYOUTS, FEW_CHANNELS, Conv2d
 from kernels_cl.conv2d.strategy import Conv2dStrategy
 from kernels_cl.kernel import Launch
 from kernels_cl.matmul.cpu_task import even_block, width_of
@@ -45,7 +45,9 @@ class Gemm(Compound):
         return "im2col" + f"_{self.images}x{self.rows}" * (self._chunks() > 1)
 
     def rejected(self) -> str | None:
-        if self.problem.channels_last and not (self.problem.groups == 1 and self._in_place()):
+        problem = self.problem
+        in_planes = problem.channels <= FEW_CHANNELS and self.device.kind != "cpu"
+        if problem.channels_last and not (problem.groups == 1 and (in_planes or self._in_place())):
             return "takes channels last only for a 1×1 window with no stride, padding or groups"
         return None
 
@@ -53,6 +55,8 @@ class Gemm(Compound):
         return {} if self._in_place() else {"columns": self._bytes(self.images, self.rows)}
 
     def within(self, scratch_bytes: int) -> Self | None:
+        if self.problem.channels_last:
+            return None
         images, _, rows, _ = self.problem.out.shape
         room = scratch_bytes - scratch_bytes // _INNER_SHARE
         if (most := room // self._bytes(1, rows)) > 0:
@@ -87,9 +91,10 @@ class Gemm(Compound):
         return (im2col, *self.solver.work()) * self._chunks()
 
     def launches(self) -> tuple[Launch, ...]:
+        x = "x" if self._in_place() else "columns"
+        names = dict(zip("ab", (x, "w") if self.problem.channels_last else ("w", x), strict=True))
         if self._in_place():
-            a, b = "xw" if self.problem.channels_last else "wx"
-            return tuple(each.renamed({"a": a, "b": b}) for each in self.solver.launches())
+            return tuple(each.renamed(names) for each in self.solver.launches())
         images, _, rows, _ = self.problem.out.shape
         launches = []
         for image in range(0, images, self.images):
@@ -100,7 +105,7 @@ class Gemm(Compound):
                     others = applicable(self._matmul(part), self.device)
                     inner = next(each for each in others if each.name == inner.name)
                 launches.append(self._im2col(part))
-                launches += (each.renamed({"a": "w", "b": "columns"}) for each in inner.launches())
+                launches += (each.renamed(names) for each in inner.launches())
         return tuple(launches)
 
     def _in_place(self) -> Operand | None:

@@ -73,9 +73,18 @@ def test_a_body_takes_its_group_its_buffers_and_its_memory_from_the_frame():
         "bar.sync 1, 128;",
         "[table_1]",
         "bra RAN;",
+        "\tst.global.u32 [%rd2], %r5;",
     ):
         assert line in body
     assert [text.count(x) for x in (".version", ".entry", "helper_0", "pool[528]")] == [1] * 4
+
+
+def test_a_rehearsal_holds_every_store_back():
+    launch = replace(LAUNCH, kernel=Kernel("one", "sweep.cl", "float32"))
+    assert b"@%own_real st.global.u32 [%rd2]" in linked([(launch, PTX)], steps=1, buffers=2)
+    for other in (b"red.global.add", b"@%p1 st.global"):
+        with pytest.raises(KernelError, match="held back"):
+            linked([(launch, PTX.replace(b"st.global", other))], steps=1, buffers=2)
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="NVIDIA's assembler isn't installed")

@@ -63,6 +63,20 @@ def test_the_model_decides_and_the_steps_keep_their_numbers(plan, normal, penalt
     assert last(loaded) == last(turned)
 
 
+def test_a_norm_over_the_channels_keeps_them_last(plan, normal, penalty):
+    def function(x, conv2d=pl.conv2d):
+        y = conv2d(x, WEIGHTS[0], padding=SAME)
+        return conv2d(y / np.sqrt((y * y).mean(1, keepdims=True) + 1), WEIGHTS[2]).sum(3)
+
+    penalty(-1)
+    planned = plan(function, x := normal(2, 5, 9, 6))
+    assert last(planned) == [0, 2]
+    assert planned._schedule.program.steps[1].problem.out.strides[-1] == 1
+    assert "×32×9×6 float32 copy" not in "".join(planned.explain()["key"])
+    expected = function(*wide(x), lambda x, w, **g: references.conv2d(x, w, Geometry(**g)))
+    assert_close(planned(x), expected)
+
+
 def test_an_empty_batch(plan, normal, penalty):
     penalty(-1)
     x = normal(0, 5, 4, 4)

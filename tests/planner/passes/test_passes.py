@@ -1,5 +1,6 @@
 """What each pass saves, and where the model decides."""
 
+import itertools
 import pickle
 from functools import partial
 
@@ -32,6 +33,29 @@ RNG = np.random.default_rng(0)
 W, B = RNG.standard_normal((24, 24), np.float32) / 5, RNG.standard_normal(24, np.float32)
 
 
+def unmerged(x):
+    """Heads, turned by way of one axis for them and the batch."""
+    batch, tokens, heads, width = x.shape
+    turned = x.transpose(0, 2, 1, 3).reshape(batch * heads * tokens, width).T
+    return turned.reshape(width, batch, heads, tokens)
+
+
+@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("last", [(2, 3, 4, 6), (6, 2, 2, 6), (4, 3, 2, 6), (144,), (6, 1, 4, 6)])
+def test_reshapes_that_cancel_and_those_that_dont(plan, normal, order, last):
+    def function(x):
+        return x.transpose(1, 0, 2, 3).reshape(6, 4, 6).transpose(order).reshape(last) + 1
+
+    assert_close(plan(function, x := normal(3, 2, 4, 6))(x), function(x))
+
+
+def test_reshapes_cancel_at_open_sizes(plan, normal):
+    planned = plan(lambda x: np.exp(unmerged(x)), pl.Spec(("batch", "tokens", 4, 6)))
+    assert len(planned.at(batch=2, tokens=3).explain()) == 1
+    for shape in ((2, 3), (1, 5), (3, 1), (0, 2)):
+        assert_close(planned(x := normal(*shape, 4, 6)), np.exp(unmerged(x)))
+
+
 @pytest.mark.parametrize(
     ("name", "function", "steps"),
     [
@@ -39,6 +63,8 @@ W, B = RNG.standard_normal((24, 24), np.float32) / 5, RNG.standard_normal(24, np
         ("constant_folding", lambda x: x @ np.exp(np.ones_like(x[0]) * W / 9), 1),
         ("view_sinking", lambda x: np.maximum((x @ W).reshape(2, 3, 24)[:, None] + B, 0), 1),
         ("scale_folding", lambda x: np.maximum((x * B @ W - B) / (2 + B * B) * 3 + B, 0), 1),
+        ("reshape_cancelling", lambda x: np.exp(unmerged(x.reshape(2, 3, 4, 6))), 1),
+        ("reshape_cancelling", lambda x: np.exp(unmerged(x.reshape(1, 6, 4, 6)[:, ::2])), 1),
         ("scale_folding", lambda x: (x / -8) @ W, 1),
         ("activation_matching", lambda x: (y := x @ W) * (special.erf(y / 2**0.5) + 1) * 0.5, 1),
         ("activation_matching", lambda x: 0.5 * (y := x @ W) * (1 + special.erf(y * 0.5**0.5)), 1),

@@ -11,6 +11,7 @@ from tests.helpers import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::planner.PlannerWarning")
 W = np.random.default_rng(1).standard_normal((16, 16), np.float32) / 4
+ROWS = np.linspace(1, 2, 80, dtype=np.float32)[:, None]
 X, PAST = pl.Spec(("n", 16)), pl.Spec(("past", 16))
 
 
@@ -69,6 +70,35 @@ def test_a_cache_that_grows_keeps_its_launches(plan, normal, monkeypatch):
         wanted, past = by_heads((x := normal(n, 16)).astype(float), past)
         np.testing.assert_allclose(planned(x), wanted, 1e-4, 1e-3)
     assert len(bound) < 20
+
+
+def test_a_call_that_was_foreseen_is_checked_like_any_other(plan, monkeypatch):
+    def step(tokens, past):
+        places = np.arange(past.shape[0], past.shape[0] + tokens.shape[0], like=tokens)
+        now = np.concatenate([past, pl.take(W, tokens, 0) * pl.take(ROWS, places, 0)])
+        return now.sum(0), now
+
+    planned, past = plan(step, pl.Spec("n", "int64"), PAST, carry={1: 1}), np.zeros((0, 16))
+    foreseen, append = [], state.State.append
+    monkeypatch.setattr(state.State, "append", lambda *x: foreseen.append(append(*x)))
+
+    def go(*lengths):
+        nonlocal past
+        for tokens in map(np.arange, lengths):
+            past = np.concatenate([past, W[tokens] * ROWS[len(past) :][: len(tokens)]])
+            assert_close(planned(tokens), past.sum(0))
+
+    go(16, 16, 16, 1, 1, 1, 1, 1, 1, 2, 1, 1, 1)
+    assert len(foreseen) >= 4
+    for wrong, words in (([16], "index 16"), ([1.0], "float64"), ([[1]], "shape")):
+        with pytest.raises(pl.PlannerError, match=words):
+            planned(np.array(wrong))
+        go(1, 1, 1)
+    planned.reset(past := -past.astype(np.float32))
+    go(*[1] * (len(ROWS) - len(past)))
+    with pytest.raises(pl.PlannerError, match=str(len(ROWS))):
+        planned(np.arange(1))
+    assert_close(planned.state()[0], past)
 
 
 def test_parameters_are_carried_in_their_containers(plan, normal):
