@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -131,19 +132,25 @@ def on_gpu(
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.set_grad_enabled(False)
-    wait, eager, graphs = torch.cuda.current_stream().synchronize, [], []
+    wait, forms, compiling = torch.cuda.current_stream().synchronize, [], []
     images = next(iter(arrays.values())).ndim == 4
     for form in [torch.contiguous_format] + [torch.channels_last] * images:
         own = copy.deepcopy(module).cuda().to(memory_format=form)
         given = [tensor_of(x).cuda().contiguous(memory_format=form) for x in arrays.values()]
-        for _ in range(3):
-            result = own(*given)
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            own(*given)
-        eager.append(lambda own=own, given=given: (own(*given), wait()))
-        graphs.append(lambda graph=graph: (graph.replay(), wait()))
-    peers = [("eager", eager, 0.0), ("CUDA graph", graphs, 0.0)]
+        forms.append(partial(own, *given))
+    # It frees cuBLAS's workspaces, which a graph that was captured before would go on using.
     if compiled:
-        fused = torch.compile(own, mode="reduce-overhead")
-        peers.append(("torch.compile", [lambda: (fused(*given), wait())], 0.0))
+        fused = partial(torch.compile(own, mode="reduce-overhead"), *given)
+        compiling = [("torch.compile", [lambda: (fused(), wait())], 0.0)]
+        for _ in range(4):
+            fused()
+    eager, graphs = [], []
+    for run in forms:
+        for _ in range(3):
+            result = run()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            run()
+        eager.append(lambda run=run: (run(), wait()))
+        graphs.append(lambda graph=graph: (graph.replay(), wait()))
+    peers = [("eager", eager, 0.0), ("CUDA graph", graphs, 0.0), *compiling]
     return peers, result.float().cpu().numpy()

@@ -34,8 +34,7 @@ class Staged(OnTile):
         steps = p.split_k(self.splits, tile.k) // tile.k
         rows, columns = (n / round_up(n, side) for n, side in ((p.m, tile.m), (p.n, tile.n)))
         # Lines that straddle the cache's take longer, and zeros take less power and less time.
-        straddling = rows * _straddling(p.a, p.a.down, tile.m)
-        straddling += columns * _straddling(p.b, p.b.across, tile.n)
+        straddling = (_pitch(p.a) % 64 > 0) * rows + (_pitch(p.b) % 64 > 0) * columns
         loads = (steps * n for n in (1, rows, columns, straddling, not takes(p, 8)))
         counts = *loads, *self.ending_counts()
         loaded = groups * steps * tile.k * (rows * tile.m + columns * tile.n)
@@ -61,7 +60,5 @@ def takes(p: Product, run: int = 4) -> bool:
     return p.k > 0 and not any(n % run for n in (*a, *b, *p.a[:3], *p.b[:3]))
 
 
-def _straddling(matrix: Matrix, apart: int, rows: int) -> float:
-    """The further requests for a tile's rows, which lie so far `apart`: see `sides.h`."""
-    pitch = max(abs(matrix.down), abs(matrix.across))
-    return (pitch % 64 > 0) * (1 if apart == 1 else rows / 64)
+def _pitch(matrix: Matrix) -> int:
+    return max(abs(matrix.down), abs(matrix.across))

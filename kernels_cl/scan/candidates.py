@@ -31,6 +31,9 @@ class Lines(Candidate):
     @classmethod
     def offered(cls, problem: Scan, device: DeviceInfo) -> Iterator[Self]:
         length, whole = problem.x.shape[1], cls(problem, device)
+        is_long = problem.x.shape[2] == 1 and length >= items_of(device) * _TERMS
+        if is_long and device.kind != "cpu" and whole._step == 1:
+            return  # A team reads such a line in whole runs, and work-items would thrash the cache.
         most = min(_MOST_PARTS, length // max(_SHORTEST_PART, whole._step))
         counts = part_counts(most, whole._tasks, device, ceil_div(whole._step, _TERMS))
         for parts in dict.fromkeys(ceil_div(length, ceil_div(length, n)) for n in counts):
