@@ -17,8 +17,8 @@ from costmodels.work import Sample
 from kernels_cl.algorithm import Candidate, Problem
 
 _PAIRS = 96
-_DISPATCHES = 1.3, 5
-"""A launch must outlast the next one's dispatch, and be short enough for the difference to show."""
+_DISPATCHES = 2, 5
+"""A launch must outlast a dispatch on a slowed host, and be short enough for the difference to show."""
 _TURNS = 8
 _VISITS = 12
 

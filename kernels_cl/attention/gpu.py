@@ -38,6 +38,15 @@ class GpuCandidate(Candidate):
     def resized(self, problem: Attention) -> Self:
         return replace(self, problem=problem)
 
+    def busiest(self, read: float) -> float:
+        """The blocks of an average tile of the busiest unit, where that of all reads so many. Under
+        a causal mask the longest tiles start first, and the others fill the units evenly."""
+        p, units = self.problem, self.device.compute_units
+        if p.reach is None or not self.tiles:
+            return read
+        longest = min(p.keys, max(0, p.queries + p.reach)) / KEYS
+        return max(read * self.tiles / units, longest, read) / ceil_div(self.tiles, units)
+
     def main_work(self, kernel: Kernel, groups: int, counts: object, terms: float) -> Work:
         """A work-group multiplies its queries by so many terms of keys and values."""
         p = self.problem

@@ -37,11 +37,11 @@ class Staged(GpuCandidate):
     def work(self) -> tuple[Work, ...]:
         p, blocks, tile = self.problem, Blocks(self.problem), self.tile
         read = blocks.read_by(self.rows, self._skips())
-        spans = max(1.0, read * KEYS / tile.n)
+        spans = max(1.0, self.busiest(read) * KEYS / tile.n)
         by_row = p.mask is not None and p.mask.strides[-2] != 0
         filled = spans * sum(p.widths) / self.width
         counts = spans, filled, spans * (p.mask is not None), spans * by_row, p.reach is not None
-        main = self.main_work(self._kernel(), self.tiles, counts, spans * tile.n * 2 * self.width)
+        main = self.main_work(self._kernel(), self.tiles, counts, read * KEYS * 2 * self.width)
         return *[blocks.flagging_work()] * self._skips(), main._replace(arithmetic=tile.arithmetic)
 
     def launches(self) -> tuple[Launch, ...]:

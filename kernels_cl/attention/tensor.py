@@ -44,7 +44,8 @@ class Tensor(GpuCandidate):
         p, blocks, tile, lines = self.problem, Blocks(self.problem), self.tile, self._lines()
         read, causal = blocks.read_by(self.rows, True), p.reach is not None
         by_row = p.mask is not None and p.mask.strides[-2] != 0
-        counts = read, read * (p.mask is not None), read * by_row, causal, p.unaligned_width > 0
+        masks = (self.busiest(read) * n for n in (1, p.mask is not None, by_row))
+        counts = *masks, causal, p.unaligned_width > 0
         source_bytes = p.k.unique_bytes + p.v.unique_bytes
         steps = read * self._steps()
         main = tile.work(

@@ -21,7 +21,7 @@ def test_it_is_timed_on_samples_that_an_earlier_run_took(monkeypatch):
     for visit in visits(family, set(family.builds), set(), samples, MADE_UP_GPU, roofline):
         for key, candidate in visit.candidates.items():
             work = next(each for each in candidate.work() if each.kernel == key)
-            samples.setdefault(key, {})[visit.draw] = Sample(work, (1e-5,))
+            samples.setdefault(key, {})[visit.draw] = Sample(work, (1.5e-5,))
 
     def seconds(launches):
         return sum(1e-5 + 7e-7 * (a is not b) for a, b in pairwise(launches))
