@@ -14,8 +14,10 @@ from kernels_cl.narrow.packing import PANEL, STEP
 from kernels_cl.narrow.problem import NarrowMatmul
 from kernels_cl.operand import ceil_div, round_up
 
-_TEAMS = ((1, 16), (1, 64), (4, 32))
+_TEAMS = ((1, 8), (1, 32), (1, 64), (4, 32))
 """The rows of a work-group, and into how many seats it divides the terms."""
+_ITEMS = 256
+"""For one row. A resident kernel has few groups on a unit, so they have to be large."""
 _WIDENING_ITEMS = 64
 _FEWEST_ROWS = 5
 
@@ -34,7 +36,7 @@ class InRegisters(Candidate):
         return self._kernel().name
 
     def rejected(self) -> str | None:
-        return group_too_large(4 * self.seats, 4 * PANEL * self.seats * self.rows, self.device)
+        return group_too_large(self._items(), 16 * self._items() * self.rows, self.device)
 
     def resized(self, problem: NarrowMatmul) -> "InRegisters":
         return replace(self, problem=problem)
@@ -42,22 +44,29 @@ class InRegisters(Candidate):
     def work(self) -> tuple[Work, ...]:
         problem, groups, (m, k) = self.problem, self._groups(), self.problem.a.shape
         steps = round_up(ceil_div(k, STEP * self.seats), self._depth())
-        flops = 2 * groups * steps * STEP * self.seats * self.rows * PANEL
+        flops = 2 * groups * steps * STEP * self.seats * self.rows * self._columns()
         work = problem.work(self._kernel().key, groups, (steps, k, problem.scales.shape[1]), flops)
         again = (ceil_div(m, self.rows) - 1) * problem.weight_bytes
         return (work._replace(moved_bytes=work.moved_bytes + again),)
 
     def launches(self) -> tuple[Launch, ...]:
-        return (Launch(self._kernel(), self._groups(), 4 * self.seats, self.problem.arguments()),)
+        return (Launch(self._kernel(), self._groups(), self._items(), self.problem.arguments()),)
 
     def _groups(self) -> int:
-        return ceil_div(self.problem.a.shape[0], self.rows) * self.problem.codes.shape[0]
+        columns = ceil_div(PANEL * self.problem.codes.shape[0], self._columns())
+        return ceil_div(self.problem.a.shape[0], self.rows) * columns
+
+    def _items(self) -> int:
+        return _ITEMS if self.rows == 1 and self.device.max_group_size >= _ITEMS else 4 * self.seats
+
+    def _columns(self) -> int:
+        return self._items() // (4 * self.seats) * PANEL
 
     def _kernel(self) -> Kernel:
-        name = f"narrow_{self.rows}x{PANEL}x{STEP * self.seats}"
+        name = f"narrow_{self.rows}x{self._columns()}x{STEP * self.seats}"
         path = Path(__file__).with_name("narrow_gpu.cl")
         return self.problem.kernel(
-            path, name, ROWS=self.rows, SEATS=self.seats, DEPTH=self._depth()
+            path, name, ITEMS=self._items(), ROWS=self.rows, SEATS=self.seats, DEPTH=self._depth()
         )
 
     def _depth(self) -> int:

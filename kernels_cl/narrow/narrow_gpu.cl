@@ -1,16 +1,17 @@
 // ROWS rows times narrow weights, on a GPU. Memory sets the pace, so each word goes straight to a
 // register, and is widened there.
 //
-// A work-group takes one panel. Each of its work-items takes four columns, and every SEATS-th step
-// of terms, so that the group reads one run of memory. It loads DEPTH steps at a time. At the end the
-// sums meet in local memory.
+// A work-group has a team for each of its panels. Each member takes four columns, and every SEATS-th
+// step of terms, so that the team reads one run of memory. It loads DEPTH steps at a time. At the
+// end the sums meet in local memory.
 
 #include "types.h"
 #include "epilogue.h"
 #include "../matmul/product.h"
 #include "narrow.h"
 
-#define ITEMS (4 * SEATS)
+#define TEAM (4 * SEATS)
+#define COLUMNS (ITEMS / TEAM * PANEL)
 #define STEP_WORDS (STEP / PER_WORD)
 #define STRIDE (SEATS * STEP_WORDS)
 #define EACH_ROW UNROLL for (int i = 0; i < ROWS; i++)
@@ -34,8 +35,9 @@ INLINE void multiply(float4 *parts, const uint4 *packed, float4 zero, global con
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void narrow_gpu(NARROW_ARGUMENTS) {
     local float4 shared[ROWS][ITEMS];
     const uint item = get_local_id(0), group = get_group_id(0), tiles = CEIL_DIV(p.m, ROWS);
-    const int row0 = group % tiles * ROWS, column0 = group / tiles * PANEL;
-    const int column = column0 + item % 4 * 4;
+    const int row0 = group % tiles * ROWS, column0 = group / tiles * COLUMNS;
+    const uint member = item % TEAM;
+    const int column = MIN(column0 / PANEL + (int)item / TEAM, w.panels - 1) * PANEL + item % 4 * 4;
     codes += COLUMN_START(column, w.words);
     zeros += COLUMN_START(column, w.blocks) * w.has_zeros;
     b += COLUMN_START(column, w.blocks);
@@ -43,7 +45,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void narrow_gpu(NARROW
 
     float4 sums[ROWS];
     EACH_ROW sums[i] = 0;
-    NO_UNROLL for (uint first = item / 4 * STEP_WORDS; first < w.words; first += DEPTH * STRIDE) {
+    NO_UNROLL for (uint first = member / 4 * STEP_WORDS; first < w.words; first += DEPTH * STRIDE) {
         uint4 packed[DEPTH][STEP_WORDS];
         float4 scales[DEPTH];
         uchar4 offsets[DEPTH];
@@ -67,16 +69,16 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void narrow_gpu(NARROW
     barrier(CLK_LOCAL_MEM_FENCE);
     // Each work-item adds up four seats first.
     EACH_ROW {
-        local float *own = (local float *)shared[i] + item;
-        *own = (own[0] + own[ITEMS]) + (own[2 * ITEMS] + own[3 * ITEMS]);
+        local float *own = (local float *)(shared[i] + item - member) + member;
+        *own = (own[0] + own[TEAM]) + (own[2 * TEAM] + own[3 * TEAM]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     SEEK_RESULTS(0, 0);
-    NO_UNROLL for (uint at = item; at < ROWS * PANEL; at += ITEMS) {
-        const int i = at / PANEL, j = at % PANEL;
+    NO_UNROLL for (uint at = item; at < ROWS * COLUMNS; at += ITEMS) {
+        const int i = at / COLUMNS, j = at % COLUMNS;
         float sum = 0;
         UNROLL for (int seat = 0; seat < SEATS / 4; seat++)
-            sum += ((local const float *)shared[i])[seat * PANEL + j];
+            sum += ((local const float *)(shared[i] + j / PANEL * TEAM))[seat * PANEL + j % PANEL];
         if (row0 + i < p.m && column0 + j < p.n) FINISH(sum, row0 + i, column0 + j);
     }
 }
