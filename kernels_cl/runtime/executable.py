@@ -8,10 +8,8 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 from pyopencl.tools import ImmediateAllocator
@@ -28,6 +26,7 @@ from kernels_cl.runtime.flags import Flags, Ticket
 from kernels_cl.runtime.kernel_objects import set_arguments
 from kernels_cl.runtime.launching import PART_S, BoundLaunch, cut
 from kernels_cl.runtime.memories import place_of
+from kernels_cl.runtime.ports import Port
 from kernels_cl.runtime.results import DeviceArray, Lease, Spares, data_on, pass_on
 from kernels_cl.runtime.session import BRIEF_S, Session, out_of_memory
 
@@ -35,7 +34,6 @@ FORK = -1
 """In a route's `waits`, everything that the main queue held when the call began."""
 _SPARE_BYTES, _FEWEST_SPARES, _MOST_SPARES = 2**26, 2, 1024
 """How many of a port's dropped buffers are kept for later calls."""
-_ARRAYS = (DeviceArray, Array)
 
 
 class Route(NamedTuple):
@@ -73,40 +71,6 @@ class Commons:
         """Raises a fault that nothing else has."""
         for flags in list(self._flags.values()):
             flags.report()
-
-
-class Port:
-    """A buffer that the caller supplies: the layout that it must have, and who reads it."""
-
-    def __init__(self, operand: Operand, uses: list[tuple[cl.Kernel, int]], number: int) -> None:
-        self.operand = operand
-        self.uses, self.number = uses, number
-        self.spares: tuple[Spares, int] | None = None
-        self.mark: object = ()
-        """That of the array which its kernels were given last."""
-        self.shape, self.dtype = operand.shape, np.dtype(operand.dtype)
-        self.size, self.size_bytes, self.strides, self.offset, self._plain = _in_bytes(operand)
-
-    def takes(self, array: Any, context: cl.Context | None) -> bool:
-        """Whether it is such a buffer as it lies: in this context, or with None, on the host."""
-        if context is None:
-            placed = type(array) is np.ndarray and self._plain and array.flags.aligned
-        else:
-            placed = type(array) in _ARRAYS and array.offset == self.offset
-            placed = placed and (array.context is context or array.context == context)
-        return (
-            placed
-            and array.shape == self.shape
-            and array.strides == self.strides
-            and array.dtype == self.dtype
-        )
-
-
-@lru_cache(256)
-def _in_bytes(operand: Operand) -> tuple[int, int, tuple[int, ...], int, bool]:
-    size, size_bytes, strides = operand.size, operand.buffer_bytes, operand.byte_strides
-    plain = size_bytes == size * operand.item_bytes > 0 and min(strides, default=1) > 0
-    return size, size_bytes, strides, operand.offset * operand.item_bytes, plain
 
 
 def _resident(session: Session, *steps: Any) -> Resident | None:

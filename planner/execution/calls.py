@@ -12,10 +12,11 @@ from kernels_cl.generated import Elementwise
 from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
 from kernels_cl.runtime.environment import check_process
-from kernels_cl.runtime.executable import Executable, Port
+from kernels_cl.runtime.executable import Executable
 from kernels_cl.runtime.flags import Ticket
 from kernels_cl.runtime.link import Lender
 from kernels_cl.runtime.opencl import Array, cl
+from kernels_cl.runtime.ports import Port
 from kernels_cl.runtime.results import DeviceArray, Lease, check, data_on, pass_on
 from kernels_cl.runtime.session import Session, out_of_memory
 from planner.execution.runner import Runner
