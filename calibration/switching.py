@@ -18,7 +18,7 @@ from kernels_cl.algorithm import Candidate, Problem
 
 _PAIRS = 96
 _DISPATCHES = 2, 5
-"""A launch must outlast a dispatch on a slowed host, and be short enough for the difference to show."""
+"""A launch must outlast a slowed host's dispatch, and be short enough for a difference to show."""
 _TURNS = 8
 _VISITS = 12
 

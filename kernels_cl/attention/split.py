@@ -39,9 +39,9 @@ class Split(GpuCandidate):
 
     @property
     def depth(self) -> int:
-        """As many keys and values as fit 32 registers of a work-item, or 16 where it has few."""
-        few = self.rows > 1 or not self.device.is_roomy
-        return (8 if few else 16) // ITEM_BYTES[self.problem.dtype]
+        """As many keys and values as fit 32 registers of a work-item, or fewer where it has few."""
+        registers = 32 // (1 + (self.rows > 1)) // (2 - self.device.is_roomy)
+        return max(1, registers // (2 * ITEM_BYTES[self.problem.dtype]))
 
     @property
     def teams(self) -> int:

@@ -14,8 +14,8 @@ from kernels_cl.narrow.packing import PANEL, STEP
 from kernels_cl.narrow.problem import NarrowMatmul
 from kernels_cl.operand import ceil_div, round_up
 
-_TEAMS = ((1, 8), (1, 32), (1, 64), (4, 32))
-"""The rows of a work-group, and into how many seats it divides the terms."""
+_SEATS = (8, 32, 64)
+"""Into how many a team divides the terms of one row. One for a few rows has the second."""
 _ITEMS = 256
 """For one row. A resident kernel has few groups on a unit, so they have to be large."""
 _WIDENING_ITEMS = 64
@@ -121,7 +121,8 @@ class Widening(Compound):
 
 
 def _in_registers(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
-    return (InRegisters(problem, device, *team) for team in _TEAMS)
+    yield from (InRegisters(problem, device, 1, seats) for seats in _SEATS)
+    yield InRegisters(problem, device, 4 if device.is_roomy else 2, _SEATS[1])
 
 
 ALGORITHMS = (
