@@ -16,7 +16,7 @@ from kernels_cl.operand import ceil_div
 _SOURCE = Path(__file__).with_name("narrow_cpu.cl")
 _DEPTH, _MAX_ROWS = 128, 384
 _AHEAD = 32
-_INTEGER_TILES = {8: Tile(4, 2, 8), 16: Tile(6, 4, 16)}
+_INTEGER_TILES = {8: Tile(5, 2, 8), 16: Tile(6, 4, 16)}
 _MOST_HELD = 2**17
 """The elements of `a` that a task holds in 16 bits."""
 _MOST_TILES = 8
@@ -105,8 +105,8 @@ class Integers(InRegisters):
         return (work._replace(per_group=(*work.per_group, held), flops=0),)
 
     def _most_rows(self) -> int:
-        fitting = _MOST_HELD // self.problem.a.shape[1] // self.tile.rows * self.tile.rows
-        return min(_MAX_ROWS, fitting)
+        fitting = min(_MAX_ROWS, _MOST_HELD // self.problem.a.shape[1])
+        return fitting // self.tile.rows * self.tile.rows
 
     def _kernel(self, **more: int) -> Kernel:
         depth = _DEPTH * (3 if self.tile.width == 8 else 2)

@@ -1,7 +1,7 @@
 """Rewrites of formulas: reading through views, changing shape, and taking a producer in."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from kernels_cl.generated.expression import READS, Term, Terms, bounded, fits
@@ -9,7 +9,8 @@ from kernels_cl.operand import Operand, Shape
 from planner.ir.graph import Access, Formula, Node, names_of, reshape_of
 from planner.ir.views import FIXED, Pick, View, composed, identity, viewed
 
-_Inputs = dict[tuple[Node, Access], int]
+_Inputs = dict[tuple[int, Access], int]
+_Inlined = tuple[Formula, tuple[int, ...]]
 
 
 def formula_of(node: Node) -> Formula:
@@ -73,13 +74,28 @@ def accesses_to(consumer: Node, producer: Node) -> set[Access]:
     return {access for source, access in pairs if source is producer}
 
 
-def inlined(consumer: Node, producer: Node) -> Node | None:
-    """The consumer, computing the producer where it read it. None if no kernel can do that."""
-    outer, inner = formula_of(consumer), formula_of(producer)
+def inlined(
+    consumer: Node, producer: Node, known: dict[Hashable, _Inlined | None] | None = None
+) -> Node | None:
+    """The consumer, computing the producer where it read it. None if no kernel can do that.
+
+    `known` keeps the formulas, since a Python loop repeats the same few."""
+    nodes, known = (producer, *consumer.inputs, *producer.inputs), {} if known is None else known
+    outers, inners = (tuple(map(nodes.index, each.inputs)) for each in (consumer, producer))
+    if (key := (formula_of(consumer), formula_of(producer), outers, inners)) not in known:
+        known[key] = _inlined(*key)
+    if (found := known[key]) is None:
+        return None
+    sources, names = tuple(nodes[n] for n in found[1]), names_of(producer, consumer)
+    return replace(consumer, inputs=sources, formula=found[0], names=names)
+
+
+def _inlined(outer: Formula, inner: Formula, outers: Shape, inners: Shape) -> _Inlined | None:
+    """Their inputs are numbers here, and the producer is 0."""
     if 0 in outer.space or 0 in inner.space:
         return None
     views: dict[Access, View] = {}
-    for access in sorted(accesses_to(consumer, producer)):
+    for access in sorted({x for n, x in zip(outers, outer.accesses, strict=True) if n == 0}):
         joined = None if access.taken else _joined(outer, inner, access.view)
         if joined is None or (bounded(inner.expression) and not _covers(*joined, inner.space)):
             return None
@@ -89,8 +105,8 @@ def inlined(consumer: Node, producer: Node) -> Node | None:
     for term in outer.expression:
         if term.op not in READS:
             numbers.append(terms.copy(term, numbers))
-        elif (source := consumer.inputs[term.slot]) is producer:
-            numbers.append(_pasted(producer, views[outer.accesses[term.slot]], terms, inputs))
+        elif (source := outers[term.slot]) == 0:
+            numbers.append(_pasted(inner, inners, views[outer.accesses[term.slot]], terms, inputs))
         else:
             slot = inputs.setdefault((source, outer.accesses[term.slot]), len(inputs))
             numbers.append(terms.copy(term, numbers, slot))
@@ -99,8 +115,7 @@ def inlined(consumer: Node, producer: Node) -> Node | None:
     if not fits(expression) or (len(outer.reduced) > 1 and any(each.taken for each in accesses)):
         return None
     formula = Formula(expression, accesses, outer.space, outer.reduced)
-    sources = tuple(source for source, _ in inputs)
-    return replace(consumer, inputs=sources, formula=formula, names=names_of(producer, consumer))
+    return formula, tuple(source for source, _ in inputs)
 
 
 def _covers(outer: Formula, view: View, space: Shape) -> bool:
@@ -110,10 +125,9 @@ def _covers(outer: Formula, view: View, space: Shape) -> bool:
     return apart and all(axis >= 0 and outer.space[axis] == length for axis, length in pairs)
 
 
-def _pasted(producer: Node, view: View, terms: Terms, inputs: _Inputs) -> int:
-    formula, numbers = formula_of(producer), list[int]()
-    slots = []
-    for source, (own, taken) in zip(producer.inputs, formula.accesses, strict=True):
+def _pasted(formula: Formula, sources: Shape, view: View, terms: Terms, inputs: _Inputs) -> int:
+    numbers, slots = list[int](), []
+    for source, (own, taken) in zip(sources, formula.accesses, strict=True):
         slots.append(inputs.setdefault((source, Access(composed(own, view), taken)), len(inputs)))
     for term in formula.expression:
         numbers.append(terms.copy(term, numbers, slots[term.slot] if term.op in READS else 0))

@@ -1,9 +1,10 @@
 """Joins formulas, so that a chain of them, with its reductions, is one generated kernel."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from kernels_cl.operand import Operand
 from planner.ir.formulas import (
@@ -45,7 +46,7 @@ class Fusion(OptimizationPass):
             return graph
         graph = _with_copies(graph)
         graph = graph.rewritten(lambda _, node: without_views(node) if node.formula else node)
-        graph = _through_reshapes(_swept(graph.pruned(), _if_free))
+        graph = _through_reshapes(_swept(graph.pruned(), partial(_if_free, {})))
         # What follows a reduction joins it first. Alone, it would be computed at every point.
         for repeating in (False, True):
             graph = _swept(graph, partial(_if_faster, graph.estimator, repeating))
@@ -104,10 +105,12 @@ def _repeats(producer: Node, users: Sequence[Node]) -> bool:
     return is_map(producer) and math.prod(formula_of(first).space) > math.prod(producer.shape)
 
 
-def _if_free(producer: Node, users: Sequence[Node]) -> Sequence[Node] | None:
+def _if_free(
+    known: dict[Hashable, Any], producer: Node, users: Sequence[Node]
+) -> Sequence[Node] | None:
     if not (is_map(producer) and is_map(users[0])) or _repeats(producer, users):
         return None
-    fused = inlined(users[0], producer)
+    fused = inlined(users[0], producer, known)
     return None if fused is None else [fused]
 
 
