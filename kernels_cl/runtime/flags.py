@@ -76,6 +76,7 @@ class Flags:
             values = self._values[: len(self._unread)]
             self._session.idle()
             self.fetch().wait()
+            self._coming = None
             if np.count_nonzero(values):
                 self._faulty = [each for each in self._faulty if not each.reported]
                 for call in np.flatnonzero(values.any(1)):
