@@ -15,7 +15,7 @@ _WARM_S = 0.02
 
 
 def burst(
-    run: Run, burst_s: float, clock: Clock = time.perf_counter, warm_s: float = _WARM_S
+    run: Run, burst_s: float, clock: Clock = time.perf_counter, *, warm_s: float = _WARM_S
 ) -> float:
     """The median wall time of back-to-back runs that last about `burst_s`, after a warm-up.
 
