@@ -74,10 +74,10 @@ class State:
         """The carried inputs and outputs of a call, as a runner takes them."""
         if not (count := len(self._operands)):
             return [], []
-        names, written = list(program.inputs)[-count:], list(program.outputs)[-count:]
-        inputs, outputs = (list(x.values())[-count:] for x in (program.inputs, program.outputs))
         if self._is_appended(program, session, self._operands):
             return self._memories, self._memories
+        names, written = list(program.inputs)[-count:], list(program.outputs)[-count:]
+        inputs, outputs = (list(x.values())[-count:] for x in (program.inputs, program.outputs))
         before, after = [], []
         for n, (given, result) in enumerate(zip(inputs, outputs, strict=True)):
             in_place = names[n] == written[n]

@@ -48,14 +48,11 @@ class Schedule:
         own = cls(program, *parts, prediction, memory_limit)
         if len(places) == 1 and not own.forks and may_stay(choices, places[0]):
             order = [task.step for task in ordering.tasks]
-            other = replace(own, openers=phase_openers(program, choices, order, memory))
-            if other.openers:
+            if openers := phase_openers(program, choices, order, memory):
+                other = replace(own, openers=openers)
                 other = replace(other, prediction=other.timeline().prediction)
-            if (
-                other.openers
-                and _WORTH_STAYING * other.prediction.predicted_s < prediction.predicted_s
-            ):
-                return other
+                if _WORTH_STAYING * other.prediction.predicted_s < prediction.predicted_s:
+                    return other
         return own
 
     @property
