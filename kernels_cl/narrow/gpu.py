@@ -1,5 +1,6 @@
 """Products with narrow weights on a GPU: `narrow` for one row or a few, `widening` for many."""
 
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from costmodels import DeviceInfo, Work
 from kernels_cl.algorithm import GPU_KINDS, Algorithm, Candidate
 from kernels_cl.compound import Compound
+from kernels_cl.dtypes import HALF_TYPES
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.matmul import Matmul
 from kernels_cl.matmul.tiled import group_too_large
@@ -20,6 +22,9 @@ _ITEMS = 256
 """For one row. A resident kernel has few groups on a unit, so they have to be large."""
 _WIDENING_ITEMS = 64
 _FEWEST_ROWS = 5
+_WARPS, _PIECE, _RUN, _RUNS = (1, 2, 4, 8), 32, 256, 2
+"""Those that share a panel on tensor cores, and the terms that each takes at a time."""
+_GROUPS_PER_UNIT = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +80,51 @@ class InRegisters(Candidate):
 
 
 @dataclass(frozen=True, slots=True)
+class OnTensorCores(Candidate):
+    strategy = InRegisters.strategy
+
+    problem: NarrowMatmul
+    device: DeviceInfo
+    warps: int
+
+    @property
+    def name(self) -> str:
+        return f"narrow_mma_{self.warps}"
+
+    def rejected(self) -> str | None:
+        (rows, terms), block = self.problem.a.shape, self.problem.format.block
+        if block % _PIECE and block < terms:
+            return f"takes blocks of a multiple of {_PIECE} terms, not {block}"
+        return f"suits under {_FEWEST_ROWS} rows, not {rows}" if rows >= _FEWEST_ROWS else None
+
+    def resized(self, problem: NarrowMatmul) -> "OnTensorCores":
+        return replace(self, problem=problem)
+
+    def work(self) -> tuple[Work, ...]:
+        problem, (m, k), groups = self.problem, self.problem.a.shape, self._groups()
+        steps, weights = ceil_div(k, _RUNS * _RUN * self.warps), problem.out.size * k / groups
+        tiles = ceil_div(self._tiles(), groups)
+        work = problem.work(self._kernel().key, groups, (tiles * steps, tiles, weights), 0)
+        return (work._replace(moved_bytes=work.moved_bytes + (m - 1) * problem.weight_bytes),)
+
+    def launches(self) -> tuple[Launch, ...]:
+        own = (struct.pack("I", each) for each in (self.warps, self._groups()))
+        arguments = (*self.problem.arguments(), *own)
+        return (Launch(self._kernel(), self._groups(), _ITEMS, arguments),)
+
+    def _groups(self) -> int:
+        return min(self._tiles(), _GROUPS_PER_UNIT * self.device.compute_units)
+
+    def _tiles(self) -> int:
+        panels = self.problem.codes.shape[0]
+        return self.problem.a.shape[0] * ceil_div(panels * self.warps, _WARPS[-1])
+
+    def _kernel(self) -> Kernel:
+        path = Path(__file__).with_name("narrow_tensor.cl")
+        return self.problem.kernel(path, "narrow_mma", ITEMS=_ITEMS, DEPTH=_RUNS)
+
+
+@dataclass(frozen=True, slots=True)
 class Widening(Compound):
     """Into scratch memory at each call, for any of the ordinary products, on tensor cores too."""
 
@@ -121,6 +171,9 @@ class Widening(Compound):
 
 
 def _in_registers(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
+    if device.tensor_cores and problem.dtype in HALF_TYPES and problem.format.bits == 4:
+        fitting = [n for n in _WARPS if n == 1 or n * _RUN < problem.a.shape[1]]
+        yield from (OnTensorCores(problem, device, warps) for warps in fitting[:-4:-1])
     yield from (InRegisters(problem, device, 1, seats) for seats in _SEATS)
     yield InRegisters(problem, device, 4 if device.is_roomy else 2, _SEATS[1])
 

@@ -20,6 +20,6 @@ typedef struct {
 #define FIELDS (16 / BITS)
 #define PLACE(j) ((j) % FIELDS * BITS)
 #define BASE(j) ((float)(1 << (23 - PLACE(j))))
-#define RAISED(word, j)                                                           \
-    ((((j) < FIELDS ? (word) : (word) >> 16) & (((1u << BITS) - 1) << PLACE(j))) | \
-     ((150u - PLACE(j)) << 23))
+#define FIELD(j) (((1u << BITS) - 1) << PLACE(j))
+#define CODE(word, j) (((j) < FIELDS ? (word) : (word) >> 16) & FIELD(j))
+#define RAISED(word, j) (CODE(word, j) | (150u - PLACE(j)) << 23)

@@ -19,12 +19,16 @@
 // A step of terms from `a` on, in rows of which `left` exist.
 INLINE void multiply(float4 *parts, const uint4 *packed, float4 zero, global const stored *a, int left,
                      const Product p) {
+    // An instruction has room for one constant. The exponents come from a sum that rounds to them,
+    // so they stay in registers, and raising a code takes one instruction.
+    uint exponents[FIELDS];
+    UNROLL for (int j = 0; j < FIELDS; j++) exponents[j] = as_uint(BASE(j) + zero.x * 0x1p-40f);
     EACH_ROW parts[i] = 0;
     UNROLL for (int t = 0; t < STEP; t += 4) {
         float4 y[4];
-        UNROLL for (int j = 0; j < 4; j++)
-            y[j] = as_float4(RAISED(packed[t / PER_WORD], t % PER_WORD + j)) -
-                   (zero + BASE(t % PER_WORD + j));
+        UNROLL for (int j = t % PER_WORD; j < t % PER_WORD + 4; j++)
+            y[j % 4] = as_float4(CODE(packed[t / PER_WORD], j) | exponents[j % FIELDS]) -
+                       (zero + BASE(j));
         EACH_ROW {
             const float4 x = LOAD_ALIGNED4(a + (i < left ? (long)i * p.k : 0) + t);
             parts[i] = parts[i] + x.x * y[0] + x.y * y[1] + x.z * y[2] + x.w * y[3];

@@ -1,7 +1,7 @@
 """Writes the PTX of a resident kernel: `frame.ptx`, with the body of a kernel for each form."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -9,9 +9,11 @@ from typing import NamedTuple
 from kernels_cl.errors import KernelError
 from kernels_cl.kernel import Launch, source_of
 from kernels_cl.operand import round_up
+from kernels_cl.resident.constants import Word, as_bytes, streaming, with_constants
 
 ITEMS, GROUPS_PER_UNIT = 256, 2
-ROW_BYTES = 64
+SLOTS = 32
+"""The most buffers of a step."""
 _REGISTERS = 2**16 // (ITEMS * GROUPS_PER_UNIT) // 8 * 8
 
 _ENTRY = re.compile(r"(?:\.visible\s+)?\.entry\s+\w+\s*\(([^)]*)\)[^{]*\{")
@@ -20,27 +22,29 @@ _SHARED = re.compile(r"\.shared\s+\.align\s+(\d+)\s+\.[a-z](\d+)\s+([\w$]+)(?:\[
 _DEFINED = re.compile(r"\.func\s*(?:\([^)]*\))?\s*([\w$]+)|\.b8\s+([\w$]+)\[\d+\]\s*=")
 _OF_THE_GRID = re.compile(r"%(?:n?ctaid\.x|ntid\.x|envreg|\w*cluster|gridid)|\bbar(?:rier)?\.")
 _WAITS_ITSELF = re.compile(r"\b(?:mbarrier|cp\.async|exit)\b")
-_OTHER_WRITES = re.compile(r"\b(?:atom|red)\.|@!?%\w+\s+st\.global")
-_REHEARSED = ("sweep", "split")
-"""The kernels that any values are safe for: no address or loop follows from one unchecked."""
 
 
-def is_rehearsed(launch: Launch) -> bool:
-    return launch.kernel.entry in _REHEARSED
-
-
-class _Form(NamedTuple):
-    """What a body takes from its launch."""
+class Form(NamedTuple):
+    """What a body takes from its launches."""
 
     name: str
     group_size: int
     is_buffer: tuple[bool, ...]
-    is_rehearsed: bool
+    constants: tuple[bytes, ...]
+    """Each argument that is written into the code, but for its `varying` parts."""
+    varying: frozenset[Word]
+    weights: frozenset[int]
+    """The arguments that it reads only once."""
 
     @classmethod
-    def of(cls, launch: Launch) -> "_Form":
+    def of(cls, launch: Launch, varying: frozenset[Word] | None, weights: Container[str]) -> "Form":
         is_buffer = tuple(isinstance(each, str) for each in launch.arguments)
-        return cls(launch.kernel.name, launch.group_size, is_buffer, is_rehearsed(launch))
+        values = [b"" if varying is None else as_bytes(each) for each in launch.arguments]
+        if launch.bounds:
+            values[1] = b""  # Each call has flags of its own.
+        once = frozenset(n for n, x in enumerate(launch.arguments) if is_buffer[n] and x in weights)
+        own = launch.kernel.name, launch.group_size, is_buffer
+        return cls(*own, tuple(values), varying or frozenset(), once)
 
 
 class _Body(NamedTuple):
@@ -52,10 +56,10 @@ class _Body(NamedTuple):
     shared_bytes: int
 
 
-def linked(forms: Sequence[tuple[Launch, bytes]], steps: int, buffers: int) -> bytes:
-    """Each form is a launch with the PTX of its kernel. The parameters are the frame's four, the
-    buffers, and then each form's arguments that name none."""
-    bodies = [_body(n, _Form.of(launch), ptx) for n, (launch, ptx) in enumerate(forms)]
+def linked(forms: Sequence[tuple[Form, bytes]], steps: int, buffers: int) -> bytes:
+    """Each form comes with the PTX of its kernel. The parameters are the frame's four, the buffers,
+    and then each form's arguments that name none."""
+    bodies = [_body(n, *each) for n, each in enumerate(forms)]
     pointers = [f".param .u64 .ptr .global .align 1 buffer{n}" for n in range(buffers)]
     labels = ", ".join(f"FORM{n}" for n in range(len(forms)))
     parts = {
@@ -68,14 +72,14 @@ def linked(forms: Sequence[tuple[Launch, bytes]], steps: int, buffers: int) -> b
         "steps": steps,
         "items": ITEMS,
         "registers": _REGISTERS,
-        "row_bytes": ROW_BYTES,
+        "slots": SLOTS,
     }
     frame = source_of(Path(__file__).with_name("frame.ptx"))
     return re.sub(r"\{(\w+)\}", lambda found: str(parts[found[1]]), frame).encode()
 
 
 @lru_cache(256)
-def _body(number: int, form: _Form, binary: bytes) -> _Body:
+def _body(number: int, form: Form, binary: bytes) -> _Body:
     """It takes its group's number and its buffers from the frame, and all bodies share their local
     memory. What a step has written reaches the next through no read-only cache."""
     ptx = re.sub(r"//.*|\0", "", binary.decode("latin-1")).partition(".metadata_section")[0]
@@ -91,11 +95,14 @@ def _body(number: int, form: _Form, binary: bytes) -> _Body:
     end = _closing_brace(ptx, entry.end())
     text, beside = ptx[entry.end() : end], _HEADER.sub("", ptx[: entry.start()] + ptx[end + 1 :])
 
+    declarations = entry[1].split(",")
+    names = [each.split()[-1].partition("[")[0] for each in declarations]
+    text = with_constants(text, names, form.constants, form.varying)
+    text = streaming(text.replace("ld.global.nc.", "ld.global."), [names[n] for n in form.weights])
     parameters, slots = [], iter(range(len(form.is_buffer)))
-    for n, (declared, is_buffer) in enumerate(
-        zip(entry[1].split(","), form.is_buffer, strict=True)
+    for n, (declared, name, is_buffer) in enumerate(
+        zip(declarations, names, form.is_buffer, strict=True)
     ):
-        name = declared.split()[-1].partition("[")[0]
         if is_buffer:
             load = rf"ld\.param(\.[ub]64\s+%\w+,\s*)\[{re.escape(name)}\]"
             text = re.sub(load, rf"ld.shared\1[pointers+{8 * next(slots)}]", text)
@@ -107,15 +114,10 @@ def _body(number: int, form: _Form, binary: bytes) -> _Body:
         r"%nctaid\.x|%envreg6\b": "%own_groups",
         r"%ntid\.x": str(form.group_size),
         r"%envreg[03]\b": "0",
-        r"\bld\.global\.nc\b": "ld.global",
         r"\bret;": "bra RAN;",
     }
     for old, new in changes.items():
         text = re.sub(old, new, text)
-    if form.is_rehearsed:
-        if _OTHER_WRITES.search(text + beside) or "st.global" in beside:
-            raise KernelError(f"The PTX of {form.name} writes in a way that can't be held back.")
-        text = text.replace("st.global", "@%own_real st.global")
     barrier = re.compile(r"\b(bar(?:rier)?\.sync)\s+0;")
     if odd := _OF_THE_GRID.search(barrier.sub("", text) + beside) or _WAITS_ITSELF.search(text):
         raise KernelError(f"The PTX of {form.name} has {odd[0]}.")

@@ -130,9 +130,8 @@ class Executable:
                 if argument in ports:
                     uses[str(argument)].append((bound.kernel, index))
         self.resident = resident = _resident(session, launches, turns, buffers) if turns else None
-        if resident:
-            for name in ports.intersection(resident.buffer_places):
-                uses[name].append((resident.kernel, resident.buffer_places[name]))
+        for name in ports:
+            uses[name] += resident.uses_of(name) if resident else ()
         named = enumerate((*inputs.items(), *outputs.items()))
         self._ports = [Port(operand, uses[name], number) for number, (name, operand) in named]
         self.inputs, self.outputs = self._ports[: len(inputs)], self._ports[len(inputs) :]
@@ -149,10 +148,8 @@ class Executable:
                 self._pauses.add(index)
             self._seconds += route.seconds
             if bound.launch.bounds:
-                self._flagging.append((bound.kernel, 0, len(checks)))
-                if resident:
-                    place = resident.place_of(index, 0)
-                    self._flagging.append((resident.kernel, place, len(checks)))
+                places = [(bound.kernel, 0), *(resident.places_of(index, 0) if resident else ())]
+                self._flagging += ((*each, len(checks)) for each in places)
                 checks += ((route.label, bounds) for bounds in bound.launch.bounds)
         self.flags: Flags | None = None
         if checks:
@@ -187,6 +184,8 @@ class Executable:
         found = [(new, new.scalars_since(old), indices) for old, new, indices in changes]
         is_cut = self.session.info.watchdog and self._seconds > PART_S
         if is_cut or any(scalars is None for _, scalars, _ in found):
+            return None
+        if self.resident and not all(self.resident.takes(x[0], y or ()) for _, y, x in found):
             return None
         for new, scalars, indices in found:
             if self.resident:
@@ -249,6 +248,13 @@ class Executable:
         array = self.array(port, data)
         array.lease = Lease(data, self.session, spares)
         return array
+
+    def kept(self, port: Port) -> DeviceArray:
+        """The same each time, for calls that hold the lock until they have ended."""
+        if port.kept is None:
+            port.kept = self.allocate(port)
+            port.kept.mark = object()
+        return port.kept
 
     def _new_buffer(self, size_bytes: int) -> Any:
         try:

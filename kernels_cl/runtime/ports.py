@@ -20,6 +20,7 @@ class Port:
         self.operand = operand
         self.uses, self.number = uses, number
         self.spares: tuple[Spares, int] | None = None
+        self.kept: DeviceArray | None = None
         self.mark: object = ()
         """That of the array which its kernels were given last."""
         self.shape, self.dtype = operand.shape, np.dtype(operand.dtype)

@@ -128,6 +128,8 @@ class Family:
         self._axes = [self._signature.open_axes[name] for name in self._free]
         self._drafted: OrderedDict[tuple[Form, _Key], Stretchable] = OrderedDict()
         self._before: Sizes = {}
+        self._step: Sizes = {}
+        """By how much each size grew, when last none shrank."""
         self._next: _Next | None = None
         self._sizes: OrderedDict[_Key, _Size] = OrderedDict()
 
@@ -208,15 +210,17 @@ class Family:
         before, self._before, self._next = self._before, sizes, None
         if not any(before and sizes.get(x, 0) > before.get(x, 0) for x in self._signature.growing):
             return call()
-        runner.meanwhile = partial(self._prepare, before, runner.schedule.program, state)
+        if min((step := {x: n - before[x] for x, n in sizes.items()}).values()) >= 0:
+            self._step = step
+        runner.meanwhile = partial(self._prepare, runner.schedule.program, state)
         try:
             return call()
         finally:
             runner.meanwhile = None
 
-    def _prepare(self, before: Sizes, running: Program, state: State | None) -> None:
-        sizes = {x: 2 * n - before[x] for x, n in self._before.items()}
-        if min(sizes.values()) <= 0 or not self._drafts.allows(sizes) or self._is_limited:
+    def _prepare(self, running: Program, state: State | None) -> None:
+        sizes = {x: self._before[x] + n for x, n in self._step.items()}
+        if not sizes or not self._drafts.allows(sizes) or self._is_limited:
             return
         with contextlib.suppress(PlannerError):  # That is for its own call to raise.
             if (form := self._drafts.form(sizes)).program is not None:
@@ -280,6 +284,9 @@ class Family:
             assert form.program is not None
             schedule = trimmed(vetted(self._drafts.schedule(form.program(sizes))))
             self._drafted[key] = Stretchable(schedule, self._weights, self._drafts.menu_beside)
+            if schedule.openers:
+                far = self._drafts.far_from(form, sizes)
+                self._drafted[key].compare(form.program(far or sizes), far is not None)
         self._drafted.move_to_end(key)
         if len(self._drafted) > _KEPT_DRAFTS:
             self._drafted.popitem(last=False)

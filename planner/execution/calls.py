@@ -82,13 +82,21 @@ def call_plainly(
     run: Callable[..., Sequence[Ticket]],
     carried: Sequence[Any] = (),
 ) -> list[Any]:
-    """On arrays that `are_plain`. Those that are `carried` are both read and written."""
+    """On arrays that `are_plain`. Those that are `carried` are both read and written, and the
+    caller then holds the lock."""
     check_process()
     home.session.idle()
     link, lend, ports = home.session.link, _lender(home.session), home.outputs
     results = [np.empty(port.shape, port.dtype) for port in ports[: len(ports) - len(carried)]]
-    sent = [_sent(home, x.ravel("K"), y, lend) for x, y in zip(arrays, home.inputs, strict=False)]
-    rooms = [_room(home, x, port, lend) for x, port in zip(results, ports, strict=False)]
+    if carried and not lend:
+        sent: list[Array] = list(map(home.kept, home.inputs[: len(arrays)]))
+        rooms: list[Array] = list(map(home.kept, ports[: len(results)]))
+        for array, x in zip(sent, arrays, strict=True):
+            _write(home, array, x.ravel("K"))
+    else:
+        pairs = zip(arrays, home.inputs, strict=False)
+        sent = [_sent(home, x.ravel("K"), port, lend) for x, port in pairs]
+        rooms = [_room(home, x, port, lend) for x, port in zip(results, ports, strict=False)]
     try:
         tickets = run([*sent, *carried, *rooms, *carried], waited=True)
         for room, result in zip(rooms, results, strict=True):
@@ -210,12 +218,15 @@ def _lender(session: Session) -> Lender | None:
 def _sent(home: Executable, flat: NDArray[Any], port: Port, lend: Lender | None) -> Array:
     if lend and (buffer := lend.buffer_on(flat, writable=False)):
         return home.array(port, buffer)
-    array = home.allocate(port)
+    _write(home, array := home.allocate(port), flat)
+    return array
+
+
+def _write(home: Executable, array: Array, flat: NDArray[Any]) -> None:
     try:
         home.session.link.write(data_on(array, home.session), flat)
     except cl.Error as error:
         raise out_of_memory(home.session.info, flat.nbytes, error) from error
-    return array
 
 
 def _room(home: Executable, result: NDArray[Any], port: Port, lend: Lender | None) -> Array:

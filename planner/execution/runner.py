@@ -9,6 +9,7 @@ from kernels_cl import host
 from kernels_cl.algorithm import Candidate, Problem
 from kernels_cl.errors import FaultError
 from kernels_cl.kernel import Launch
+from kernels_cl.resident.constants import Word, differing
 from kernels_cl.resident.steps import Turn, can_stay
 from kernels_cl.runtime.executable import FORK, Commons, Executable, Route
 from kernels_cl.runtime.flags import Ticket
@@ -18,6 +19,8 @@ from kernels_cl.runtime.session import Session
 from planner.scheduling.order import Task
 from planner.scheduling.schedule import Schedule
 from planner.scheduling.transfers import Transfer
+
+_LEAST_STREAMED = 2**17
 
 
 class Fit:
@@ -30,6 +33,16 @@ class Fit:
         every = candidate.launches()
         self.packing = [each for each in every if each.once]
         self.launches = [each for each in every if not each.once]
+        self.others: Sequence[Fit] | None = ()
+        """At other sizes, which show what changes. With None, anything may."""
+
+    def varying(self, n: int) -> frozenset[Word] | None:
+        """In the scalars of a launch."""
+        kernels = ([launch.kernel for launch in x.launches] for x in (self, *(self.others or ())))
+        if self.others is None or len(set(map(tuple, kernels))) > 1:
+            return None
+        changes = (differing(self.launches[n], other.launches[n]) for other in self.others)
+        return frozenset[Word]().union(*changes)
 
     @cached_property
     def renamed(self) -> Mapping[int, list[Launch]]:
@@ -194,13 +207,18 @@ class Runner:
     def _turns(self, launches: Sequence[Launch]) -> list[Turn]:
         """A launch that checks values has flags of its own, and so a form."""
         schedule, turns = self.schedule, list[Turn]()
-        fits = {step: id(fit) for fit in self._fits for step in fit.steps}
-        constants = {name: values.nbytes for name, values in schedule.program.constants.items()}
+        fits = {step: fit for fit in self._fits for step in fit.steps}
+        varying = {id(x): list(map(x.varying, range(len(x.launches)))) for x in self._fits}
+        sizes = {name: values.nbytes for name, values in schedule.program.constants.items()}
+        is_cold = schedule.places[0].model.uncached_share(sum(sizes.values())) > 0.5
+        streamed = {name for name, size in sizes.items() if is_cold and size >= _LEAST_STREAMED}
         for step, part in self.parts.items():
-            alike = fits.get(step) or id(schedule.choices[step].chosen)
+            alike = id(fits.get(step) or schedule.choices[step].chosen)
             for n, launch in enumerate(launches[part]):
-                read = [name for name in launch.buffers if name in constants and not launch.bounds]
-                weights = max(read, key=constants.__getitem__, default=None)
-                form = alike, n, step * bool(launch.bounds)
-                turns.append(Turn(form, n > 0 or step in schedule.openers, weights))
+                form, opens = (
+                    (alike, n, step * bool(launch.bounds)),
+                    n > 0 or step in schedule.openers,
+                )
+                weights = frozenset(streamed.intersection(launch.buffers))
+                turns.append(Turn(form, opens, weights, varying[alike][n] if fits else frozenset()))
         return turns

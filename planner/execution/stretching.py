@@ -1,5 +1,6 @@
 """Runs one schedule at other sizes: the same kernels and buffers, with new grids and scalars."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
@@ -77,6 +78,15 @@ class Stretchable:
         stretched = spare.stretched(sized, fits) if spare and home else None
         return stretched or Runner(sized, [session], [self._buffers], arena.commons, fits, home)
 
+    def compare(self, other: Program, is_telling: bool) -> None:
+        """Finds which scalars stay the same, from the program at another size. Unless that
+        `is_telling`, it shows only which steps have no open size at all."""
+        for anchored in self._anchored:
+            step = other.steps[next(iter(anchored.steps))]
+            if step.problem is not anchored.problem:
+                far = self._fitted(step, anchored) if is_telling else None
+                anchored.others = far and (copy.copy(anchored), far)
+
     def has_kernel(self, key: str) -> bool:
         lists = (fit.packing + fit.launches for fit in self._anchored + self._fits)
         return any(launch.kernel.key == key for launches in lists for launch in launches)
@@ -93,6 +103,7 @@ class Stretchable:
             if candidate.scratch().keys() <= anchored.scratch.keys():
                 fit = Fit(step.problem, candidate, anchored.steps)
                 if fit.packing == anchored.packing:
+                    fit.others = anchored.others
                     return fit
         return None
 

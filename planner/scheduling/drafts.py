@@ -99,6 +99,16 @@ class Drafts:
                     break
         return anchor
 
+    def far_from(self, form: Form, sizes: Sizes) -> Sizes | None:
+        """Where only growing sizes change: others of the form, and far from these."""
+        if any(n != 1 for name, n in sizes.items() if name not in self._growing):
+            return None
+        for factor in (4, 1 / 4):
+            moved = {x: int(factor * n) + 1 for x, n in sizes.items() if x in self._growing}
+            if form.holds(far := {**sizes, **moved}):
+                return far
+        return None
+
     def schedule(self, program: Program) -> Schedule:
         estimator = self._estimator
         menus = estimator.menus(program)

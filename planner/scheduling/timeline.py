@@ -83,7 +83,8 @@ def timeline(
         dispatcher.wait(home, [launches[step][-1] for step in ordering.tails])
         end_s = max(end_s, dispatcher.host_s - home.dispatch_s) + home.fork_s / 2
     # A call's cost is measured for two inputs and an output, and grows with further arrays.
-    call_s = home.call_s * max(1, program.ports / 3)
+    # Those that are carried stay bound.
+    call_s = home.call_s * max(1, (program.ports - 2 * program.carried) / 3)
     # Half of a roundtrip passes before the first launch starts, and half after the last has ended.
     origin_s = call_s + home.roundtrip_s / 2
     steps = {

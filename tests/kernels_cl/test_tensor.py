@@ -70,6 +70,16 @@ def test_every_kernel_and_every_case(emulating, cpu, instruction, operation, dty
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_every_kernel_for_narrow_weights_on_every_case(emulating, cpu, dtype):
+    device, names = replace(with_tensor_cores(cpu, "mma"), compute_units=2), set()
+    for problem in cases_of(*operations(["narrow_matmul"]), dtype, device):
+        if found := on_tensor_cores(applicable(problem, device)):
+            assert_all_right(emulating, problem, found)
+            names.update(each.name for each in found)
+    assert names == {f"narrow_mma_{warps}" for warps in (1, 2, 4, 8)}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("operation", operations(["conv2d", "pool2d"]), ids=lambda each: each.name)
 def test_the_other_kernels_for_channels_last(session, cpu, operation, dtype):
     device, ran = with_tensor_cores(cpu, "wgmma"), set()

@@ -20,15 +20,15 @@ import kernels_cl
 from kernels_cl.kernel import for_bfloat16, source_of
 from kernels_cl.runtime.session import Session
 
-_REAL, _REAL_WARP = (
-    source_of(Path(kernels_cl.__file__).parent / name)
-    for name in ("tensor/ptx.h", "attention/warp.h")
-)
-_OPENCL, _PTX, _WARP = (
-    source_of(Path(__file__).with_name(name)) for name in ("opencl.h", "ptx.h", "warp.h")
-)
+_OPENCL = source_of(Path(__file__).with_name("opencl.h"))
+_STAND_INS = {
+    source_of(Path(kernels_cl.__file__).parent / real): source_of(
+        Path(__file__).with_name(real.name)
+    )
+    for real in map(Path, ("tensor/ptx.h", "attention/warp.h", "narrow/pairs.h"))
+}
 _TYPES_BY_BYTES = {240: "Product", 32: "Epilogue", 128: "Windows", 16: "Sides", 4: "int"}
-_TYPES_BY_BYTES |= {312: "Attention", 48: "Place"}
+_TYPES_BY_BYTES |= {312: "Attention", 48: "Place", 20: "Layout"}
 _COMPILE = ["cc", "-xc", "-", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-lm"]
 _COMPILE += ["-U_FORTIFY_SOURCE", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
 _RUN = """
@@ -57,7 +57,7 @@ class Emulating(Session):
         self._fault = fault
 
     def bind(self, launch, buffers, spare=None):
-        if _REAL not in source_of(launch.kernel.path):
+        if not any(real in source_of(launch.kernel.path) for real in _STAND_INS):
             return super().bind(launch, buffers, spare)
         return SimpleNamespace(enqueue=partial(self._run, launch, buffers))
 
@@ -79,7 +79,9 @@ class Emulating(Session):
 
 @cache
 def _built(kernel, scalar_bytes, fault):
-    source = source_of(kernel.path).replace(_REAL, _PTX).replace(_REAL_WARP, _WARP)
+    source = source_of(kernel.path)
+    for real, stand_in in _STAND_INS.items():
+        source = source.replace(real, stand_in)
     source = (for_bfloat16 if kernel.dtype == "bfloat16" else str)(source.replace(*fault))
     source = re.sub(r"\((uint2|uint4|float2|float4)\)\(", r"MAKE(\1, ", source)
     arguments = (

@@ -1,9 +1,8 @@
 """Resident kernels. Only a GPU runs their PTX, so here the steps that one is given are launched
-one by one: from its own arguments, and with each phase backwards."""
+one by one: from its own arguments and constants, and with each phase backwards."""
 
 import itertools
 import shutil
-import struct
 import subprocess
 from dataclasses import replace
 from types import SimpleNamespace
@@ -18,8 +17,9 @@ from examples.generate_text import generated, planned
 from kernels_cl.errors import KernelError
 from kernels_cl.kernel import Kernel, Launch
 from kernels_cl.resident import steps
-from kernels_cl.resident.linking import ROW_BYTES, linked
+from kernels_cl.resident.linking import SLOTS, Form, linked
 from kernels_cl.runtime.session import Session
+from planner.scheduling.drafts import Drafts
 from tests.helpers import MADE_UP_GPU
 from tests.planner.models import Steady, use_models
 
@@ -33,18 +33,26 @@ PTX = b"""
 // A comment with a brace {
 .entry one(
 	.param .u64 .ptr .global .align 4 one_param_0,
-	.param .align 8 .b8 one_param_1[16],
+	.param .align 8 .b8 one_param_1[32],
 	.param .u64 .ptr .global .align 4 one_param_2
 )
 .reqntid 128, 1, 1
 {
 	.reg .b32 %r<6>;
-	.reg .b64 %rd<3>;
+	.reg .b64 %rd<7>;
 	.shared .align 4 .u32 one_$_count;
 	.shared .align 16 .b8 one_$_sums[512];
 	ld.param.u64 %rd1, [one_param_0];
 	ld.param.u64 %rd2, [one_param_2];
 	ld.param.u32 %r1, [one_param_1+8];
+	mov.b64 %rd3, one_param_1;
+	add.s64 %rd4, %rd3, 24;
+	ld.param.v2.u32 {%r2, %r3}, [%rd4+-8];
+	ld.param.s32 %rd5, [%rd4];
+	add.s64 %rd6, %rd3, 4;
+	ld.param.u32 %r4, [%rd6];
+	add.s64 %rd6, %rd6, 4;
+	add.s64 %rd1, %rd1, %rd5;
 	mov.b32 %r2, %envreg3;
 	mov.u32 %r3, %ctaid.x;
 	mov.u32 %r4, %ntid.x;
@@ -57,11 +65,13 @@ PTX = b"""
 }
 .metadata_section { .metadata 0 { "cl_kernel_attributes", "one" } }
 \0"""
-LAUNCH = Launch(Kernel("one", "one.cl", "float32"), 1, 128, ("x", bytes(16), "out"))
+SCALARS = np.int32([0, 1, 2, 3, 4, 5, -2, 7]).tobytes()
+LAUNCH = Launch(Kernel("one", "one.cl", "float32"), 1, 128, ("x", SCALARS, "out"))
+GENERAL, SPECIAL = Form.of(LAUNCH, None, ()), Form.of(LAUNCH, frozenset([(1, 5)]), {"x"})
 
 
 def test_a_body_takes_its_group_its_buffers_and_its_memory_from_the_frame():
-    text = linked([(LAUNCH, PTX)] * 2, steps=5, buffers=3).decode()
+    text = linked([(GENERAL, PTX)] * 2, steps=5, buffers=3).decode()
     body = text[text.index("FORM1:") : text.index("RAN:")]
     for line in (
         "ld.shared.u64 %rd2, [pointers+8];",
@@ -79,17 +89,22 @@ def test_a_body_takes_its_group_its_buffers_and_its_memory_from_the_frame():
     assert [text.count(x) for x in (".version", ".entry", "helper_0", "pool[528]")] == [1] * 4
 
 
-def test_a_rehearsal_holds_every_store_back():
-    launch = replace(LAUNCH, kernel=Kernel("one", "sweep.cl", "float32"))
-    assert b"@%own_real st.global.u32 [%rd2]" in linked([(launch, PTX)], steps=1, buffers=2)
-    for other in (b"red.global.add", b"@%p1 st.global"):
-        with pytest.raises(KernelError, match="held back"):
-            linked([(launch, PTX.replace(b"st.global", other))], steps=1, buffers=2)
+def test_a_body_has_the_scalars_that_stay_as_numbers_and_streams_its_weights():
+    text = linked([(SPECIAL, PTX)], steps=1, buffers=2).decode()
+    for line in (
+        "mov.b32 %r1, 0x2;",
+        "mov.b32 %r2, 0x4;",
+        "ld.param.u32 %r3, [%rd4+-4];",
+        "mov.b64 %rd5, 0xfffffffffffffffe;",
+        "ld.param.u32 %r4, [%rd6];",
+        "ld.global.cs.u32 %r5, [%rd1];",
+    ):
+        assert line in text
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="NVIDIA's assembler isn't installed")
 def test_the_assembler_takes_it(tmp_path):
-    (tmp_path / "all.ptx").write_bytes(linked([(LAUNCH, PTX)] * 2, steps=5, buffers=3))
+    (tmp_path / "all.ptx").write_bytes(linked([(GENERAL, PTX), (SPECIAL, PTX)], 5, 3))
     subprocess.run(["ptxas", "-arch=sm_90", "all.ptx"], cwd=tmp_path, check=True)
     assert (tmp_path / "elf.o").stat().st_size
 
@@ -100,7 +115,7 @@ def test_the_assembler_takes_it(tmp_path):
 )
 def test_what_the_frame_cant_stand_in_for_is_refused(old, new):
     with pytest.raises(KernelError, match="PTX"):
-        linked([(LAUNCH, PTX.replace(old, new))], steps=1, buffers=2)
+        linked([(GENERAL, PTX.replace(old, new))], steps=1, buffers=2)
 
 
 @pytest.fixture
@@ -113,19 +128,28 @@ def runs(monkeypatch):
         put = arguments.__setitem__
         return SimpleNamespace(set_arg=put, _set_arg_buf=put, given=(session, arguments, *given))
 
-    def enqueue(resident, queue, wait_for=None):
-        session, arguments, forms, count, buffers = resident.kernel.given
+    def as_written(form, n, given):
+        if not form.constants[n]:
+            return given
+        varies = [(n, at // 4) in form.varying for at in range(len(given))]
+        return bytes(
+            x if own else y for x, y, own in zip(given, form.constants[n], varies, strict=True)
+        )
+
+    def enqueue(part, queue, wait_for):
+        session, arguments, forms, count, buffers = part.kernel.given
         _, table, codes, groups, *rest = (arguments[n] for n in range(len(arguments)))
         others, launches = iter(rest[buffers:]), []
-        for (form, _), number in zip(forms, np.frombuffer(groups, np.uint32), strict=True):
-            own = [x if isinstance(x, str) else next(others) for x in form.arguments]
-            launches.append(replace(form, groups=int(number), arguments=own))
-        session.link.read(table, rows := np.empty((count, ROW_BYTES), np.uint8))
+        for (form, kernel), number in zip(forms, np.frombuffer(groups, np.uint32), strict=True):
+            kinds = enumerate(form.is_buffer)
+            own = ["" if x else as_written(form, n, next(others)) for n, x in kinds]
+            launches.append(Launch(kernel, int(number), form.group_size, own))
+        session.link.read(table, rows := np.empty((count, SLOTS), np.uint16))
         numbers = list(itertools.accumulate(code >> 7 for code in codes))
         phases.append(numbers[-1])
         for step in sorted(range(count), key=lambda step: (numbers[step], -step)):
-            launch = launches[codes[step] & 63]
-            slots = iter(struct.unpack_from(f"{len(launch.buffers)}H", rows[step], 8))
+            launch = launches[codes[step] & 127]
+            slots = iter(rows[step])
             own = [rest[next(slots)] if isinstance(x, str) else x for x in launch.arguments]
             named = {str(n): x for n, x in enumerate(own) if hasattr(x, "int_ptr")}
             own = tuple(str(n) if str(n) in named else x for n, x in enumerate(own))
@@ -135,8 +159,8 @@ def runs(monkeypatch):
     monkeypatch.setattr(steps, "_WARP", 1)
     monkeypatch.setattr(steps, "linked", lambda *given: given)
     monkeypatch.setattr(Session, "kernel_in", kernel_in)
-    monkeypatch.setattr(Session, "binary_of", lambda *_: b"")
-    monkeypatch.setattr(steps.Resident, "enqueue", enqueue)
+    monkeypatch.setattr(Session, "binary_of", lambda _, kernel: kernel)
+    monkeypatch.setattr(steps._Part, "enqueue", enqueue)
     return phases
 
 
@@ -152,20 +176,48 @@ def smoothed(u, turns=60):
     return u
 
 
-def test_a_decoder_gives_the_same_bits(runs, monkeypatch):
+@pytest.mark.parametrize(("parts", "sees_changes"), [(1, True), (2, True), (1, False)])
+def test_a_decoder_gives_the_same_bits(runs, monkeypatch, parts, sees_changes):
+    """Also where a scalar changes that was taken for a constant."""
+    monkeypatch.setattr(steps, "_MANY_BUFFERS", 0 if parts > 1 else 1000)
+    if not sees_changes:
+        monkeypatch.setattr(Drafts, "far_from", lambda _, form, sizes: sizes)
     config, arrays = random_llama((48, 64, 6, 3, 1), 100, True, "float32")
     found = []
     for start_ns in (0, 1e3):
         use_models(monkeypatch, lambda info, ns=start_ns: model(info, ns))
         plan = planned(config, arrays, effort="estimate")
         found.append((list(itertools.islice(generated(plan, [5, 6, 7]), 70)), plan.state()))
-        assert len(runs) == 70 * bool(start_ns)
+        assert len(runs) == 70 * parts * bool(start_ns)
     np.testing.assert_equal(*found)
-    assert runs[-1] < len(plan.at(new=1, past=72).explain()) - 6
+    assert sum(runs[-parts:]) < len(plan.at(new=1, past=72).explain()) - 6
 
     with pytest.raises(pl.PlannerError, match="100"):
         plan(plan.put(np.array([100])))
     np.testing.assert_equal(plan.state(), found[0][1])
+
+
+def test_tokens_have_one_code_with_most_scalars_in_it(runs, monkeypatch):
+    use_models(monkeypatch, model)
+    plan = planned(*random_llama((48, 64, 6, 3, 1), 100, True, "float32"), effort="estimate")
+    tokens, codes = generated(plan, [5, 6, 7]), set()
+
+    def noted(forms, *counts):
+        for form, _ in forms:
+            assert len(form.varying) < sum(map(len, form.constants)) / 4 / 3
+            words = (np.frombuffer(x, np.int32) for x in form.constants)
+            fixed = [
+                (x, (n, at) in form.varying) for n, y in enumerate(words) for at, x in enumerate(y)
+            ]
+            codes.add((form.name, *(None if varies else x for x, varies in fixed)))
+        return forms, *counts
+
+    next(tokens)
+    monkeypatch.setattr(steps, "linked", noted)
+    next(tokens)
+    first = set(codes)
+    assert len(list(itertools.islice(tokens, 200))) == 200
+    assert codes == first
 
 
 def test_a_second_text_links_and_binds_nothing(runs, monkeypatch):
