@@ -16,6 +16,7 @@ import planner as pl
 from benchmarks.contest import contest, speed_line
 from benchmarks.layer_peers import keep_freed_memory, versions
 from benchmarks.model_peers import tensor_of
+from benchmarks.predictions import timed
 from calibration.accuracy import relative_error
 from calibration.timing import Run
 from planner.reporting.text import as_text
@@ -35,15 +36,14 @@ _attend = torch.nn.functional.scaled_dot_product_attention
 
 
 def main(device: str = "cpu", dtype: str = "float32", output: Path | None = None) -> None:
-    """`output` gets the time of every candidate."""
+    """`output` gets the time of every candidate. Predictions are timed as `predictions` has it."""
     keep_freed_memory()
     info = pl.calibrate(device, dtype=dtype, progress=False).info()
     print(info, versions())
     cases = itertools.product(_CPU if info.kind == "cpu" else _GPU, (False, True))
-    rows = [_row(info.id, info.kind == "cpu", dtype, *each) for each in cases]
+    rows, plans = zip(*(_row(info.id, info.kind == "cpu", dtype, *x) for x in cases), strict=True)
     every = pd.DataFrame(rows).assign(
-        speed=lambda x: x["torch_s"] / x["ours_s"],
-        error=lambda x: x["predicted_s"] / x["ours_s"] - 1,
+        speed=lambda x: x["torch_s"] / x["ours_s"], error=timed(plans, info.id)["error"]
     )
     if output:
         every.to_csv(output, index=False)
@@ -79,7 +79,7 @@ def _row(device: str, on_cpu: bool, dtype: str, shape: tuple[int, ...], causal: 
     entrants.append(("ours", run(plan), 0.0))
     entrants.append(("torch", _back_ends(tensors, causal, on_cpu), _SPIN_S * on_cpu))
     times = pd.DataFrame([contest(entrants) for _ in range(_TURNS)]).min()
-    return {
+    row = {
         "shape": f"{'×'.join(map(str, shape))}{' causal' * causal}",
         "kernel": " ".join(plan.explain()["kernel"]),
         "predicted_s": plan.predicted_s,
@@ -87,6 +87,7 @@ def _row(device: str, on_cpu: bool, dtype: str, shape: tuple[int, ...], causal: 
         "error_ratio": errors[0] / errors[1],
         **times,
     }
+    return row, ("attention", row["shape"], plan, arrays)
 
 
 def _back_ends(tensors: list[Any], causal: bool, on_cpu: bool) -> list[Run]:

@@ -65,9 +65,9 @@ def main(
         for kind, plan in plans.items():
             at = plan.at(new=1, past=_PROMPT + _TOKENS // 2)
             frame.loc[kind, "error"] = at.predicted_s / frame["token_s"][kind] - 1
-            held = _weight_bytes(at)
-            frame.loc[kind, "bits a weight"] = round(8 * held / stored, 2)
-            frame.loc[kind, "of bandwidth"] = round(held / frame["token_s"][kind] / bandwidth, 2)
+            frame.loc[kind, "bits a weight"] = round(8 * _weight_bytes(at) / stored, 2)
+            share = _read_bytes(at) / frame["token_s"][kind] / bandwidth
+            frame.loc[kind, "of bandwidth"] = round(share, 3)
         print(as_text(frame.reset_index(names=name)), flush=True)
 
 
@@ -120,9 +120,17 @@ def _from_onnx(config: peers.Config, arrays: peers.Arrays, info: Any) -> dict[st
 
 
 def _weight_bytes(plan: pl.Plan) -> int:
-    memory = plan._schedule.memory
-    kept = set(plan._schedule.program.constants).union(*memory.packings.values()) - memory.passing
-    return sum(memory.sizes[name] for name in kept)
+    """Equal constants, such as a table that is the head too, have one buffer."""
+    memory, constants = plan._schedule.memory, plan._schedule.program.constants
+    kept = set(constants).union(*memory.packings.values()) - memory.passing
+    same = {name: id(plan._setting.weights.interned(x)) for name, x in constants.items()}
+    return sum({same.get(name, name): memory.sizes[name] for name in kept}.values())
+
+
+def _read_bytes(plan: pl.Plan) -> int:
+    """Of the products' weights."""
+    products = (x for x in plan._schedule.program.steps if x.problem.kind == "matmul")
+    return sum(plan._schedule.memory.weight_bytes[step.number] for step in products)
 
 
 def by_plan(plan: pl.Plan, prompt: list[int]) -> Any:

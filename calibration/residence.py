@@ -9,6 +9,7 @@ from calibration.timing import Run, bursts
 from calibration.workbench import runner
 from kernels_cl.errors import KernelError
 from kernels_cl.generated import Elementwise
+from kernels_cl.generated.expression import Term
 from kernels_cl.kernel import Launch
 from kernels_cl.offers import applicable
 from kernels_cl.operand import Operand
@@ -16,23 +17,25 @@ from kernels_cl.resident.steps import Resident, Turn
 from kernels_cl.runtime.session import Session
 
 _log = logging.getLogger("clplan.build")
-_FEW, _MANY = 50, 250
-_ROUNDS = 60
-_SHORT, _LONG = 2**10, 2**20 + 5
+_FEW, _MANY = 200, 600
+_ROUNDS = 40
+_PER_UNIT, _LONG = 2**10, 2**20 + 5
+"""Elements. With a group on each unit, all of them have to meet."""
 
 
 def resident_ns(session: Session, empty: Run) -> dict[str, Any]:
     """The two figures, or none where such a kernel can't be built or is wrong."""
     if not session.info.tensor_cores:
         return {}
+    short = _PER_UNIT * session.info.compute_units
     try:
-        _passing_on(session, _LONG, _FEW)
-        few, many = (_passing_on(session, _SHORT, steps) for steps in (_FEW, _MANY))
+        _passing_on(session, _LONG, _FEW, 1)
+        few, many = (_passing_on(session, short, steps, _FEW) for steps in (_FEW, _MANY))
     except KernelError as error:
         _log.warning("Plans on %s won't be resident kernels. %s", session.info, error)
         return {}
-    buffers = {name: session.upload(np.zeros(_SHORT, np.float32)) for name in ("x0", "out")}
-    alone = runner(session, [session.bind(_turning(session, _SHORT), buffers)])
+    buffers = {name: session.upload(np.zeros(short, np.float32)) for name in ("x0", "x1", "out")}
+    alone = runner(session, [session.bind(_turning(session, short), buffers)])
     # The host's pace changes by more than a phase lasts, so differences are taken within a round.
     empty_s, alone_s, few_s, many_s = np.array(bursts([empty, alone, few, many], _ROUNDS, 0.0005))
     phase_s = (many_s - few_s) / (_MANY - _FEW)
@@ -42,17 +45,24 @@ def resident_ns(session: Session, empty: Run) -> dict[str, Any]:
 
 
 def _turning(session: Session, length: int) -> Launch:
-    """It copies a vector backwards, so that each group reads what another wrote."""
+    """It adds to a vector that it takes backwards, so that each group reads what another wrote."""
     out = Operand.dense("float32", (length,))
-    problem = Elementwise.copy(out.every([range(length - 1, -1, -1)]), out)
+    loads = (Term("load", out.dtype, slot=slot) for slot in range(2))
+    inputs = out.every([range(length - 1, -1, -1)]), out
+    problem = Elementwise((*loads, Term("add", out.dtype, (0, 1))), out.shape, inputs, out)
     return applicable(problem, session.info)[0].launches()[0]
 
 
-def _passing_on(session: Session, length: int, steps: int) -> Run:
-    """From buffer to buffer, round a ring in which old values wait to be read by mistake."""
+def _passing_on(session: Session, length: int, steps: int, addends: int) -> Run:
+    """From buffer to buffer, round a ring in which old values wait to be read by mistake. Many
+    addends push each other out of the cache, as a program's weights do."""
     rng, names = np.random.default_rng(0), [f"x{n}" for n in range(7)]
     buffers = {name: session.upload(rng.random(length, np.float32)) for name in names}
-    ends = ({"x0": names[n % 7], "out": names[(n + 1) % 7]} for n in range(steps))
+    buffers |= {f"w{n}": session.upload(np.zeros(length, np.float32)) for n in range(addends)}
+    ends = (
+        {"x0": names[n % 7], "x1": f"w{n % addends}", "out": names[(n + 1) % 7]}
+        for n in range(steps)
+    )
     launches = list(map(_turning(session, length).renamed, ends))
     resident = Resident(session, launches, [Turn(n % 2, True) for n in range(steps)], buffers)
     for _ in range(3):

@@ -171,6 +171,10 @@ class Candidate(ABC):
         """For its problem at another size, if that is quicker than looking through all offers."""
         return None
 
+    def moved(self, problem: Any, launches: Sequence[Launch]) -> list[Launch] | None:
+        """Its launches, if they need only new offsets to solve this problem instead."""
+        return None
+
     def shortened(self) -> "tuple[Problem, Candidate] | None":
         """The same kernels on less of the same buffers, where even one result is slow to check."""
         return None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from operator import ne
 from pathlib import Path
 from typing import Any
 
@@ -107,8 +108,11 @@ class Launch:
 
     def scalars_since(self, old: "Launch") -> list[tuple[int, Any]] | None:
         """Those that differ, with their places. None if more does than those and its groups."""
-        same = [(x.kernel.key, x.group_size, x.bounds, x.buffers) for x in (self, old)]
-        return self.arguments_since(old) if same[0] == same[1] else None
+        if any(map(ne, *((x.kernel.key, x.group_size, x.bounds) for x in (self, old)))):
+            return None
+        changed = self.arguments_since(old)
+        moves = any(type(x) is str or type(old.arguments[n]) is str for n, x in changed)
+        return None if moves else changed
 
     def arguments_since(self, old: "Launch") -> list[tuple[int, Any]]:
         """Those that differ from another launch's of the same kernel, with their places."""

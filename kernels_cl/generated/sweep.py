@@ -225,6 +225,24 @@ class Sweep:
         arguments = (*(None, bytes(4)) * bool(bounds), *names, *scalars, sweep)
         return Launch(kernel, groups, items, arguments, bounds=bounds)
 
+    def moved(self, problem: Generated, launch: Launch) -> Launch | None:
+        """Its launch, where only offsets differ, as they do when a cache is appended to."""
+        old, (*others, packed) = self.problem, launch.arguments
+        if problem.space != old.space or problem.expression != old.expression:
+            return None
+        sweep = bytearray(packed)  # type: ignore[arg-type]
+        pairs = zip((*problem.inputs, problem.out), (*old.inputs, old.out), strict=True)
+        for slot, (x, y) in enumerate(pairs):
+            if (x.shape, x.strides) != (y.shape, y.strides):
+                return None
+            if (x.offset - y.offset) % 4 and self._lane_stride(slot) == 1:
+                return None
+            struct.pack_into("q", sweep, 8 * (1 + RANK) * slot, x.offset)
+        arguments = (*others, bytes(sweep))
+        return Launch(
+            launch.kernel, launch.groups, launch.group_size, arguments, bounds=launch.bounds
+        )
+
     @property
     def _taken(self) -> frozenset[int]:
         return frozenset(slot for slot, _ in census_of(self.problem.expression).taken)

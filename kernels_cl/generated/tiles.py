@@ -1,9 +1,8 @@
 """Elementwise expressions, in tiles of two axes: the result's fastest, and one more."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from operator import ne
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 from costmodels import DeviceInfo, Work
@@ -56,12 +55,9 @@ class Tiles(OneSweep):
     def name(self) -> str:
         return "tiles" if self.sweep.along else "tiles_across"
 
-    def resized(self, problem: Elementwise) -> "Tiles | None":
-        """Where only offsets differ, as they do when a cache is appended to."""
-        layouts = ([x.strides for x in (*p.inputs, p.out)] for p in (problem, self.sweep.problem))
-        if problem.space != self.sweep.problem.space or ne(*layouts):
-            return None
-        return Tiles(replace(self.sweep, problem=problem))
+    def moved(self, problem: Elementwise, launches: Sequence[Launch]) -> list[Launch] | None:
+        launch = self.sweep.moved(problem, launches[0])
+        return [launch] if launch else None
 
 
 def _candidates(problem: Elementwise, device: DeviceInfo) -> Iterator[Tiles]:

@@ -51,7 +51,7 @@ def cases(dtype: str) -> Iterator[NarrowMatmul]:
     """Ragged tiles and panels, a short last block, and several passes and tasks. No float64."""
     sizes = [(1, 1, 16, 16), (1, 150, 1104, 32), (3, 64, 80, 64), (13, 35, 608, 608)]
     sizes += [(2, 48, 2128, 16), (401, 70, 48, 32), (7, 130, 1120, 48), (5, 20, 48, 32)]
-    sizes += [(2, 20, 4368, 96)]
+    sizes += [(1, 90, 4384, 128), (1, 300, 800, 32), (1, 20, 288, 288)]
     endings = itertools.cycle([None, *EXAMPLES])
     for n, (size, bits) in enumerate(itertools.product(sizes * (dtype != "float64"), (4, 8))):
         format = Format(4 if bits == 4 else 8, size[3])

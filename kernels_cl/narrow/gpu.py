@@ -93,22 +93,24 @@ class OnTensorCores(Candidate):
 
     def rejected(self) -> str | None:
         (rows, terms), block = self.problem.a.shape, self.problem.format.block
-        if block % _PIECE and block < terms:
-            return f"takes blocks of a multiple of {_PIECE} terms, not {block}"
-        return f"suits under {_FEWEST_ROWS} rows, not {rows}" if rows >= _FEWEST_ROWS else None
+        if terms < _RUN or terms % _PIECE:
+            return f"takes a multiple of {_PIECE} terms from {_RUN} on, not {terms}"
+        if block < terms and block != _PIECE << self._block_bits():
+            return f"takes blocks of {_PIECE} terms times a power of two, not {block}"
+        return f"takes one row, not {rows}" if rows > 1 else None
 
     def resized(self, problem: NarrowMatmul) -> "OnTensorCores":
         return replace(self, problem=problem)
 
     def work(self) -> tuple[Work, ...]:
-        problem, (m, k), groups = self.problem, self.problem.a.shape, self._groups()
-        steps, weights = ceil_div(k, _RUNS * _RUN * self.warps), problem.out.size * k / groups
-        tiles = ceil_div(self._tiles(), groups)
-        work = problem.work(self._kernel().key, groups, (tiles * steps, tiles, weights), 0)
-        return (work._replace(moved_bytes=work.moved_bytes + (m - 1) * problem.weight_bytes),)
+        problem, k, groups = self.problem, self.problem.a.shape[1], self._groups()
+        steps, tiles = ceil_div(k, _RUNS * _RUN * self.warps), ceil_div(self._tiles(), groups)
+        counts = tiles * steps, tiles, problem.out.size * k / groups
+        return (problem.work(self._kernel().key, groups, counts, 0),)
 
     def launches(self) -> tuple[Launch, ...]:
-        own = (struct.pack("I", each) for each in (self.warps, self._groups()))
+        numbers = self.warps.bit_length() - 1, self._block_bits(), self._groups()
+        own = (struct.pack("I", each) for each in numbers)
         arguments = (*self.problem.arguments(), *own)
         return (Launch(self._kernel(), self._groups(), _ITEMS, arguments),)
 
@@ -116,8 +118,10 @@ class OnTensorCores(Candidate):
         return min(self._tiles(), _GROUPS_PER_UNIT * self.device.compute_units)
 
     def _tiles(self) -> int:
-        panels = self.problem.codes.shape[0]
-        return self.problem.a.shape[0] * ceil_div(panels * self.warps, _WARPS[-1])
+        return ceil_div(self.problem.codes.shape[0] * self.warps, _WARPS[-1])
+
+    def _block_bits(self) -> int:
+        return (ceil_div(self.problem.format.block, _PIECE) - 1).bit_length()
 
     def _kernel(self) -> Kernel:
         path = Path(__file__).with_name("narrow_tensor.cl")

@@ -21,6 +21,7 @@ _HEADER = re.compile(r"(?m)^\s*\.(?:version|target|address_size)\b.*")
 _SHARED = re.compile(r"\.shared\s+\.align\s+(\d+)\s+\.[a-z](\d+)\s+([\w$]+)(?:\[(\d+)\])?\s*;")
 _DEFINED = re.compile(r"\.func\s*(?:\([^)]*\))?\s*([\w$]+)|\.b8\s+([\w$]+)\[\d+\]\s*=")
 _OF_THE_GRID = re.compile(r"%(?:n?ctaid\.x|ntid\.x|envreg|\w*cluster|gridid)|\bbar(?:rier)?\.")
+_REGISTERS_OF = re.compile(r"\.reg\s+\.(pred|[bf](\d+))\s+(%[a-z]+)<(\d+)>;")
 _WAITS_ITSELF = re.compile(r"\b(?:mbarrier|cp\.async|exit)\b")
 
 
@@ -118,6 +119,7 @@ def _body(number: int, form: Form, binary: bytes) -> _Body:
     }
     for old, new in changes.items():
         text = re.sub(old, new, text)
+    text = _REGISTERS_OF.sub(_with_zeros, text)
     barrier = re.compile(r"\b(bar(?:rier)?\.sync)\s+0;")
     if odd := _OF_THE_GRID.search(barrier.sub("", text) + beside) or _WAITS_ITSELF.search(text):
         raise KernelError(f"The PTX of {form.name} has {odd[0]}.")
@@ -125,6 +127,14 @@ def _body(number: int, form: Form, binary: bytes) -> _Body:
     idle = f"setp.ge.u32 %own_p, %own_item, {form.group_size};\n@%own_p bra RAN;"
     header = "\n".join(each.strip() for each in _HEADER.findall(ptx))
     return _Body(header, beside, parameters, f"FORM{number}:\n{idle}\n{{{text}}}\n", shared_bytes)
+
+
+def _with_zeros(declared: re.Match[str]) -> str:
+    """A register that some path reads unset would keep its place through all other bodies. The
+    assembler drops the zeros that nothing reads."""
+    kind, bits, name, count = declared.groups()
+    move = f"mov.b{bits}" if bits else f"mov.{kind}"
+    return declared[0] + "".join(f"\n{move} {name}{n}, 0;" for n in range(int(count)))
 
 
 def _renamed(text: str, name: str, new: str) -> str:

@@ -133,7 +133,10 @@ class Executable:
         for name in ports:
             uses[name] += resident.uses_of(name) if resident else ()
         named = enumerate((*inputs.items(), *outputs.items()))
-        self._ports = [Port(operand, uses[name], number) for number, (name, operand) in named]
+        # An output that is appended to an input is that array again.
+        self._ports = [
+            Port(operand, uses.pop(name, []), number) for number, (name, operand) in named
+        ]
         self.inputs, self.outputs = self._ports[: len(inputs)], self._ports[len(inputs) :]
         self._last: cl.Event | None = None
         self._allocator = ImmediateAllocator(session.queue)
@@ -149,7 +152,7 @@ class Executable:
             self._seconds += route.seconds
             if bound.launch.bounds:
                 places = [(bound.kernel, 0), *(resident.places_of(index, 0) if resident else ())]
-                self._flagging += ((*each, len(checks)) for each in places)
+                self._flagging += ((kernel, place, len(checks)) for kernel, place in places)
                 checks += ((route.label, bounds) for bounds in bound.launch.bounds)
         self.flags: Flags | None = None
         if checks:

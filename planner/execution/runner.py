@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 from kernels_cl import host
@@ -30,11 +30,20 @@ class Fit:
         self, problem: Problem, candidate: Candidate, steps: Mapping[int, Mapping[str, str]]
     ) -> None:
         self.problem, self.scratch, self.steps = problem, candidate.scratch(), steps
+        self._candidate = candidate
         every = candidate.launches()
         self.packing = [each for each in every if each.once]
         self.launches = [each for each in every if not each.once]
         self.others: Sequence[Fit] | None = ()
         """At other sizes, which show what changes. With None, anything may."""
+
+    def moved(self, problem: Problem) -> Self | None:
+        """For a problem that needs only new offsets."""
+        if (launches := self._candidate.moved(problem, self.launches)) is None:
+            return None
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__ | {"problem": problem, "launches": launches}
+        return other
 
     def varying(self, n: int) -> frozenset[Word] | None:
         """In the scalars of a launch."""
@@ -44,7 +53,7 @@ class Fit:
         changes = (differing(self.launches[n], other.launches[n]) for other in self.others)
         return frozenset[Word]().union(*changes)
 
-    @cached_property
+    @property
     def renamed(self) -> Mapping[int, list[Launch]]:
         return {n: [x.renamed(names) for x in self.launches] for n, names in self.steps.items()}
 

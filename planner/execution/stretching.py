@@ -58,8 +58,11 @@ class Stretchable:
         schedule, needs = self.schedule, dict(self._sized)
         for number, anchored in enumerate(self._anchored):
             step = program.steps[next(iter(anchored.steps))]
-            if step.problem != (fit := self._fits[number]).problem:
-                if (found := self._fitted(step, anchored)) is None:
+            if (
+                step.problem is not (fit := self._fits[number]).problem
+                and step.problem != fit.problem
+            ):
+                if (found := fit.moved(step.problem) or self._fitted(step, anchored)) is None:
                     return None
                 fit = self._fits[number] = found
             for role, size_bytes in fit.scratch.items():
@@ -85,7 +88,7 @@ class Stretchable:
             step = other.steps[next(iter(anchored.steps))]
             if step.problem is not anchored.problem:
                 far = self._fitted(step, anchored) if is_telling else None
-                anchored.others = far and (copy.copy(anchored), far)
+                anchored.others = (copy.copy(anchored), far) if far else None
 
     def has_kernel(self, key: str) -> bool:
         lists = (fit.packing + fit.launches for fit in self._anchored + self._fits)

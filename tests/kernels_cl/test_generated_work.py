@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 
 import planner as pl
+from kernels_cl.generated import Elementwise
 from kernels_cl.generated.caches import Caches, Loop, Stream, traffic
 from kernels_cl.generated.census import timed_name
 from kernels_cl.generated.functions import FUNCTIONS
+from kernels_cl.offers import applicable
+from kernels_cl.operand import Operand
+from tests.helpers import MADE_UP_GPU
 
 LINES = Caches((2**12, 2**16), 64)
 
@@ -68,3 +72,16 @@ def test_a_call_that_checks_indices_is_priced_with_its_flags():
     flags_s = 1e-9 * pl.cost_model("h200").flags_overhead_ns()
     assert added_s(lambda x, at: x[at]) == pytest.approx(flags_s)
     assert added_s(lambda x, at: x * (at[:, None] > 0)) == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("start", "pitch", "moves"), [(24, 64, True), (26, 64, False), (24, 96, False)]
+)
+def test_a_launch_that_is_moved_is_the_one_for_its_new_place(start, pitch, moves):
+    def appending(start, pitch):
+        target = Operand("float32", (3, 8), (pitch, 1), start)
+        problem = Elementwise.copy(Operand.dense("float32", (3, 8)), target)
+        return problem, applicable(problem, MADE_UP_GPU)[0]
+
+    (_, old), (problem, new) = appending(8, 64), appending(start, pitch)
+    assert old.moved(problem, old.launches()) == (list(new.launches()) if moves else None)
