@@ -46,10 +46,14 @@ class Sample(NamedTuple):
         many launches would add that error up."""
         if len(self.roundtrips_s) != len(self.timings_s):
             return statistics.median(self.timings_s)
-        device_s = statistics.median(map(operator.sub, self.timings_s, self.roundtrips_s))
+        least_s = min(roundtrip_s or math.inf, *self.roundtrips_s)
+        beside_s = (x if x < _STALLED * least_s else least_s for x in self.roundtrips_s)
+        device_s = statistics.median(map(operator.sub, self.timings_s, beside_s))
         return roundtrip_s + max(device_s, -roundtrip_s / 10)
 
 
+_STALLED = 4
+"""A roundtrip that takes so many times as long says nothing of the timing after it."""
 _JITTER = 0.05
 """The share of a dispatch by which launches differ from the empty one that it was timed on."""
 SOURCES = ("calibrated", "extrapolated", "uncalibrated")

@@ -24,7 +24,8 @@ from planner.ir.views import along, identity
 from planner.passes.base import OptimizationPass
 from planner.passes.matching import compact, written_in_place
 
-_MOST_TRIES = 2
+_MOST_TRIES, _TELLING = 2, 16
+"""Of places whose first so many values are the same."""
 _OPS = ("matmul", "narrow_matmul")
 
 
@@ -122,9 +123,15 @@ def with_views_into(source: Graph, rewritten: Graph) -> Graph:
         for turn in (np.asarray, np.transpose):
             rows, columns = (part := turn(node.value)).shape
             for whole in (each for each in wide.get(rows, ()) if each.shape[1] > columns):
-                for start in np.flatnonzero(whole[0] == part[0, 0])[:_MOST_TRIES]:
+                for start in _starts_of(part[0, :_TELLING], whole[0], columns)[:_MOST_TRIES]:
                     if same_bits(view := whole[:, start : start + columns], part):
                         return replace(node, value=turn(view))
         return node
 
     return source.rewritten(viewed)
+
+
+def _starts_of(values: NDArray[Any], row: NDArray[Any], length: int) -> NDArray[np.intp]:
+    """Of the runs of this length in a row that begin with these values."""
+    starts = np.flatnonzero(row[: len(row) - length + 1] == values[0])
+    return starts[(row[starts[:, None] + np.arange(len(values))] == values).all(1)]

@@ -62,7 +62,8 @@ def timeline(
         else:
             if weight_bytes := _weight_bytes(choice, memory):
                 if (key := id(choice.chosen)) not in cold_s:
-                    cold_s[key] = _cold_s(choice, place, memory.peaks.get(task.place, 0))
+                    peak_bytes = memory.peaks.get(task.place, 0)
+                    cold_s[key] = _cold_s(choice, place, peak_bytes, bool(openers))
                 first = first._replace(device_s=first.device_s + weight_bytes * cold_s[key])
             waits = [launches[step][-1] for step in task.waits if step != FORK]
             dispatcher.wait(overheads, waits, FORK in task.waits)
@@ -105,11 +106,12 @@ def _weight_bytes(choice: Choice, memory: Memory) -> float:
     return min(whole, choice.chosen.work[0].unique_bytes) if gathers else whole
 
 
-def _cold_s(choice: Choice, place: Place, peak_bytes: int) -> float:
+def _cold_s(choice: Choice, place: Place, peak_bytes: int, is_resident: bool) -> float:
     """What a step waits for each byte of weights that the rest has pushed out of the cache.
 
-    Calibration repeats one launch, which finds them there.
+    Calibration repeats one launch, which finds them there. A resident kernel's meetings were timed
+    with the wait for such bytes, which leaves what memory is slower than the cache.
     """
     model, own = place.model, max(work.unique_bytes for work in choice.chosen.work)
     share = model.uncached_share(peak_bytes) - model.uncached_share(own)
-    return 1e-9 * max(share, 0.0) / model.memory_bw()
+    return 1e-9 * max(share, 0.0) * (1 / model.memory_bw() - is_resident / model.bandwidth(0))

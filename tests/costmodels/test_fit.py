@@ -166,3 +166,9 @@ def test_a_refresh_doesnt_slow_again_what_was_sampled_on_a_slow_machine():
     usual = errors(fitted(device, samples), samples)
     assert np.median(np.abs(errors(CalibratedCostModel(profile), samples) - usual)) < 0.02
     assert np.median(np.abs(errors(refreshed, slow) - usual)) < 0.02
+
+
+@pytest.mark.parametrize("roundtrips_s", [(900e-6, 14e-6), (900e-6, 900e-6)])
+def test_a_stalled_roundtrip_isnt_taken_off_its_timing(roundtrips_s):
+    sample = Sample(Work("k", 1, (1,), 0, "float32", 0, 0), (400e-6, 400e-6), "", roundtrips_s)
+    assert sample.typical_s(14e-6) == pytest.approx(400e-6)
