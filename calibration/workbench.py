@@ -186,8 +186,8 @@ class Workbench:
 def _values(name: str, dtype: str) -> NDArray[Any]:
     """Small enough that a long sum of their products stays within float16."""
     rng = np.random.default_rng(list(name.encode()))
-    if name == "codes":  # Of narrow weights. Other integers may be indices, so they stay 0.
-        return rng.integers(0, 2**32, _PERIOD).astype(dtype)
+    if name == "codes":  # Of narrow weights, in any format. Other integers may be indices: 0.
+        return (rng.integers(0, 2**32, _PERIOD) & 0x3F3F3F3F).astype(dtype)
     if name == "whole":
         return rng.integers(-3, 4, _PERIOD).astype(dtype)
     return rng.uniform(-0.5, 0.5, _PERIOD).astype(dtype)

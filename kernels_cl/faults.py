@@ -16,7 +16,8 @@ class Bounds(NamedTuple):
     """With `{}` for the value."""
 
     def check(self, values: NDArray[Any]) -> None:
-        for value in (int(values.min()), int(values.max())) if values.size else ():
+        ends = (values.min(), values.max()) if values.size > 2 else values.flat
+        for value in map(int, ends):
             if not self.low <= value <= self.high:
                 raise FaultError(self.complaint.format(value))
 

@@ -17,8 +17,9 @@ _SOURCE = Path(__file__).with_name("narrow_cpu.cl")
 _DEPTH, _MAX_ROWS = 128, 384
 _AHEAD = 32
 _INTEGER_TILES = {8: Tile(5, 2, 8), 16: Tile(6, 4, 16)}
+_BYTE_TILE = Tile(3, 3, 8)
 _MOST_HELD = 2**17
-"""The elements of `a` that a task holds in 16 bits."""
+"""The elements of `a` that a task holds as integers."""
 _MOST_TILES = 8
 """Each tile of rows widens the weights again."""
 
@@ -74,7 +75,7 @@ class InRegisters(Candidate):
 
     def _kernel(self, **more: int) -> Kernel:
         rows, vectors, width = self.tile
-        name = f"{self.strategy}_{rows}x{self.tile.columns}"
+        name = f"{self.strategy}_{rows}x{self.tile.columns}" + "_bytes" * (more.get("TERMS") == 4)
         defines = {"TILE_M": rows, "VECTORS": vectors, "WIDTH": width, "AHEAD": _AHEAD}
         return self.problem.kernel(_SOURCE, name, **defines, **more)
 
@@ -94,6 +95,9 @@ class Widening(InRegisters):
 class Integers(InRegisters):
     strategy = "integers"
 
+    terms: int = 2
+    """In each lane."""
+
     def rejected(self) -> str | None:
         if not self._most_rows():
             return f"takes at most {_MOST_HELD // self.tile.rows:,} terms"
@@ -110,7 +114,8 @@ class Integers(InRegisters):
 
     def _kernel(self, **more: int) -> Kernel:
         depth = _DEPTH * (3 if self.tile.width == 8 else 2)
-        return InRegisters._kernel(self, DEPTH=depth, MAX_ROWS=_MAX_ROWS, HELD=_MOST_HELD)
+        sizes = {"DEPTH": depth * self.terms // 2, "MAX_ROWS": _MAX_ROWS, "HELD": _MOST_HELD}
+        return InRegisters._kernel(self, TERMS=self.terms, **sizes)
 
 
 def _registers(problem: NarrowMatmul, device: DeviceInfo) -> tuple[bool, int]:
@@ -132,9 +137,11 @@ def _widening(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
 
 
 def _integers(problem: NarrowMatmul, device: DeviceInfo) -> Iterator[Candidate]:
-    bits, block, whole = problem.format
+    bits, block, whole, small = problem.format
     is_plain = (bits, problem.dtype) == (8, "float32") and block >= problem.a.shape[1]
     if whole and is_plain and (tile := _INTEGER_TILES.get(_registers(problem, device)[1])):
+        if small and tile.width == _BYTE_TILE.width:
+            yield Integers(problem, device, _BYTE_TILE, 4)
         yield Integers(problem, device, tile)
 
 

@@ -42,7 +42,7 @@ def sample(rng: np.random.Generator, dtype: str, flops: float, size_bytes: float
     n = round_up(max(1, int(weights / k)), PANEL if rng.random() < 0.8 else 1)
     format = Format(4 if is_narrowest else 8, int(rng.choice([32, 32, 128, k])))
     if dtype == "float32" and rng.random() < 0.3:
-        format = Format(8, k, whole=True)
+        format = Format(8, k, whole=True, small=bool(k // (2 * STEP) % 2))
     epilogue = EXAMPLES[rng.integers(len(EXAMPLES))] if rng.random() < 0.2 else None
     return dense_product(dtype, m, n, k, format, rng.random() < 0.5, int(rng.integers(3)), epilogue)
 
@@ -57,4 +57,5 @@ def cases(dtype: str) -> Iterator[NarrowMatmul]:
         format = Format(4 if bits == 4 else 8, size[3])
         yield dense_product(dtype, *size[:3], format, n % 3 > 0, n // 2 % 3, next(endings))
     for n, (m, columns, k, _) in enumerate(sizes * (dtype == "float32")):
-        yield dense_product(dtype, m, columns, k, Format(8, k, True), n % 3 > 0, n % 3)
+        for small in (False, True):
+            yield dense_product(dtype, m, columns, k, Format(8, k, True, small), n % 3 > 0, n % 3)

@@ -3,7 +3,7 @@
 //
 // Without DEPTH, each tile widens its weights in registers as it goes. With it, a task widens DEPTH
 // terms of a tile's columns into private memory, and all of its rows share them. With HELD, it
-// widens them to 16 bits, as it does its rows of `a`, and multiplies those in pairs.
+// keeps them as integers, as it does its rows of `a`: see integers.h.
 
 #include "types.h"
 #include "out_of_line.h"
@@ -52,55 +52,32 @@ typedef JOIN(uchar, WIDTH) loose_octets __attribute__((aligned(1)));
 
 #if defined(HELD)
 
-// Each lane has two numbers of 16 bits, and gets the sum of their products.
-INLINE intv pair_products(intv x, intv y) {
-#if WIDTH == 8 && defined(__AVX2__)
-    return __builtin_ia32_pmaddwd256(as_short16(x), as_short16(y));
-#elif EXTENDED
-    typedef short halves __attribute__((ext_vector_type(2 * WIDTH)));
-    typedef int wholes __attribute__((ext_vector_type(2 * WIDTH)));
-    const wholes each = CONVERTED(__builtin_astype(x, halves), wholes) *
-                        CONVERTED(__builtin_astype(y, halves), wholes);
-    return each.even + each.odd;
-#else
-    return (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16);
-#endif
-}
+#include "integers.h"
 
-// Of each four terms, the even ones are a pair and so are the odd ones, as they lie in a word.
-OUT_OF_LINE void hold_rows(global const float *a, long count, int8 *held) {
-    NO_UNROLL for (long n = 0; n < count; n += 16) {
-#if WIDTH == 16
-        const int16 x = CONVERTED(LOAD_VEC(a + n), int16);
-#else
-        const int16 x = (int16)(CONVERTED(LOAD_VEC(a + n), int8), CONVERTED(LOAD_VEC(a + n + 8), int8));
-#endif
-        held[n / 16] = (x.s014589cd & 0xffff) | x.s2367abef << 16;
-    }
-}
-
-OUT_OF_LINE void run_columns(NARROW_ARGUMENTS, const Task task, const int column0, const int *held) {
-    intv wide[DEPTH / 2][VECTORS], zero[VECTORS];
+OUT_OF_LINE void run_columns(NARROW_ARGUMENTS, const Task task, const int column0, const int *held,
+                             const int *lows) {
+    intv wide[DEPTH / TERMS][VECTORS], zero[VECTORS];
     vec sums[MAX_ROWS * VECTORS];
     FIND_COLUMNS(column0)
-    EACH_VECTOR zero[v] = CONVERTED(ZERO(v, 0), intv) * 0x10001;
+    EACH_VECTOR zero[v] = CONVERTED(ZERO(v, 0), intv);
     NO_UNROLL for (int k0 = 0; k0 < p.k; k0 += DEPTH) {
-        const int pairs = MIN(DEPTH, p.k - k0) / 2;
-        NO_UNROLL for (int n = 0; n < pairs; n += 2) EACH_VECTOR {
-            global const uint *from = codes + code_at[v] + (k0 / 4 + n / 2) * PANEL;
+        const int lanes = MIN(DEPTH, p.k - k0) / TERMS;
+        intv totals[VECTORS];
+        EACH_VECTOR totals[v] = 0;
+        NO_UNROLL for (int n = 0; n < lanes; n += 4 / TERMS) EACH_VECTOR {
+            global const uint *from = codes + code_at[v] + (k0 + n * TERMS) / 4 * PANEL;
             PREFETCH(from + AHEAD * PANEL);
             const intv packed = JOIN(as_int, WIDTH)(LOAD_WORDS(from));
-            // The top bit of the low half keeps a borrow from the high one.
-            UNROLL for (int j = 0; j < 2; j++)
-                wide[n + j][v] = (((packed >> 8 * j & 0xff00ff) | 0x8000) - zero[v]) ^ 0x8000;
+            UNROLL for (int j = 0; j < 4 / TERMS; j++) wide[n + j][v] = LESS_ZERO(packed, j, zero[v]);
+            if (TERMS == 4) totals[v] += products_of((intv)(0x1010101), wide[n][v]);
         }
         NO_UNROLL for (int top = 0; top < task.rows; top += TILE_M) {
             const int *rows[TILE_M];
             intv tile[TILE_M][VECTORS];
-            EACH_ROW rows[i] = held + (MIN(top + i, task.rows - 1) * p.k + k0) / 2;
-            EACH_ROW EACH_VECTOR tile[i][v] = 0;
-            NO_UNROLL for (long n = 0; n < pairs; n++)
-                EACH_ROW EACH_VECTOR tile[i][v] += pair_products((intv)(rows[i][n]), wide[n][v]);
+            EACH_ROW rows[i] = held + (MIN(top + i, task.rows - 1) * p.k + k0) / TERMS;
+            EACH_ROW EACH_VECTOR tile[i][v] = totals[v] * lows[MIN(top + i, task.rows - 1)];
+            NO_UNROLL for (long n = 0; n < lanes; n++)
+                EACH_ROW EACH_VECTOR tile[i][v] += products_of((intv)(rows[i][n]), wide[n][v]);
             EACH_ROW EACH_VECTOR {
                 vec *sum = sums + (top + i) * VECTORS + v;
                 *sum = CONVERTED(tile[i][v], vec) * SCALE(v, 0) + (k0 ? *sum : 0);
@@ -191,9 +168,11 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void narrow_cpu(NARROW_ARG
     FOR_EACH_TASK(index) {
         const Task task = task_of(index, p, blocking);
 #ifdef HELD
-        int8 held[HELD / 16];
-        hold_rows(a + (long)task.row0 * p.k, task.rows * p.k, held);
-#define AND_HELD , (const int *)held
+        int8 held[HELD / TERMS / 8];
+        int lows[MAX_ROWS];
+        NO_UNROLL for (long i = 0; i < task.rows; i++)
+            lows[i] = hold_row(a + (task.row0 + i) * p.k, p.k, (int *)held + i * p.k / TERMS);
+#define AND_HELD , (const int *)held, lows
 #else
 #define AND_HELD
 #endif

@@ -20,13 +20,16 @@ class Format(NamedTuple):
     """The terms of a column that share a scale and a zero point. The last may have fewer."""
     whole: bool = False
     """The other factor holds only integers within ±255, and no sum passes 2**24."""
+    small: bool = False
+    """Beside that, each of its rows spans 255 at most, and `code - zero` is within ±64."""
 
     @property
     def per_word(self) -> int:
         return 32 // self.bits
 
     def __str__(self) -> str:
-        return f"int{self.bits} by {self.block}" + ", times integers" * self.whole
+        other = ", times bytes" if self.small else ", times integers" * self.whole
+        return f"int{self.bits} by {self.block}{other}"
 
 
 class Narrow(NamedTuple):
@@ -60,7 +63,7 @@ class Narrow(NamedTuple):
 
     def widened(self) -> NDArray[Any]:
         """A row for each column, in the type that sums are kept in."""
-        bits, block, _ = self.format
+        bits, block, *_ = self.format
         shifts = np.arange(0, 32, bits, dtype=np.uint32)[:, None]
         codes = self.codes.astype(np.uint32, copy=False)[:, :, None] >> shifts & (2**bits - 1)
         codes = codes.reshape(len(codes), -1, PANEL)[:, : self.terms]

@@ -88,6 +88,11 @@ class NarrowMatmul(Problem):
         bits = self.format.bits
         if name == "zeros" and shape != self.scales.shape:
             return np.full(shape, 2 ** (bits - 1))
+        if self.format.small and name == "whole":
+            return (rng.integers(0, 256, shape) - rng.integers(0, 256, (shape[0], 1))).astype(float)
+        if self.format.small and name in ("codes", "zeros"):
+            octets = rng.choice(np.uint8([96, 97, 128, 131, 160]), (*shape, 4))
+            return octets.view(np.uint32)[..., 0] if name == "codes" else octets[..., 0]
         if name in ("codes", "zeros"):
             return rng.integers(0, 2 ** (32 if name == "codes" else bits), shape)
         if name == "whole":

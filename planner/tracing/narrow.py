@@ -23,7 +23,7 @@ def narrow_product(x: Any, weights: Narrow) -> Traced:
 
 def narrow_rows(table: Narrow, indices: Any) -> Any:
     """`table.widened()[indices]`, in the type of the scales."""
-    recorder, (bits, block, _), terms = recorder_of(indices), table.format, np.arange(table.terms)
+    recorder, (bits, block, *_), terms = recorder_of(indices), table.format, np.arange(table.terms)
     codes, scales, zeros = (traced(recorder, each) for each in table[:3])
     rows = checked(recorder, indices, table.columns)[..., None]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from costmodels import PlannerError
+from kernels_cl.narrow.packing import STEP
 from kernels_cl.operand import ceil_div
 from planner.ir import shapes
 from planner.onnx.operators.quantised import Quantised, product, quantize
@@ -68,10 +69,12 @@ def _matmul_integer(a: Any, b: Any, a_zero_point: Any = None, b_zero_point: Any 
     if isinstance(right, Traced) or b.ndim > 2 or zeros.size not in (1, b.shape[1]) or not b.size:
         return _exactly(left, right).reshape(shape)
     zeros, sums = np.broadcast_to(zeros, b.shape)[0], []
+    is_by_row = _zero_of(a, a_zero_point, -2).shape[-1:] in ((), (1,))
     for part in _parts(right):
         weights = Quantised(b[part].T, _ONE, zeros, 0, 0, _ONE.dtype).by_rows
         assert weights is not None, "they are known, and by channel"
-        weights = weights._replace(format=weights.format._replace(whole=True))
+        small = is_by_row and not weights.terms % STEP and bool(np.abs(right[part]).max() <= 64)
+        weights = weights._replace(format=weights.format._replace(whole=True, small=small))
         sums.append(as_type(product(left[..., part], weights), "int32"))
     return reduce(np.add, sums).reshape(shape)
 

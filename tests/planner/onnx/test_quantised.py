@@ -144,6 +144,20 @@ def test_integer_products_are_exact_past_what_float32_holds(fed, dtype, from_onn
 
 
 @pytest.mark.parametrize(
+    ("most", "terms", "small"), [(64, 800, True), (65, 800, False), (64, 801, False)]
+)
+def test_weights_of_seven_bits_are_multiplied_as_bytes(most, terms, small, from_onnx, codes):
+    """Two products of 255 and 64 just fit 16 bits."""
+    a, b = codes("uint8", 7, terms), (codes("int8", terms, 19) // 2).clip(-most, most)
+    a[0, 1:], a[0, 0], b[:, 0], b[:, 1] = 255, 0, most, -most
+    inputs = {"a": a, "b": b, "a_zero": codes("uint8", 7)}
+    model, arrays = node_model("MatMulInteger", inputs, ["a"], ["int32"])
+    plan = from_onnx(model)
+    assert plan.explain()["key"].str.contains("times bytes").any() == small
+    np.testing.assert_array_equal(plan(**arrays), (a.astype(int) - inputs["a_zero"][:, None]) @ b)
+
+
+@pytest.mark.parametrize(
     "attributes", [{"pads": [1, 0, 2, 1], "strides": [2, 1]}, {"group": 2, "dilations": [2, 2]}]
 )
 def test_integer_convolutions_are_exact(attributes, from_onnx, codes):
