@@ -91,7 +91,7 @@ class NarrowMatmul(Problem):
         if self.format.small and name == "whole":
             return (rng.integers(0, 256, shape) - rng.integers(0, 256, (shape[0], 1))).astype(float)
         if self.format.small and name in ("codes", "zeros"):
-            octets = rng.choice(np.uint8([96, 97, 128, 131, 160]), (*shape, 4))
+            octets = rng.choice(np.array([96, 97, 128, 131, 160], np.uint8), (*shape, 4))
             return octets.view(np.uint32)[..., 0] if name == "codes" else octets[..., 0]
         if name in ("codes", "zeros"):
             return rng.integers(0, 2 ** (32 if name == "codes" else bits), shape)

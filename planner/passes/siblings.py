@@ -131,7 +131,7 @@ def with_views_into(source: Graph, rewritten: Graph) -> Graph:
     return source.rewritten(viewed)
 
 
-def _starts_of(values: NDArray[Any], row: NDArray[Any], length: int) -> NDArray[np.intp]:
+def _starts_of(values: NDArray[Any], row: NDArray[Any], length: int) -> Any:
     """Of the runs of this length in a row that begin with these values."""
     starts = np.flatnonzero(row[: len(row) - length + 1] == values[0])
     return starts[(row[starts[:, None] + np.arange(len(values))] == values).all(1)]
