@@ -98,7 +98,7 @@ def calibrate_device(
             if not profile.kernels:
                 again = micro.figures(lambda: None)
                 figures = replace(profile.figures.best_of(again), **micro.overheads())
-                switch = switch_ns(bench, stale, taken, profile, figures)
+                switch = switch_ns(bench, stale, taken, profile, figures, micro.empty_run)
                 staying = resident_ns(session, micro.empty_run)
                 profile = replace(profile, figures=replace(figures, switch_ns=switch, **staying))
                 # Coefficients are relative to the figures, so what else was sampled is refitted.

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from calibration.families import Family
-from calibration.sampling import visits
+from calibration.sampling import Visit, visits
 from calibration.store import Samples
-from calibration.timing import measure
+from calibration.timing import Run, measure
 from calibration.workbench import Workbench, runner
 from costmodels.calibrated import CalibratedCostModel
 from costmodels.profile import Figures, Profile
@@ -29,6 +29,7 @@ def switch_ns(
     samples: Samples,
     profile: Profile,
     figures: Figures,
+    empty: Run,
 ) -> float:
     """What a sampled launch takes longer after another than after itself.
 
@@ -37,7 +38,7 @@ def switch_ns(
     chosen: dict[str, tuple[Problem, Candidate]] = {}
     usual = [each for each in families if each.dtype == "float32"] or families
     for family in usual if profile.device.kind != "cpu" else ():
-        for sample, problem, candidate in _first_samples(family, samples, profile):
+        for sample, problem, candidate in _first_samples(bench, family, samples, profile, empty):
             if _suits(sample, figures):
                 chosen.setdefault(sample.work.kernel, (problem, candidate))
     for problem, candidate in chosen.values():
@@ -52,17 +53,23 @@ def switch_ns(
 
 
 def _first_samples(
-    family: Family, samples: Samples, profile: Profile
+    bench: Workbench, family: Family, samples: Samples, profile: Profile, empty: Run
 ) -> Iterator[tuple[Sample, Problem, Candidate]]:
-    """They are drawn again, since a run that was interrupted may have taken them."""
+    """They are drawn again, since a run that was interrupted may have taken them. Under other
+    figures, that run drew other problems, so these are timed now."""
     keys = family.builds.keys() & samples.keys()
     roofline = CalibratedCostModel(replace(profile, kernels={}))
     drawn = visits(family, keys, family.builds.keys() - keys, {}, profile.device, roofline)
     for visit in itertools.islice(drawn, _VISITS):
-        for key, candidate in visit.candidates.items():
-            sample = samples[key].get(visit.draw)
-            if sample and sample.work == candidate.work()[0]:
-                yield sample, visit.problem, candidate
+        if not (found := _of(visit, samples)):
+            visit.time(bench, fresh := Samples(), empty)
+            found = _of(visit, fresh)
+        yield from found
+
+
+def _of(visit: Visit, samples: Samples) -> list[tuple[Sample, Problem, Candidate]]:
+    pairs = ((samples.get(key, {}).get(visit.draw), x) for key, x in visit.candidates.items())
+    return [(x, visit.problem, y) for x, y in pairs if x and x.work == y.work()[0]]
 
 
 def _suits(sample: Sample, figures: Figures) -> bool:

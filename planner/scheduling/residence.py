@@ -18,6 +18,8 @@ _MOST_FORMS = 48
 _MOST_ARGUMENT_BYTES = 2**15 - 2**9
 _MOST_DISPATCHES = 8
 """Where the mean launch lasts longer than this many, there is nothing to gain."""
+_MOST_ARITHMETIC = 0.1
+"""Of the time. Kernels that keep a unit busy need more registers and more groups than it has."""
 
 
 def may_stay(choices: Sequence[Choice], place: Place) -> bool:
@@ -27,7 +29,11 @@ def may_stay(choices: Sequence[Choice], place: Place) -> bool:
         return False
     costs = [cost.device_s for choice in choices for cost in choice.chosen.costs]
     most_s = min(BRIEF_S, _MOST_DISPATCHES * overheads.dispatch_s * len(costs))
-    return _LAUNCHES[0] <= len(costs) <= _LAUNCHES[1] and sum(costs) < most_s
+    if not (_LAUNCHES[0] <= len(costs) <= _LAUNCHES[1] and sum(costs) < most_s):
+        return False
+    works = (work for choice in choices for work in choice.chosen.work)
+    busy_ns = sum(work.flops / place.model.ceiling_gflops(work.arithmetic) for work in works)
+    return 1e-9 * busy_ns < _MOST_ARITHMETIC * sum(costs)
 
 
 def staying(choices: Sequence[Choice]) -> list[Choice] | None:

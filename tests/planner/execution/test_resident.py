@@ -255,6 +255,17 @@ def test_only_many_short_launches_stay(turns, figures, stays):
     assert ("resident" in repr(plans[0])) == stays == (plans[0].predicted_s < plans[1].predicted_s)
 
 
+@pytest.mark.parametrize(("rows", "stays"), [(1, True), (256, False)])
+def test_products_that_keep_the_units_busy_dont_stay(rows, stays):
+    def chain(x, w):
+        for _ in range(60):
+            x = x @ w.T
+        return x
+
+    plan = pl.plan(chain, pl.Spec((rows, 512)), pl.Spec((512, 512)), device="h200")
+    assert ("resident" in repr(plan)) == stays
+
+
 def test_a_driver_that_refuses_it_leaves_the_launches_and_a_warning(monkeypatch, normal):
     monkeypatch.setattr(steps, "_WARP", 1)
     monkeypatch.setattr(Session, "binary_of", lambda *_: b"\x7fELF\xff")
