@@ -29,11 +29,15 @@ def may_stay(choices: Sequence[Choice], place: Place) -> bool:
         return False
     costs = [cost.device_s for choice in choices for cost in choice.chosen.costs]
     most_s = min(BRIEF_S, _MOST_DISPATCHES * overheads.dispatch_s * len(costs))
-    if not (_LAUNCHES[0] <= len(costs) <= _LAUNCHES[1] and sum(costs) < most_s):
-        return False
+    return _LAUNCHES[0] <= len(costs) <= _LAUNCHES[1] and sum(costs) < most_s
+
+
+def mostly_wait(choices: Sequence[Choice], place: Place) -> bool:
+    """Of the kernels that would be its steps."""
     works = (work for choice in choices for work in choice.chosen.work)
     busy_ns = sum(work.flops / place.model.ceiling_gflops(work.arithmetic) for work in works)
-    return 1e-9 * busy_ns < _MOST_ARITHMETIC * sum(costs)
+    total_s = sum(cost.device_s for choice in choices for cost in choice.chosen.costs)
+    return 1e-9 * busy_ns < _MOST_ARITHMETIC * total_s
 
 
 def staying(choices: Sequence[Choice]) -> list[Choice] | None:

@@ -10,7 +10,7 @@ from planner.choosing.places import Place
 from planner.lowering import Program
 from planner.scheduling.memory import Memory, assign, check_fit
 from planner.scheduling.order import Ordering, Slot, Task, ordered
-from planner.scheduling.residence import may_stay, phase_openers
+from planner.scheduling.residence import may_stay, mostly_wait, phase_openers
 from planner.scheduling.timeline import Timeline, timeline
 
 _WORTH_STAYING = 0.9
@@ -46,7 +46,8 @@ class Schedule:
         prediction = timeline(program, places, choices, ordering, memory).prediction
         parts = tuple(places), tuple(choices), ordering, memory
         own = cls(program, *parts, prediction, memory_limit)
-        if len(places) == 1 and not own.forks and may_stay(choices, places[0]):
+        is_short = len(places) == 1 and not own.forks and may_stay(choices, places[0])
+        if is_short and mostly_wait(choices, places[0]):
             order = [task.step for task in ordering.tasks]
             if openers := phase_openers(program, choices, order, memory):
                 other = replace(own, openers=openers)

@@ -266,6 +266,12 @@ def test_products_that_keep_the_units_busy_dont_stay(rows, stays):
     assert ("resident" in repr(plan)) == stays
 
 
+@pytest.mark.parametrize("device", ["h100", "h200"])
+def test_one_step_that_is_fastest_on_tensor_cores_doesnt_keep_the_rest_from_staying(device):
+    specs = pl.Spec((2048, 4), "float16"), pl.Spec((65536, 2048), "float16")
+    assert "resident" in repr(pl.plan(lambda u, w: smoothed(u).T @ w.T, *specs, device=device))
+
+
 def test_a_driver_that_refuses_it_leaves_the_launches_and_a_warning(monkeypatch, normal):
     monkeypatch.setattr(steps, "_WARP", 1)
     monkeypatch.setattr(Session, "binary_of", lambda *_: b"\x7fELF\xff")
