@@ -34,7 +34,8 @@ OUT_OF_LINE int hold_row(global const float *a, int count, int *held) {
 }
 
 // The top bit of the low half keeps a borrow from the high one.
-#define LESS_ZERO(packed, j, zero) (((((packed) >> 8 * (j) & 0xff00ff) | 0x8000) - (zero) * 0x10001) ^ 0x8000)
+#define LESS_ZERO(packed, j, zero) \
+    (((((packed) >> 8 * (j) & 0xff00ff) | 0x8000) - (zero) * 0x10001) ^ 0x8000)
 
 #else
 
@@ -44,7 +45,8 @@ typedef JOIN(uchar, WIDTH) octets;
 INLINE intv products_of(intv x, intv y) {
 #if WIDTH == 8 && defined(__AVX2__)
     typedef char bytes __attribute__((ext_vector_type(32)));
-    const short16 pairs = __builtin_ia32_pmaddubsw256(__builtin_astype(x, bytes), __builtin_astype(y, bytes));
+    const short16 pairs =
+        __builtin_ia32_pmaddubsw256(__builtin_astype(x, bytes), __builtin_astype(y, bytes));
     return __builtin_ia32_pmaddwd256(pairs, (short16)(1));
 #else
     intv sum = 0;
@@ -56,7 +58,8 @@ INLINE intv products_of(intv x, intv y) {
 // Gives what it has taken off.
 OUT_OF_LINE int hold_row(global const float *a, int count, int *held) {
     vec lows = LOAD_VEC(a);
-    NO_UNROLL for (long n = WIDTH; n < count; n += WIDTH) lows = LOAD_VEC(a + n) < lows ? LOAD_VEC(a + n) : lows;
+    NO_UNROLL for (long n = WIDTH; n < count; n += WIDTH)
+        lows = LOAD_VEC(a + n) < lows ? LOAD_VEC(a + n) : lows;
     float low = a[0];
     UNROLL for (int l = 0; l < WIDTH; l++) low = MIN(low, ((const float *)&lows)[l]);
     NO_UNROLL for (long n = 0; n < count; n += WIDTH)
@@ -65,6 +68,8 @@ OUT_OF_LINE int hold_row(global const float *a, int count, int *held) {
 }
 
 // With 128 added, no byte of the difference borrows.
-#define LESS_ZERO(packed, j, zero) JOIN(as_int, WIDTH)((JOIN(as_uint, WIDTH)(packed) + (128 - JOIN(as_uint, WIDTH)(zero)) * 0x1010101) ^ 0x80808080)
+#define UNSIGNED JOIN(as_uint, WIDTH)
+#define LESS_ZERO(packed, j, zero) \
+    JOIN(as_int, WIDTH)((UNSIGNED(packed) + (128 - UNSIGNED(zero)) * 0x1010101) ^ 0x80808080)
 
 #endif

@@ -26,24 +26,18 @@ _GLOBAL_LOAD = re.compile(r"\bld\.global(?=(?:\.v\d)?\.\w+\s[^;\[]*\[(%\w+))")
 
 def differing(launch: Launch, other: Launch) -> frozenset[Word]:
     """Between two launches of one kernel."""
-    return frozenset(
-        (n, start // 4)
-        for n, _ in launch.arguments_since(other)
-        for ours, theirs in [[as_bytes(x.arguments[n]) for x in (launch, other)]]
-        for start in range(0, len(ours), 4)
-        if ours[start : start + 4] != theirs[start : start + 4]
-    )
+    found = set[Word]()
+    for n, _ in launch.arguments_since(other):
+        ours, theirs = (np.frombuffer(as_bytes(x.arguments[n]), np.uint8) for x in (launch, other))
+        found.update((n, int(at) // 4) for at in np.flatnonzero(ours != theirs))
+    return frozenset(found)
 
 
 def as_bytes(argument: object) -> bytes:
     """Nothing for a buffer or a null pointer."""
-    return (
-        argument.tobytes()
-        if isinstance(argument, np.generic)
-        else argument
-        if type(argument) is bytes
-        else b""
-    )
+    if isinstance(argument, np.generic):
+        return argument.tobytes()
+    return argument if isinstance(argument, bytes) else b""
 
 
 def with_constants(
