@@ -16,8 +16,7 @@ class Bounds(NamedTuple):
     """With `{}` for the value."""
 
     def check(self, values: NDArray[Any]) -> None:
-        ends = (values.min(), values.max()) if values.size > 2 else values.flat
-        for value in map(int, ends):
+        for value in (int(values.min()), int(values.max())) if values.size else ():
             if not self.low <= value <= self.high:
                 raise FaultError(self.complaint.format(value))
 

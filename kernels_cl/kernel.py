@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from operator import ne
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +107,8 @@ class Launch:
 
     def scalars_since(self, old: "Launch") -> list[tuple[int, Any]] | None:
         """Those that differ, with their places. None if more does than those and its groups."""
-        if any(map(ne, *((x.kernel.key, x.group_size, x.bounds) for x in (self, old)))):
+        ours, theirs = ((x.kernel.key, x.group_size, x.bounds) for x in (self, old))
+        if ours != theirs:
             return None
         changed = self.arguments_since(old)
         moves = any(type(x) is str or type(old.arguments[n]) is str for n, x in changed)

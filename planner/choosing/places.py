@@ -2,10 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from calibration import machines
 from calibration.store import cost_model_of
@@ -98,6 +101,10 @@ class Place:
         if isinstance(self.given, machines.ExportedCostModel):
             return self.given.verdicts
         return verdicts_of(self.info)
+
+    def misses_cache(self, weights: Iterable[NDArray[Any]]) -> bool:
+        """Whether a call that reads them all gets most of them from memory."""
+        return self.model.uncached_share(sum(each.nbytes for each in weights)) > 0.5
 
     def session(self) -> Session:
         if not self.is_here:

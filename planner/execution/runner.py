@@ -21,6 +21,7 @@ from planner.scheduling.schedule import Schedule
 from planner.scheduling.transfers import Transfer
 
 _LEAST_STREAMED = 2**17
+"""Bytes. A smaller constant is worth its place in the cache."""
 
 
 class Fit:
@@ -41,8 +42,8 @@ class Fit:
         """For a problem that needs only new offsets."""
         if (launches := self._candidate.moved(problem, self.launches)) is None:
             return None
-        other = object.__new__(type(self))
-        other.__dict__ = self.__dict__ | {"problem": problem, "launches": launches}
+        other = copy.copy(self)
+        other.problem, other.launches = problem, launches
         return other
 
     def varying(self, n: int) -> frozenset[Word] | None:
@@ -218,16 +219,15 @@ class Runner:
         schedule, turns = self.schedule, list[Turn]()
         fits = {step: fit for fit in self._fits for step in fit.steps}
         varying = {id(x): list(map(x.varying, range(len(x.launches)))) for x in self._fits}
-        sizes = {name: values.nbytes for name, values in schedule.program.constants.items()}
-        is_cold = schedule.places[0].model.uncached_share(sum(sizes.values())) > 0.5
-        streamed = {name for name, size in sizes.items() if is_cold and size >= _LEAST_STREAMED}
+        constants, streamed = schedule.program.constants, frozenset[str]()
+        if schedule.places[0].misses_cache(constants.values()):
+            streamed = frozenset(n for n, x in constants.items() if x.nbytes >= _LEAST_STREAMED)
         for step, part in self.parts.items():
             alike = id(fits.get(step) or schedule.choices[step].chosen)
             for n, launch in enumerate(launches[part]):
-                form, opens = (
-                    (alike, n, step * bool(launch.bounds)),
-                    n > 0 or step in schedule.openers,
+                form = alike, n, step * bool(launch.bounds)
+                opens = n > 0 or step in schedule.openers
+                turns.append(
+                    Turn(form, opens, streamed, varying[alike][n] if fits else frozenset())
                 )
-                weights = frozenset(streamed.intersection(launch.buffers))
-                turns.append(Turn(form, opens, weights, varying[alike][n] if fits else frozenset()))
         return turns

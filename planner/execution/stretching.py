@@ -58,10 +58,8 @@ class Stretchable:
         schedule, needs = self.schedule, dict(self._sized)
         for number, anchored in enumerate(self._anchored):
             step = program.steps[next(iter(anchored.steps))]
-            if (
-                step.problem is not (fit := self._fits[number]).problem
-                and step.problem != fit.problem
-            ):
+            fit = self._fits[number]
+            if step.problem is not fit.problem and step.problem != fit.problem:
                 if (found := fit.moved(step.problem) or self._fitted(step, anchored)) is None:
                     return None
                 fit = self._fits[number] = found

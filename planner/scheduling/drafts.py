@@ -116,8 +116,7 @@ class Drafts:
         total_s = sum(n * fastest(menu.allowed).expected_s for menu, n in counts.items())
         worth_s = _WORTH_A_COPY[estimator.place.shares_memory] * total_s
         kept = {x: self._working(x) for x in counts}
-        weight_bytes = sum(values.nbytes for values in program.constants.values())
-        if estimator.place.model.uncached_share(weight_bytes) > 0.5 and not estimator.memory_limit:
+        if estimator.place.misses_cache(program.constants.values()) and not estimator.memory_limit:
             kept = {x: _streaming(menu) for x, menu in kept.items()}
         kept = {x: self._thrifty(menu, worth_s / counts[x]) for x, menu in kept.items()}
         estimator.forget_all_but({menu.problem for menu in kept})

@@ -197,6 +197,16 @@ def test_a_decoder_gives_the_same_bits(runs, monkeypatch, parts, sees_changes):
     np.testing.assert_equal(plan.state(), found[0][1])
 
 
+def test_a_device_with_memory_of_its_own_gives_the_same_tokens(runs, monkeypatch, session):
+    use_models(monkeypatch, model)
+    made, found = random_llama((48, 64, 6, 3, 1), 100, True, "float32"), []
+    for shares_memory in (True, False):
+        monkeypatch.setattr(session.link, "shares_memory", shares_memory)
+        plan = planned(*made, effort="estimate")
+        found.append((list(itertools.islice(generated(plan, [5, 6, 7]), 20)), plan.state()))
+    np.testing.assert_equal(*found)
+
+
 def test_tokens_have_one_code_with_most_scalars_in_it(runs, monkeypatch):
     use_models(monkeypatch, model)
     plan = planned(*random_llama((48, 64, 6, 3, 1), 100, True, "float32"), effort="estimate")
